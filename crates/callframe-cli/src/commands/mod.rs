@@ -1,0 +1,22 @@
+//! A module for each subcommand: its arguments, and how its result is printed.
+
+use clap::Subcommand;
+
+/// How a command ended, which is also its exit status. The worst of several is their maximum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outcome {
+    Done = 0,
+    /// There are findings, or a budget was exceeded.
+    Findings = 1,
+    /// The job could not be done, or not all of it.
+    Failed = 2,
+}
+
+#[derive(Subcommand)]
+pub enum Command {}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        match self {}
+    }
+}

@@ -1,0 +1,93 @@
+//! What every command's output shares: streams, JSON documents, colours and safe text.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const ERROR: Style = AnsiColor::Red.on_default().bold();
+pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub const NOTE: Style = AnsiColor::Cyan.on_default().bold();
+
+/// The formats that every command has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// A command's JSON output.
+#[derive(Serialize, JsonSchema)]
+pub struct Document<T> {
+    /// The version of this format. Fields and enumerated values may be added without changing it.
+    schema: u32,
+    #[serde(flatten)]
+    body: T,
+}
+
+/// Standard output for text. Styles are dropped unless it is a terminal that wants them.
+pub fn stdout() -> impl Write {
+    BufWriter::with_capacity(1 << 16, anstream::stdout())
+}
+
+/// Prints the one JSON document of a run.
+pub fn print_json(body: impl Serialize) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    serde_json::to_writer(&mut out, &Document { schema: 1, body }).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+/// Writes a file whole, or leaves what was there.
+pub fn write_file(path: &Path, contents: &[u8]) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let mut file = builder.tempfile_in(folder)?;
+        file.write_all(contents)?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Escapes what a terminal would act on: control characters, and those that reorder text.
+pub fn plain(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+pub fn report_error(error: &anyhow::Error) {
+    report(ERROR, "error", format_args!("{error:#}"));
+}
+
+pub fn warn(message: impl Display) {
+    report(WARNING, "warning", message);
+}
+
+pub fn note(message: impl Display) {
+    report(NOTE, "note", message);
+}
+
+fn report(style: Style, label: &str, message: impl Display) {
+    let message = message.to_string().lines().map(plain).collect::<Vec<_>>().join("\n");
+    // There is nowhere left to report a failure to write to standard error.
+    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}: {message}");
+}

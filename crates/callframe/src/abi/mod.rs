@@ -1,0 +1,5 @@
+//! Calling conventions as data. This module knows nothing of files or instructions.
+
+pub mod convention;
+
+pub use convention::Convention;
