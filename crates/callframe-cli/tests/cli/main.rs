@@ -1,0 +1,4 @@
+//! Tests of the `callframe` command, as one binary so that it is linked once.
+
+mod support;
+mod usage;
