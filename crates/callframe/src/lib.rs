@@ -6,6 +6,8 @@ pub mod abi;
 #[doc(hidden)]
 pub mod isa;
 #[doc(hidden)]
+pub mod process;
+#[doc(hidden)]
 pub mod register;
 #[doc(hidden)]
 pub mod target;
