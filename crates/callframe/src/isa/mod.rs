@@ -1,5 +1,6 @@
 //! Instruction sets: each lifts machine code to [`effect`]s and owns its idioms. None knows a file format.
 
+pub mod aarch64;
 pub mod effect;
 
 use crate::register::{Register, RegisterSet};

@@ -1,0 +1,41 @@
+//! Routines that compilers call with a private convention. `_mcount` is not one: here it is an ordinary function.
+
+use super::word::Word;
+use crate::isa::Helper;
+use crate::isa::effect::Effect;
+use crate::register::Register;
+use crate::register::aarch64::x;
+use crate::target::Platform;
+
+pub fn recognise(platform: Platform, symbol: Option<&str>, code: &[u8]) -> Option<Helper> {
+    let Some(symbol) = symbol else {
+        return (platform == Platform::Windows && is_stack_probe(code)).then(|| stack_probe(x(15)));
+    };
+    match (platform, symbol.trim_start_matches('_')) {
+        (Platform::Windows, "chkstk" | "chkstk_ms") => Some(stack_probe(x(15))),
+        (Platform::Apple, "chkstk_darwin") => Some(stack_probe(x(9))),
+        (Platform::Windows, "guard_check_icall" | "guard_check_icall_fptr") => Some(stack_probe(x(15))),
+        // The kernel's tracing entry is called before the prologue, with the return address parked in x9.
+        (Platform::LinuxKernel, "ftrace_caller" | "ftrace_regs_caller") => {
+            Some(Helper::Effects(vec![Effect::Clobber(x(16)), Effect::Clobber(x(17))]))
+        }
+        (_, name) => {
+            let number = name.strip_prefix("llvm_slsblr_thunk_x").or(name.strip_prefix("call_indirect_x"))?;
+            number.parse().ok().filter(|&number| number < 31).map(|number| Helper::GoesTo(x(number)))
+        }
+    }
+}
+
+/// A routine that takes one register and changes only the two that any veneer may.
+fn stack_probe(argument: Register) -> Helper {
+    Helper::Effects(vec![Effect::Use(argument), Effect::Clobber(x(16)), Effect::Clobber(x(17))])
+}
+
+/// A Windows probe starts by scaling x15, which counts 16 bytes and is no argument of an ordinary function.
+fn is_stack_probe(code: &[u8]) -> bool {
+    code.chunks_exact(4).take(2).filter_map(Word::first_of).any(|word| {
+        let shifts = word.is(!1, 0xd37c_edf0); // lsl x16 or x17, x15, #4
+        let subtracts = word.is(0xdfff_fffe, 0xcb2f_73f0); // subs x16 or x17, sp, x15, lsl #4
+        shifts || subtracts
+    })
+}
