@@ -1,8 +1,14 @@
 //! Reads machine code and tells the truth about function calls.
 
+mod error;
+
+pub use error::{Error, ErrorKind};
+
 // The modules below serve the `callframe` command. They are no part of the library's promise.
 #[doc(hidden)]
 pub mod abi;
+#[doc(hidden)]
+pub mod image;
 #[doc(hidden)]
 pub mod isa;
 #[doc(hidden)]

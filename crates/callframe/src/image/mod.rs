@@ -1,0 +1,151 @@
+//! ELF, PE/COFF, Mach-O and archives as one [`Image`]: code, symbols, pointers, unwind tables and debug sections.
+//!
+//! Every image looks like a linked file. A relocatable object's sections are laid out at made-up addresses with
+//! their relocations applied, and each undefined symbol gets an address outside all sections.
+
+mod bytes;
+mod compression;
+mod debug;
+mod elf;
+mod imports;
+mod link;
+mod memory;
+mod names;
+mod open;
+mod refusal;
+mod side_entry;
+mod symbols;
+mod unwind;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub use bytes::SharedBytes;
+pub use debug::PdbLink;
+pub use imports::{Import, TLS_DESCRIPTOR};
+pub use memory::{Place, Section, Segment};
+pub use names::demangle;
+pub use open::{from_bytes, open};
+pub use side_entry::{SideEntry, SideKind};
+pub use symbols::{Binding, Symbol, SymbolKind};
+pub use unwind::{CallSite, UnwindRange};
+
+use crate::target::Target;
+use crate::units::Address;
+
+/// How far a file has been linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Object,
+    Library,
+    Executable,
+}
+
+/// One object, library or executable.
+pub struct Image {
+    path: PathBuf,
+    member: Option<String>,
+    /// The whole file, member or slice, decompressed.
+    data: SharedBytes,
+    target: Target,
+    kind: Kind,
+    entry_point: Option<Address>,
+    got_base: Option<Address>,
+    memory: memory::Memory,
+    symbols: symbols::SymbolTable,
+    imports: imports::Imports,
+    unwind: unwind::Tables,
+    debug: debug::DebugData,
+    function_starts: Vec<Address>,
+    side_entries: Vec<SideEntry>,
+    data_in_code: Vec<Range<Address>>,
+    warnings: Vec<String>,
+}
+
+impl Image {
+    /// An image with nothing in it, for a reader to fill.
+    fn empty(data: &SharedBytes, target: Target, kind: Kind) -> Self {
+        Self {
+            path: PathBuf::new(),
+            member: None,
+            data: data.clone(),
+            target,
+            kind,
+            entry_point: None,
+            got_base: None,
+            memory: memory::Memory::default(),
+            symbols: symbols::SymbolTable::default(),
+            imports: imports::Imports::default(),
+            unwind: unwind::Tables::default(),
+            debug: debug::DebugData::default(),
+            function_starts: Vec::new(),
+            side_entries: Vec::new(),
+            data_in_code: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Puts in order the lists that a reader gathered.
+    fn finish(&mut self) {
+        let mut starts = std::mem::take(&mut self.function_starts);
+        starts.retain(|&start| self.is_code(start));
+        starts.sort_unstable();
+        starts.dedup();
+        self.function_starts = starts;
+        self.entry_point = self.entry_point.filter(|&entry| self.is_code(entry));
+        self.side_entries.sort_by_key(|entry| entry.from);
+        self.data_in_code.sort_by_key(|range| range.start);
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The name of the archive member, or the instruction set of the slice of a universal file.
+    pub fn member(&self) -> Option<&str> {
+        self.member.as_deref()
+    }
+
+    /// The bytes of the file, member or slice as they are stored, once decompressed.
+    pub fn file_bytes(&self) -> &SharedBytes {
+        &self.data
+    }
+
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub fn entry_point(&self) -> Option<Address> {
+        self.entry_point
+    }
+
+    /// What GOT-relative offsets count from.
+    pub fn got_base(&self) -> Option<Address> {
+        self.got_base
+    }
+
+    /// Function starts that the format states apart from symbols and unwind ranges, in order.
+    pub fn function_starts(&self) -> &[Address] {
+        &self.function_starts
+    }
+
+    /// Ranges of executable sections that the file marks as data, in order.
+    pub fn data_in_code(&self) -> &[Range<Address>] {
+        &self.data_in_code
+    }
+
+    /// Parts of the file that could not be read, and were left out.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl std::fmt::Debug for Image {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Image").field("path", &self.path).field("member", &self.member).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! Says what a file is when it is not one that callframe reads, and what to do instead.
+
+use crate::Error;
+
+pub(super) fn instruction_set(name: &str) -> Error {
+    Error::unsupported(format!("its code is for {name}, an instruction set that callframe does not read"))
+        .with_remedy("build it for x86-64, i386 or AArch64")
+}
+
+pub(super) fn slim_lto_object() -> Error {
+    Error::unsupported("this is a slim LTO object, which holds no machine code")
+        .with_remedy("compile with -ffat-lto-objects or -fno-lto, or name the linked file")
+}
+
+pub(super) fn is_bitcode(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"BC\xc0\xde") || bytes.starts_with(b"\xde\xc0\x17\x0b")
+}
+
+/// Explains a file that is in none of the formats.
+pub(super) fn foreign(bytes: &[u8]) -> Error {
+    const BINARY: &str = "name an ELF, PE/COFF or Mach-O file, or an archive of them";
+    let head = &bytes[..bytes.len().min(4096)];
+    let at = |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    let (what, remedy) = if bytes.is_empty() {
+        ("the file is empty", "check the step that should have written it")
+    } else if is_bitcode(head) {
+        ("this is LLVM bitcode, which holds no machine code", "compile without -flto, or name the linked file")
+    } else if at(0, b"\0asm") {
+        return instruction_set("WebAssembly");
+    } else if at(0, b"Microsoft C/C++ MSF") {
+        ("this is a PDB, which holds no machine code", "name the .exe or .dll, with the PDB beside it")
+    } else if at(0, b"PK\x03\x04") || at(257, b"ustar") {
+        ("this is a zip or tar archive", "unpack it, and name the directory")
+    } else if at(0x202, b"HdrS") || at(0x38, b"ARM\x64") {
+        ("this is a Linux boot image", "name the vmlinux file that it was made from")
+    } else if at(0, b"#!") {
+        ("this is a script", "name the program that it runs")
+    } else if at(0, b"--- !tapi") {
+        ("this is a text stub of a library, which holds no machine code", "name the dylib itself")
+    } else if head.contains(&0) {
+        ("this is not a binary in a known format", BINARY)
+    } else if is_linker_script(&String::from_utf8_lossy(head)) {
+        ("this is a linker script", "name the files that it lists")
+    } else {
+        ("this is text, not a binary", BINARY)
+    };
+    Error::unsupported(what).with_remedy(remedy)
+}
+
+fn is_linker_script(text: &str) -> bool {
+    ["GROUP", "INPUT", "OUTPUT_FORMAT", "SECTIONS", "ENTRY", "MEMORY"].iter().any(|command| {
+        text.match_indices(command).any(|(at, _)| text[at + command.len()..].trim_start().starts_with(['(', '{']))
+    })
+}

@@ -1,0 +1,83 @@
+//! Unwind tables of every format.
+//!
+//! The analysis may use a table's ranges, landing pads and argument sizes. Its rules are only for those who judge or
+//! follow the table itself.
+
+mod dwarf;
+mod lsda;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::Image;
+use crate::units::{Address, ByteSize};
+
+/// The code that one record of an unwind table describes. It need not be a whole function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnwindRange {
+    pub range: Range<Address>,
+    /// The start of the function that a chained `.pdata` record is part of.
+    pub parent: Option<Address>,
+    /// The kernel enters this code on return from a signal handler.
+    pub signal_frame: bool,
+    record: Record,
+    /// The table of call sites, in the Itanium C++ format.
+    lsda: Option<Address>,
+}
+
+/// Where a range's rules are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Record {
+    Dwarf(dwarf::FdeId),
+}
+
+/// Calls in `range` come to `landing_pad` when an exception passes through them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallSite {
+    pub range: Range<Address>,
+    pub landing_pad: Address,
+}
+
+#[derive(Default)]
+pub(super) struct Tables {
+    /// Where each `.eh_frame` starts.
+    pub eh_frames: Vec<Address>,
+    debug_frame: OnceLock<super::SharedBytes>,
+    ranges: OnceLock<Vec<UnwindRange>>,
+}
+
+impl Image {
+    /// The ranges of all the file's unwind records, in order.
+    pub fn unwind_ranges(&self) -> &[UnwindRange] {
+        self.unwind.ranges.get_or_init(|| {
+            let mut ranges = Vec::new();
+            dwarf::add_ranges(self, &mut ranges);
+            ranges.retain(|at| !at.range.is_empty() && self.section_at(at.range.start).is_some_and(|at| at.executable));
+            ranges.sort_by_key(|at| at.range.start);
+            ranges.dedup_by_key(|at| at.range.start);
+            ranges
+        })
+    }
+
+    /// The unwind record that covers `address`.
+    pub fn unwind_range_at(&self, address: Address) -> Option<&UnwindRange> {
+        let ranges = self.unwind_ranges();
+        ranges[..ranges.partition_point(|at| at.range.start <= address)].last().filter(|at| address < at.range.end)
+    }
+
+    /// The call sites of `range` that have a landing pad, in order.
+    pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
+        let mut sites =
+            range.lsda.and_then(|table| lsda::call_sites(self, table, range.range.start)).unwrap_or_default();
+        sites.retain(|site| self.is_code(site.landing_pad));
+        sites.sort_by_key(|site| site.range.start);
+        sites
+    }
+
+    /// From each address on, the bytes of pushed arguments that the unwinder drops before it enters a landing pad.
+    pub fn arguments_sizes(&self, range: &UnwindRange) -> Vec<(Address, ByteSize)> {
+        match range.record {
+            Record::Dwarf(fde) => dwarf::arguments_sizes(self, fde),
+        }
+    }
+}
