@@ -1,6 +1,7 @@
 //! Which registers the vector operands name. Both the lifter and the disassembler need it.
 
 use disarm64::{Insn, InsnOperand};
+use disarm64_defn::InsnFlags as Flags;
 use disarm64_defn::InsnOperandClass as Class;
 use disarm64_defn::InsnOperandKind as Kind;
 
@@ -140,9 +141,16 @@ impl Scalable {
     }
 }
 
-/// The length of an SVE register list, which the definition keeps as one of seven flags.
+/// The length of an SVE register list, whose three bits the definition keeps as flags.
 fn list_length(definition: &Insn) -> u8 {
-    let first = disarm64_defn::InsnFlags::HAS_OPCODE_DEPENDENT_FIELD_1.bits().trailing_zeros();
-    let flags = definition.flags.bits() >> first & 0x7f;
-    flags.checked_ilog2().map_or(1, |at| at as u8 + 1)
+    let bit = |flag, value| if definition.flags.contains(flag) { value } else { 0 };
+    let length = bit(Flags::HAS_OPCODE_DEPENDENT_FIELD_1, 1)
+        | bit(Flags::HAS_OPCODE_DEPENDENT_FIELD_2, 2)
+        | bit(Flags::HAS_OPCODE_DEPENDENT_FIELD_4, 4);
+    length.max(1)
+}
+
+/// The base-2 logarithm of the bytes in each element that an SVE load or store moves.
+pub fn element_size(mnemonic: &str) -> usize {
+    mnemonic.bytes().last().and_then(|last| b"bhwdq".iter().position(|&size| size == last)).unwrap_or(0)
 }

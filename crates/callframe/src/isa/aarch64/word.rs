@@ -1,5 +1,8 @@
 //! The fields of an instruction word, named as in the Arm Architecture Reference Manual.
 
+use disarm64::{InsnOpcode, Opcode};
+use disarm64_defn::InsnClass;
+
 use crate::register::Register;
 use crate::units::Address;
 
@@ -13,6 +16,13 @@ pub struct Word(pub u32);
 impl Word {
     pub fn first_of(code: &[u8]) -> Option<Self> {
         code.first_chunk().map(|&bytes| Self(u32::from_le_bytes(bytes)))
+    }
+
+    /// The instruction's entry in the tables of `disarm64`.
+    pub fn opcode(self) -> Option<Opcode> {
+        // The tables take a shift that names no lane size, which the architecture leaves unallocated.
+        let shifts = |opcode: &Opcode| matches!(opcode.definition().class, InsnClass::ASIMDSHF | InsnClass::ASISDSHF);
+        disarm64::decoder::decode(self.0).filter(|opcode| self.bits(22, 19) != 0 || !shifts(opcode))
     }
 
     /// Bits `high` down to `low`.

@@ -79,7 +79,7 @@ fn displaced(memory: Memory, by: i64) -> Memory {
 
 impl Lift<'_> {
     fn definition(&self) -> Option<&'static Insn> {
-        disarm64::decoder::decode(self.word.0).map(|opcode| opcode.definition())
+        self.word.opcode().map(|opcode| opcode.definition())
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use disarm64_defn::InsnOperandQualifier as Qualifier;
 
 use super::vectors::{Parts, low};
 use super::{FIRST, Lift, displaced, general};
-use crate::isa::aarch64::operands::Scalable;
+use crate::isa::aarch64::operands::{Scalable, element_size};
 use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Space};
 use crate::register::Register;
 
@@ -81,8 +81,7 @@ impl Lift<'_> {
     fn reach(&mut self, definition: &Insn, data: Scalable, address: Kind) -> Reach {
         let (word, mnemonic) = (self.word, definition.mnemonic);
         let at = |displacement| Memory::at(word.base(), displacement);
-        let element =
-            mnemonic.bytes().last().and_then(|last| b"bhwdq".iter().position(|&size| size == last)).unwrap_or(0);
+        let element = element_size(mnemonic);
         let name: &str = address.into();
         let form = name.trim_start_matches("SVE_ADDR_");
         let mut memory = match form.get(..2).unwrap_or_default() {
