@@ -155,7 +155,9 @@ impl Lift<'_> {
         } else if x(word.d()) == LINK {
             self.signs_return(mnemonic.starts_with("pac"));
         } else {
-            self.opaque(&[word.d(), word.n()]);
+            // The forms with no modifier have bit 13 or 14 set.
+            self.effects.extend((opcode < 8).then_some(Effect::Use(word.base())));
+            self.opaque(&[word.d()]);
         }
         Some(())
     }
@@ -174,6 +176,12 @@ impl Lift<'_> {
             "irg" => {
                 self.uses(word.m());
                 self.push(Effect::copy(x(word.d()), Operand::Register(word.base()), 8));
+            }
+            mnemonic @ ("subp" | "subps" | "gmi" | "pacga") => {
+                let first = if mnemonic == "pacga" { general(word.n()) } else { Some(word.base()) };
+                let second = if mnemonic == "gmi" { general(word.m()) } else { Some(x(word.m())) };
+                self.effects.extend(first.into_iter().chain(second).map(Effect::Use));
+                self.clobbers(word.d());
             }
             _ => self.opaque(&[word.n(), word.m()]),
         }

@@ -193,7 +193,7 @@ impl Lift<'_> {
             "stz2g" => 4,
             "ldg" => {
                 // Only the tag changes, and the pointer names the same byte.
-                self.uses(word.n());
+                self.push(Effect::Use(word.base()));
                 if let Some(to) = general(word.d()) {
                     self.push(Effect::copy(to, Operand::Register(to), 8));
                 }
@@ -202,8 +202,7 @@ impl Lift<'_> {
             _ => return None,
         };
         self.indexed(indexing(word.bits(11, 10)), word.signed(20, 12) * 16, |lift, memory| {
-            lift.uses(word.d());
-            lift.uses(word.n());
+            lift.effects.extend([Register::general(word.d()), word.base()].map(Effect::Use));
             (0..zeroed).for_each(|at| lift.store(displaced(memory, at * 8), Constant(0), 8));
         });
         Some(())

@@ -175,7 +175,7 @@ impl Lift<'_> {
             },
             // The FP8 conversion from two vectors of halves fills its result.
             _ if stem == "fcvtn" && definition.operands.len() == 3 && word.bit(22) => [whole; 3],
-            _ if ["xtn", "xtun", "cvtn", "shrn", "shrun"].iter().any(|end| stem.ends_with(end)) => narrows,
+            _ if ["xtn", "xtun", "cvtn", "cvtxn", "shrn", "shrun"].iter().any(|end| stem.ends_with(end)) => narrows,
             _ if ["shll", "cvtl", "mlal", "mlsl", "mull"].iter().any(|end| stem.ends_with(end)) => lengthens,
             _ => [whole; 3],
         }
