@@ -1,5 +1,11 @@
-//! Calling conventions as data. This module knows nothing of files or instructions.
+//! Calling conventions as data, C types and their layout, and where each argument goes.
+//!
+//! This module knows nothing of files or instructions.
 
 pub mod convention;
+pub mod parse;
+pub mod placement;
+pub mod triple;
+pub mod types;
 
 pub use convention::Convention;

@@ -3,6 +3,9 @@
 //! They preserve the same registers, and differ in which registers carry arguments and in who pops the rest.
 
 use super::{Cleanup, Convention};
+use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
+use crate::abi::placement::{Location, Unplaceable};
+use crate::abi::types::{DataModel, Float, Kind, Type};
 use crate::register::x86::{RAX, RBP, RBX, RCX, RDI, RDX, RSI};
 use crate::register::{LOW_VECTORS, Part, Register, RegisterSet};
 use crate::target::Arch;
@@ -61,3 +64,215 @@ const KERNEL_CDECL: Convention = Convention { stack_alignment: ByteSize(4), ..CD
 
 /// The kernel is built with `-mregparm=3` and keeps sp aligned to 4 bytes only.
 pub const KERNEL: &[&Convention] = &[&regparm(KERNEL_CDECL), &KERNEL_CDECL];
+
+/// The registers that are still free.
+struct Free {
+    integer: &'static [Register],
+    vector: &'static [Register],
+    /// Under fastcall and thiscall, only an integer or pointer of up to 4 bytes can take one.
+    words_only: bool,
+}
+
+pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
+    let (model, convention) = (site.model, site.convention);
+    let integer = match site.attributes.regparm {
+        _ if site.variadic => &[],
+        Some(count @ 1..) => &[RAX, RDX, RCX][..count.min(3).into()],
+        Some(0) if convention.id == "regparm" => &[],
+        _ => convention.integer_arguments,
+    };
+    let vector = if site.variadic && !model.is_microsoft() { &[] } else { convention.vector_arguments };
+    let mut free = Free { integer, vector, words_only: matches!(convention.id, "fastcall" | "thiscall") };
+    for ty in site.arguments.iter().map(|argument| argument.ty).chain(site.result) {
+        match ty.kind {
+            Kind::Vector { size, .. } if size > if site.avx { 64 } else { 16 } => {
+                return Err(Unplaceable("a vector wider than the registers has no standard place: pass --avx if the code uses AVX".into()));
+            }
+            Kind::Vector { .. } | Kind::Float(Float::Half) => site.note("this assumes that both sides are compiled with SSE2"),
+            _ => {}
+        }
+    }
+    if convention.id == "thiscall" && site.arguments.first().is_some_and(|first| !is_word(model, first.ty)) {
+        if model.is_microsoft() {
+            return Err(Unplaceable("the first parameter of a thiscall function must be `this`, a pointer".into()));
+        }
+        site.clang_differs("gives ecx to the first word of integers, whatever it is part of");
+    }
+    let result = site.result.map(|ty| result(site, ty, &mut free));
+    let result_pointer_size = site.stack_size;
+    let rules = if model.is_microsoft() { microsoft_argument } else { system_v_argument };
+    let arguments = site.arguments.iter().map(|&next| rules(site, next, &mut free)).collect();
+    let names_registers = site.attributes.regparm > Some(0) || matches!(site.attributes.name, Some("fastcall" | "thiscall"));
+    site.callee_pops = match convention.cleanup {
+        Cleanup::Callee => site.stack_size,
+        Cleanup::CallerButResultPointer if names_registers && result_pointer_size > 0 => {
+            site.clang_differs("pops the result pointer of a variadic function that names a register convention");
+            0
+        }
+        Cleanup::CallerButResultPointer => result_pointer_size,
+        Cleanup::Caller => 0,
+    };
+    Ok((result, arguments))
+}
+
+fn is_word(model: DataModel, ty: &Type) -> bool {
+    (ty.is_integer() || matches!(ty.kind, Kind::Pointer)) && model.size(ty) <= 4
+}
+
+/// Whether a record, and each thing in it, has the size of a register or a pair.
+fn is_register_sized(model: DataModel, ty: &Type) -> bool {
+    matches!(model.size(ty), 1 | 2 | 4 | 8)
+        && match &ty.kind {
+            Kind::Array { element, .. } => is_register_sized(model, element),
+            _ => ty.body().is_none_or(|body| {
+                body.fields.iter().all(|field| field.is_empty() || is_register_sized(model, &field.ty))
+            }),
+        }
+}
+
+fn result(site: &mut Site, ty: &Type, free: &mut Free) -> Location {
+    let (model, size) = (site.model, site.model.size(ty));
+    let is_half = |ty: &Type| matches!(ty.kind, Kind::Float(Float::Half));
+    let cause = match &ty.kind {
+        _ if ty.is_nontrivial() => "not trivially copyable",
+        Kind::Vector { .. } => return site.spread(&LOW_VECTORS, size, size, "a vector"),
+        Kind::Float(_) | Kind::Complex(_) if ty.contains(&is_half) => return site.spread(&LOW_VECTORS, size, size, "half precision"),
+        Kind::Float(_) if size <= 12 => return site.spread(&[Register::x87(0)], size, size, "floating-point"),
+        Kind::Record(_) if !model.is_microsoft() => "a structure or union",
+        Kind::Record(_) if ty.is_empty_record() => return Location::empty(),
+        _ if is_register_sized(model, ty) => {
+            let reason = match ty.kind {
+                Kind::Pointer => "a pointer".into(),
+                _ if ty.is_integer() => "an integer".into(),
+                _ => format!("size {size}, so like an integer"),
+            };
+            return site.spread(&[RAX, RDX], size, 4, reason);
+        }
+        _ if matches!(size, 1 | 2 | 4 | 8) => "a member's size is not 1, 2, 4 or 8",
+        _ => "its size is not 1, 2, 4 or 8",
+    };
+    let pointer = if free.words_only && model.is_microsoft() {
+        site.push(4, 4, 4, "")
+    } else {
+        if free.words_only {
+            site.clang_differs("passes the result pointer on the stack");
+        }
+        system_v_argument(site, Argument { ty: &Site::pointer(), extra: false }, free)
+    };
+    pointer.referenced(format!("{cause}, so in the caller's memory; eax returns the address"))
+}
+
+/// Whether gcc sees the value as floating-point or a vector, as it does a structure that only wraps one.
+fn is_floating(model: DataModel, ty: &Type) -> bool {
+    match &ty.kind {
+        Kind::Float(_) | Kind::Complex(_) | Kind::Vector { .. } => true,
+        Kind::Array { element, count: Some(1) } => is_floating(model, element),
+        _ if ty.is_union() || ty.has_flexible_member() => false,
+        _ => ty.body().is_some_and(|body| {
+            body.fields.iter().any(|field| model.size(&field.ty) == body.size && is_floating(model, &field.ty))
+        }),
+    }
+}
+
+/// Whether a scalar or vector inside asks for 16 bytes or more, and nothing around it is packed.
+fn holds_aligned_value(model: DataModel, ty: &Type) -> bool {
+    model.alignment(ty) >= 16
+        && match &ty.kind {
+            Kind::Array { element, .. } => holds_aligned_value(model, element),
+            Kind::Float(Float::Extended) => false,
+            _ => ty.body().is_none_or(|body| body.fields.iter().any(|field| holds_aligned_value(model, &field.ty))),
+        }
+}
+
+fn in_integer_registers(site: &Site, size: u64, registers: &[Register]) -> Location {
+    let name = if site.attributes.regparm > Some(0) { "regparm" } else { site.convention.name };
+    site.spread(registers, size, 4, format!("the next free register{} of {name}", if size > 4 { "s" } else { "" }))
+}
+
+/// Why an argument that took no register is on the stack.
+fn stack_reason(site: &Site, was_eligible: bool) -> String {
+    match site.convention {
+        _ if site.variadic => "a variadic function takes all on the stack".into(),
+        Convention { name, integer_arguments: [], .. } if site.attributes.regparm <= Some(0) => {
+            format!("{name} passes arguments on the stack")
+        }
+        _ if was_eligible => "too few registers are left".into(),
+        _ => "this type takes no integer register".into(),
+    }
+}
+
+fn system_v_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) -> Location {
+    let (model, size) = (site.model, site.model.size(ty));
+    if ty.is_nontrivial() {
+        return system_v_argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(NONTRIVIAL);
+    } else if size == 0 {
+        return Location::empty();
+    } else if ty.is_empty_record() {
+        site.clang_differs("gives no place to a structure that has only unnamed bit-fields");
+    }
+    let is_vector = matches!(ty.kind, Kind::Vector { .. });
+    if is_vector && let Some(&register) = free.vector.split_off_first() {
+        return site.spread(&[register], size, size, "one of the first three vectors");
+    }
+    let eligible = if free.words_only { is_word(model, ty) } else { !is_floating(model, ty) };
+    let agreed = is_word(model, ty)
+        || matches!(ty.kind, Kind::Float(Float::Single | Float::Double))
+        || (!free.words_only && (ty.is_integer() || (eligible && !ty.contains(&|inner| inner.is_union() && size <= 8))));
+    if !free.integer.is_empty() && !agreed {
+        site.clang_differs(&format!("can count the registers that `{}` uses up differently", ty.spelling));
+    }
+    let mut reason = stack_reason(site, eligible);
+    if !is_floating(model, ty) && !free.integer.is_empty() {
+        let words = size.div_ceil(4) as usize;
+        let (taken, rest) = free.integer.split_at(words.min(free.integer.len()));
+        free.integer = rest;
+        if eligible && taken.len() == words {
+            return in_integer_registers(site, size, taken);
+        }
+        reason.push_str(if taken.len() == 1 { "; it still uses one up" } else { "; it still uses them up" });
+    }
+    let plain = Type { typedef_alignment: None, ..ty.clone() };
+    let alignment = if holds_aligned_value(model, &plain) { model.own_alignment(ty) } else { 4 };
+    if alignment > 4 && !is_vector {
+        site.clang_differs(&format!("aligns `{}` to only 4 bytes on the stack", ty.spelling));
+    }
+    site.push(size, alignment, 4, if is_vector && !site.variadic { "no vector register is left".into() } else { reason })
+}
+
+fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) -> Location {
+    let (model, size) = (site.model, site.model.size(ty));
+    let by_reference = |site: &mut Site, free: &mut Free, reason: &str| {
+        microsoft_argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(reason)
+    };
+    match ty.kind {
+        Kind::Record(_) if !extra && !ty.has_flexible_member() && ty.body().is_some_and(|body| body.required_alignment > 4) => {
+            return by_reference(site, free, "aligned to more than the stack's 4 bytes, so by reference");
+        }
+        Kind::Vector { .. } => match free.vector.split_off_first() {
+            Some(_) if site.variadic => {}
+            Some(&register) => return site.spread(&[register], size, size, "one of the first three vectors"),
+            None => return by_reference(site, free, "a fourth or later vector goes by reference"),
+        },
+        _ => {}
+    }
+    let eligible = is_word(model, ty) || (ty.is_integer() && !free.words_only);
+    if eligible {
+        let words = size.div_ceil(4) as usize;
+        let (taken, rest) = free.integer.split_at(words.min(free.integer.len()));
+        free.integer = rest;
+        if taken.len() == words {
+            return in_integer_registers(site, size, taken);
+        }
+    }
+    site.push(size, 4, 4, stack_reason(site, eligible))
+}
+
+/// The symbol of a C function on Windows. stdcall and fastcall add the bytes of all arguments, in registers or not.
+pub(in crate::abi) fn decorate(name: &str, convention: &Convention, arguments: &[Location]) -> String {
+    let bytes: u64 = arguments.iter().flat_map(|argument| &argument.pieces).map(|piece| piece.size.0.next_multiple_of(4)).sum();
+    match convention.id {
+        "stdcall" => format!("_{name}@{bytes}"),
+        "fastcall" => format!("@{name}@{bytes}"),
+        _ => format!("_{name}"),
+    }
+}
