@@ -1,6 +1,7 @@
 //! The `callframe` command: arguments, configuration and renderers over the library.
 
 mod commands;
+mod config;
 mod output;
 
 use std::process::ExitCode;

@@ -1,5 +1,7 @@
 //! A module for each subcommand: its arguments, and how its result is printed.
 
+mod abi;
+
 use clap::Subcommand;
 
 /// How a command ended, which is also its exit status. The worst of several is their maximum.
@@ -13,10 +15,14 @@ pub enum Outcome {
 }
 
 #[derive(Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Abi(abi::Abi),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        match self {}
+        match self {
+            Self::Abi(command) => command.run(),
+        }
     }
 }

@@ -105,10 +105,16 @@ fn homogeneous(model: DataModel, ty: &Type) -> Option<Homogeneous> {
 /// The bytes in each vector register that a value takes, and why it takes them.
 fn vector_step(site: &mut Site, ty: &Type) -> Option<(u64, String)> {
     let found = homogeneous(site.model, ty);
-    let is_unusual = |inner: &Type| inner.is_empty_record() || inner.body().is_some_and(|body| body.fields.iter().any(|field| field.bit_width == Some(0)));
+    let is_unusual = |inner: &Type| {
+        inner.is_empty_record()
+            || inner.body().is_some_and(|body| body.fields.iter().any(|field| field.bit_width == Some(0)))
+    };
     let apple = DataModel(Target { platform: Platform::Apple, ..site.model.0 });
     if found.is_some() != homogeneous(apple, ty).is_some() && ty.contains(&is_unusual) && !ty.is_empty_record() {
-        site.clang_differs(&format!("overlooks the empty members of `{}`, and passes it in vector registers", ty.spelling));
+        site.clang_differs(&format!(
+            "overlooks the empty members of `{}`, and passes it in vector registers",
+            ty.spelling
+        ));
     }
     let Homogeneous { base: Some((step, is_vector)), count } = found? else { return None };
     let kind = if is_vector { "vector" } else { "floating-point" };

@@ -86,9 +86,13 @@ pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
     for ty in site.arguments.iter().map(|argument| argument.ty).chain(site.result) {
         match ty.kind {
             Kind::Vector { size, .. } if size > if site.avx { 64 } else { 16 } => {
-                return Err(Unplaceable("a vector wider than the registers has no standard place: pass --avx if the code uses AVX".into()));
+                return Err(Unplaceable(
+                    "a vector wider than the registers has no standard place: pass --avx if the code uses AVX".into(),
+                ));
             }
-            Kind::Vector { .. } | Kind::Float(Float::Half) => site.note("this assumes that both sides are compiled with SSE2"),
+            Kind::Vector { .. } | Kind::Float(Float::Half) => {
+                site.note("this assumes that both sides are compiled with SSE2")
+            }
             _ => {}
         }
     }
@@ -102,7 +106,8 @@ pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
     let result_pointer_size = site.stack_size;
     let rules = if model.is_microsoft() { microsoft_argument } else { system_v_argument };
     let arguments = site.arguments.iter().map(|&next| rules(site, next, &mut free)).collect();
-    let names_registers = site.attributes.regparm > Some(0) || matches!(site.attributes.name, Some("fastcall" | "thiscall"));
+    let names_registers =
+        site.attributes.regparm > Some(0) || matches!(site.attributes.name, Some("fastcall" | "thiscall"));
     site.callee_pops = match convention.cleanup {
         Cleanup::Callee => site.stack_size,
         Cleanup::CallerButResultPointer if names_registers && result_pointer_size > 0 => {
@@ -136,7 +141,9 @@ fn result(site: &mut Site, ty: &Type, free: &mut Free) -> Location {
     let cause = match &ty.kind {
         _ if ty.is_nontrivial() => "not trivially copyable",
         Kind::Vector { .. } => return site.spread(&LOW_VECTORS, size, size, "a vector"),
-        Kind::Float(_) | Kind::Complex(_) if ty.contains(&is_half) => return site.spread(&LOW_VECTORS, size, size, "half precision"),
+        Kind::Float(_) | Kind::Complex(_) if ty.contains(&is_half) => {
+            return site.spread(&LOW_VECTORS, size, size, "half precision");
+        }
         Kind::Float(_) if size <= 12 => return site.spread(&[Register::x87(0)], size, size, "floating-point"),
         Kind::Record(_) if !model.is_microsoft() => "a structure or union",
         Kind::Record(_) if ty.is_empty_record() => return Location::empty(),
@@ -217,7 +224,8 @@ fn system_v_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &m
     let eligible = if free.words_only { is_word(model, ty) } else { !is_floating(model, ty) };
     let agreed = is_word(model, ty)
         || matches!(ty.kind, Kind::Float(Float::Single | Float::Double))
-        || (!free.words_only && (ty.is_integer() || (eligible && !ty.contains(&|inner| inner.is_union() && size <= 8))));
+        || (!free.words_only
+            && (ty.is_integer() || (eligible && !ty.contains(&|inner| inner.is_union() && size <= 8))));
     if !free.integer.is_empty() && !agreed {
         site.clang_differs(&format!("can count the registers that `{}` uses up differently", ty.spelling));
     }
@@ -236,7 +244,12 @@ fn system_v_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &m
     if alignment > 4 && !is_vector {
         site.clang_differs(&format!("aligns `{}` to only 4 bytes on the stack", ty.spelling));
     }
-    site.push(size, alignment, 4, if is_vector && !site.variadic { "no vector register is left".into() } else { reason })
+    site.push(
+        size,
+        alignment,
+        4,
+        if is_vector && !site.variadic { "no vector register is left".into() } else { reason },
+    )
 }
 
 fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) -> Location {
@@ -245,7 +258,9 @@ fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &
         microsoft_argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(reason)
     };
     match ty.kind {
-        Kind::Record(_) if !extra && !ty.has_flexible_member() && ty.body().is_some_and(|body| body.required_alignment > 4) => {
+        Kind::Record(_)
+            if !extra && !ty.has_flexible_member() && ty.body().is_some_and(|body| body.required_alignment > 4) =>
+        {
             return by_reference(site, free, "aligned to more than the stack's 4 bytes, so by reference");
         }
         Kind::Vector { .. } => match free.vector.split_off_first() {
@@ -269,7 +284,8 @@ fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &
 
 /// The symbol of a C function on Windows. stdcall and fastcall add the bytes of all arguments, in registers or not.
 pub(in crate::abi) fn decorate(name: &str, convention: &Convention, arguments: &[Location]) -> String {
-    let bytes: u64 = arguments.iter().flat_map(|argument| &argument.pieces).map(|piece| piece.size.0.next_multiple_of(4)).sum();
+    let bytes: u64 =
+        arguments.iter().flat_map(|argument| &argument.pieces).map(|piece| piece.size.0.next_multiple_of(4)).sum();
     match convention.id {
         "stdcall" => format!("_{name}@{bytes}"),
         "fastcall" => format!("@{name}@{bytes}"),

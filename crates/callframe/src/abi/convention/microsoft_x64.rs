@@ -67,8 +67,11 @@ fn passing(site: &mut Site, ty: &Type) -> Passing {
 
 pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
     let types = site.arguments.iter().map(|argument| argument.ty).chain(site.result);
-    if types.into_iter().any(|ty| matches!(ty.kind, Kind::Vector { size, .. } if size > if site.avx { 64 } else { 16 })) {
-        return Err(Unplaceable("a vector wider than the registers has no standard place: pass --avx if the code uses AVX".into()));
+    if types.into_iter().any(|ty| matches!(ty.kind, Kind::Vector { size, .. } if size > if site.avx { 64 } else { 16 }))
+    {
+        return Err(Unplaceable(
+            "a vector wider than the registers has no standard place: pass --avx if the code uses AVX".into(),
+        ));
     }
     let result = site.result.map(|ty| result(site, ty));
     let first = usize::from(result.as_ref().is_some_and(|result| result.by_reference));

@@ -92,7 +92,9 @@ impl Classifier {
             _ if size > 64 || (size > 16 && !self.avx) => return Err("over 16 bytes"),
             _ if ty.is_nontrivial() => return Err("not trivially copyable"),
             Kind::Record(_) if !self.gcc && ty.has_flexible_member() => return Err("it has a flexible member"),
-            Kind::Record(_) if !self.gcc && !offset.is_multiple_of(self.model.own_alignment(ty)) => return Err(UNALIGNED),
+            Kind::Record(_) if !self.gcc && !offset.is_multiple_of(self.model.own_alignment(ty)) => {
+                return Err(UNALIGNED);
+            }
             Kind::Record(_) | Kind::Array { .. } | Kind::Complex(_) => return self.aggregate(ty, offset),
             _ if !offset.is_multiple_of(size.max(1)) => return Err(UNALIGNED),
             Kind::Float(Float::Extended) => (Class::X87, Class::X87Up),
@@ -111,7 +113,12 @@ impl Classifier {
                 // gcc looks at the first element only, even of an array of none, and repeats its classes.
                 let (one, period) = (self.classify(element, offset % 8)?, (offset % 8 + step).div_ceil(8) as usize);
                 let words = (offset % 8 + size).div_ceil(8) as usize;
-                classes.iter_mut().skip(first).take(words).enumerate().for_each(|(at, class)| *class = one[at % period]);
+                classes
+                    .iter_mut()
+                    .skip(first)
+                    .take(words)
+                    .enumerate()
+                    .for_each(|(at, class)| *class = one[at % period]);
             } else {
                 (0..size / step).try_for_each(|at| merge(&mut classes, self.classify(element, offset + at * step)?))?;
             }
@@ -154,7 +161,11 @@ fn classify(site: &mut Site, ty: &Type) -> Classes {
     let (own, clang) = (by(site.follows_gcc()), by(false));
     if own.ok() != clang.ok() {
         let cause = "it reads unnamed bit-fields, flexible arrays and packed members otherwise";
-        site.clang_differs(&format!("classifies `{}` as {}: {cause}", ty.spelling, clang.map_or("MEMORY".into(), names)));
+        site.clang_differs(&format!(
+            "classifies `{}` as {}: {cause}",
+            ty.spelling,
+            clang.map_or("MEMORY".into(), names)
+        ));
     }
     own
 }
@@ -182,7 +193,8 @@ impl Free {
                 Class::X87 => Register::x87(0),
                 _ => continue,
             };
-            let more = classes[at + 1..].iter().take_while(|class| matches!(class, Class::SseUp | Class::X87Up)).count();
+            let more =
+                classes[at + 1..].iter().take_while(|class| matches!(class, Class::SseUp | Class::X87Up)).count();
             let offset = 8 * at as u64;
             pieces.push(site.piece(register, offset, (8 + 8 * more as u64).min(size.saturating_sub(offset))));
         }
@@ -215,7 +227,9 @@ fn result(site: &mut Site, ty: &Type, arguments: &mut Free) -> Result<Location, 
         Kind::Complex(part) if matches!(part.kind, Kind::Float(Float::Extended)) => {
             return Ok(site.spread(&[Register::x87(0), Register::x87(1)], size, size / 2, "class COMPLEX_X87"));
         }
-        Kind::Vector { size: 32 | 64, .. } if !site.avx => site.clang_differs("returns a wide vector in several xmm registers"),
+        Kind::Vector { size: 32 | 64, .. } if !site.avx => {
+            site.clang_differs("returns a wide vector in several xmm registers")
+        }
         _ => {}
     }
     if !site.follows_gcc() && !site.avx && matches!(ty.kind, Kind::Vector { size: 32 | 64, .. }) {

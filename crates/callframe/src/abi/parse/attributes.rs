@@ -8,9 +8,26 @@ use crate::abi::types::{ConventionAttributes, Float, Kind, Type};
 
 /// Every attribute that changes a convention. Those that cannot be placed are known, so as to be refused.
 const CONVENTIONS: [&str; 20] = [
-    "cdecl", "stdcall", "fastcall", "thiscall", "ms_abi", "sysv_abi", "aarch64_vector_pcs", "aarch64_sve_pcs",
-    "vectorcall", "regcall", "pascal", "clrcall", "swiftcall", "swiftasynccall", "preserve_most", "preserve_all",
-    "preserve_none", "sseregparm", "interrupt", "callee_pop_aggregate_return",
+    "cdecl",
+    "stdcall",
+    "fastcall",
+    "thiscall",
+    "ms_abi",
+    "sysv_abi",
+    "aarch64_vector_pcs",
+    "aarch64_sve_pcs",
+    "vectorcall",
+    "regcall",
+    "pascal",
+    "clrcall",
+    "swiftcall",
+    "swiftasynccall",
+    "preserve_most",
+    "preserve_all",
+    "preserve_none",
+    "sseregparm",
+    "interrupt",
+    "callee_pop_aggregate_return",
 ];
 const MAX_ALIGNMENT: u64 = 1 << 28;
 

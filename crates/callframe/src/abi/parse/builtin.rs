@@ -11,7 +11,9 @@ pub fn prelude(model: DataModel) -> String {
         Arch::X86_64 if !model.is_microsoft() => {
             "struct { unsigned gp_offset, fp_offset; void *overflow_arg_area, *reg_save_area; } __builtin_va_list[1]"
         }
-        _ if model.is_standard_arm() => "struct { void *stack, *gr_top, *vr_top; int gr_offs, vr_offs; } __builtin_va_list",
+        _ if model.is_standard_arm() => {
+            "struct { void *stack, *gr_top, *vr_top; int gr_offs, vr_offs; } __builtin_va_list"
+        }
         _ => "char *__builtin_va_list",
     };
     let max_align = match model.0.platform {

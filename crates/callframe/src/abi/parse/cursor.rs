@@ -55,7 +55,9 @@ impl<'a> Cursor<'a> {
         let found = self.peek();
         let previous = self.at.checked_sub(1).map(|at| self.tokens[at]).filter(|_| found.class == Class::Word);
         match [previous, Some(found)].into_iter().flatten().find(|token| looks_like_macro(token)) {
-            Some(word) => word.error(format!("`{}` looks like a macro, and macros are not expanded", word.text)).help(PREPROCESS),
+            Some(word) => {
+                word.error(format!("`{}` looks like a macro, and macros are not expanded", word.text)).help(PREPROCESS)
+            }
             None if found.class == Class::End => found.error(format!("expected {wanted}, but the text ends here")),
             None => found.error(format!("expected {wanted}, found `{}`", found.text)),
         }

@@ -65,7 +65,9 @@ impl<'a> Parser<'a, '_> {
                     }
                 }
                 Step::Function(..) if is_function || matches!(ty.kind, Kind::Array { .. }) => {
-                    return Err(name.unwrap_or(self.tokens.peek()).error("a function cannot return a function or an array"));
+                    return Err(name
+                        .unwrap_or(self.tokens.peek())
+                        .error("a function cannot return a function or an array"));
                 }
                 Step::Function(parameters, variadic) => {
                     let convention = std::mem::take(&mut pending.convention);
@@ -80,7 +82,12 @@ impl<'a> Parser<'a, '_> {
     }
 
     /// Appends the steps of a declarator in the order in which they apply, and gives its name.
-    fn steps(&mut self, context: Context, steps: &mut Vec<Step<'a>>, attributes: &mut Attributes<'a>) -> Result<Option<Token<'a>>> {
+    fn steps(
+        &mut self,
+        context: Context,
+        steps: &mut Vec<Step<'a>>,
+        attributes: &mut Attributes<'a>,
+    ) -> Result<Option<Token<'a>>> {
         loop {
             self.check_nesting(steps.len())?;
             let outer = std::mem::take(&mut attributes.convention);

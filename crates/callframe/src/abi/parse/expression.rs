@@ -22,7 +22,8 @@ impl Constant {
 
     /// `value` in the first of int, unsigned and the 64-bit types that holds it.
     pub fn smallest(value: i128) -> Self {
-        let mut types = [(32, true), (32, false), (64, true)].into_iter().map(|(bits, signed)| Self::new(value, bits, signed));
+        let mut types =
+            [(32, true), (32, false), (64, true)].into_iter().map(|(bits, signed)| Self::new(value, bits, signed));
         types.find(|constant| constant.value == value).unwrap_or(Self::new(value, 64, false))
     }
 
@@ -69,7 +70,16 @@ impl Constant {
 
 /// The binary operators, loosest first.
 const PRECEDENCE: [&[&str]; 10] = [
-    &["||"], &["&&"], &["|"], &["^"], &["&"], &["==", "!="], &["<", ">", "<=", ">="], &["<<", ">>"], &["+", "-"], &["*", "/", "%"],
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<", ">", "<=", ">="],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
 ];
 
 impl Parser<'_, '_> {
@@ -124,7 +134,9 @@ impl Parser<'_, '_> {
                 match ty.kind {
                     Kind::Bool => Ok(Constant::truth(value != 0)),
                     Kind::Integer { size, signed } => Ok(Constant::new(value, 8 * u32::from(size), signed)),
-                    _ => Err(token.error("only casts to integer types are worked out").help("write the number instead")),
+                    _ => {
+                        Err(token.error("only casts to integer types are worked out").help("write the number instead"))
+                    }
                 }
             }
             "(" => {
@@ -140,7 +152,9 @@ impl Parser<'_, '_> {
             "_Alignof" | "alignof" => self.sized_operand(token).map(|ty| size(self.model.alignment(&ty))),
             // GNU's operator gives the preferred alignment, which on i386 is more than a member's.
             "__alignof__" | "__alignof" => self.sized_operand(token).map(|ty| match self.model.size(&ty) {
-                8 if matches!(ty.kind, Kind::Integer { .. } | Kind::Float(_)) && ty.typedef_alignment.is_none() => size(8),
+                8 if matches!(ty.kind, Kind::Integer { .. } | Kind::Float(_)) && ty.typedef_alignment.is_none() => {
+                    size(8)
+                }
                 _ => size(self.model.alignment(&ty)),
             }),
             "offsetof" | "__builtin_offsetof" => self.offset_of().map(size),
@@ -152,16 +166,18 @@ impl Parser<'_, '_> {
             "L" if self.tokens.peek().class == Class::Character => self.nested(Self::unary),
             name => (self.scope.constants.get(name).copied())
                 .or(matches!(name, "true" | "false").then(|| Constant::truth(name == "true")))
-                .ok_or_else(|| token.error(format!("`{name}` is not a known constant, and may be a macro")).help(PREPROCESS)),
+                .ok_or_else(|| {
+                    token.error(format!("`{name}` is not a known constant, and may be a macro")).help(PREPROCESS)
+                }),
         }
     }
 
     fn sized_operand(&mut self, operator: Token) -> Result<Type> {
         let ty = self.type_operand()?;
         match ty.incompleteness() {
-            Some(_) if matches!(ty.kind, Kind::Unsupported) => {
-                Err(operator.error(format!("the size of {} is not worked out", ty.spelling)).help("write the number instead"))
-            }
+            Some(_) if matches!(ty.kind, Kind::Unsupported) => Err(operator
+                .error(format!("the size of {} is not worked out", ty.spelling))
+                .help("write the number instead")),
             Some(reason) => Err(operator.error(reason)),
             None => Ok(ty),
         }
@@ -182,7 +198,8 @@ impl Parser<'_, '_> {
         let (mut total, mut ty) = (0, self.type_name()?);
         while self.tokens.eat(",") || self.tokens.eat(".") {
             let name = self.tokens.take();
-            let (offset, member) = find(&ty, name.text).ok_or_else(|| name.error(format!("`{}` has no such member", ty.spelling)))?;
+            let (offset, member) =
+                find(&ty, name.text).ok_or_else(|| name.error(format!("`{}` has no such member", ty.spelling)))?;
             (total, ty) = (total + offset, member);
         }
         self.tokens.expect(")").map(|()| total)
@@ -197,10 +214,12 @@ impl Parser<'_, '_> {
             Some(("0b", rest)) => (2, rest),
             _ => (if digits.starts_with('0') { 8 } else { 10 }, digits),
         };
-        let value = u64::from_str_radix(digits, radix).map_err(|_| token.error("this is not an integer of up to 64 bits"))?;
+        let value =
+            u64::from_str_radix(digits, radix).map_err(|_| token.error("this is not an integer of up to 64 bits"))?;
         let smallest = Constant::smallest(value.into());
         let is_long = suffix.contains("ll") || (suffix.contains('l') && self.model.long_size() == 8);
-        let bits = if is_long || (radix == 10 && !smallest.signed && !suffix.contains('u')) { 64 } else { smallest.bits };
+        let bits =
+            if is_long || (radix == 10 && !smallest.signed && !suffix.contains('u')) { 64 } else { smallest.bits };
         Ok(Constant::new(value.into(), bits, !suffix.contains('u') && value >> (bits - 1) == 0))
     }
 }
@@ -213,10 +232,13 @@ fn characters(literal: &str) -> Vec<u8> {
         let (radix, most, mut value) = match (byte == b'\\').then(|| rest.next()).flatten() {
             Some(b'x') => (16, usize::MAX, 0),
             Some(digit @ b'0'..=b'7') => (8, 2, digit - b'0'),
-            Some(letter) => (8, 0, b"abtnvfr".iter().position(|known| *known == letter).map_or(letter, |at| 7 + at as u8)),
+            Some(letter) => {
+                (8, 0, b"abtnvfr".iter().position(|known| *known == letter).map_or(letter, |at| 7 + at as u8))
+            }
             None => (8, 0, byte),
         };
-        let digits = std::iter::from_fn(|| char::from(rest.next_if(|&next| char::from(next).is_digit(radix))?).to_digit(radix));
+        let digits =
+            std::iter::from_fn(|| char::from(rest.next_if(|&next| char::from(next).is_digit(radix))?).to_digit(radix));
         digits.take(most).for_each(|digit| value = value.wrapping_mul(radix as u8).wrapping_add(digit as u8));
         bytes.push(value);
     }

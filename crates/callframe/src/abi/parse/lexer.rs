@@ -54,7 +54,9 @@ pub fn tokenize(source: &str) -> Result<Vec<Token<'_>>> {
         } else if matches!(token.text, "_Pragma" | "__pragma") {
             directives.pragma(&scanner.pragma_operand(token)?)?;
         } else if directives.macros.contains(token.text) {
-            return Err(token.error(format!("`{}` is a macro, and macros are not expanded", token.text)).help(PREPROCESS));
+            return Err(token
+                .error(format!("`{}` is a macro, and macros are not expanded", token.text))
+                .help(PREPROCESS));
         } else {
             tokens.push(Token { pack: directives.pack, ..token });
         }
@@ -114,8 +116,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn rest_of_line(&mut self) -> Result<Vec<Token<'a>>> {
-        std::iter::from_fn(|| Some(self.next(true)).filter(|token| !matches!(token, Ok(Token { class: Class::End, .. }))))
-            .collect()
+        std::iter::from_fn(|| {
+            Some(self.next(true)).filter(|token| !matches!(token, Ok(Token { class: Class::End, .. })))
+        })
+        .collect()
     }
 
     /// The words in `_Pragma("...")` or `__pragma(...)`.
@@ -163,7 +167,9 @@ impl<'a> Directives<'a> {
         match words[..] {
             ["if" | "ifdef" | "ifndef", ..] => {
                 self.depth += 1;
-                let mut guards = |name| ["#", "define", name].iter().all(|word| after.next(false).is_ok_and(|next| next.text == *word));
+                let mut guards = |name| {
+                    ["#", "define", name].iter().all(|word| after.next(false).is_ok_and(|next| next.text == *word))
+                };
                 match words[..] {
                     _ if self.skipping() => {}
                     ["if", "0"] | ["ifdef" | "if", "__cplusplus"] | ["if", "defined", "__cplusplus"] => {
@@ -204,7 +210,9 @@ impl<'a> Directives<'a> {
         let operands: Vec<_> = operands.iter().filter(|token| token.class != Class::Punctuation).collect();
         let label = operands.get(1).filter(|token| token.class == Class::Word);
         if let Some(word) = label.filter(|word| operands.len() == 2 && self.macros.contains(word.text)) {
-            return Err(word.error(format!("`{}` is a macro, and macros are not expanded", word.text)).help(PREPROCESS));
+            return Err(word
+                .error(format!("`{}` is a macro, and macros are not expanded", word.text))
+                .help(PREPROCESS));
         }
         let label = label.map(|token| token.text);
         match operands.first() {

@@ -123,7 +123,10 @@ impl<'a, 's> Parser<'a, 's> {
     fn check_nesting(&self, depth: usize) -> Result<()> {
         use super::types::MAX_NESTING;
         if depth > MAX_NESTING {
-            return Err(self.tokens.peek().error(format!("this nests more than {MAX_NESTING} levels deep, which is the limit")));
+            return Err(self
+                .tokens
+                .peek()
+                .error(format!("this nests more than {MAX_NESTING} levels deep, which is the limit")));
         }
         Ok(())
     }
@@ -138,11 +141,12 @@ impl<'a, 's> Parser<'a, 's> {
                     linkage_blocks += usize::from(self.tokens.eat("{"));
                 }
                 "class" | "namespace" | "template" | "using" | "extern"
-                    if (first.text != "extern" || second.class == Class::Text) && self.named_type(first.text).is_none() =>
+                    if (first.text != "extern" || second.class == Class::Text)
+                        && self.named_type(first.text).is_none() =>
                 {
-                    return Err(first.error("this is C++, and only C declarations are read").help(
-                        "compile it with -g, and ask about the object file: `callframe abi FILE FUNCTION`",
-                    ));
+                    return Err(first
+                        .error("this is C++, and only C declarations are read")
+                        .help("compile it with -g, and ask about the object file: `callframe abi FILE FUNCTION`"));
                 }
                 "}" if linkage_blocks > 0 => {
                     self.tokens.skip(1);
@@ -199,7 +203,11 @@ impl<'a, 's> Parser<'a, 's> {
             return;
         }
         if let Kind::Function(signature) = &ty.kind {
-            self.scope.declare_function(Prototype { name: name.clone(), symbol: attributes.symbol, signature: signature.clone() });
+            self.scope.declare_function(Prototype {
+                name: name.clone(),
+                symbol: attributes.symbol,
+                signature: signature.clone(),
+            });
         }
         self.scope.variables.insert(name, ty);
     }

@@ -18,18 +18,42 @@ pub struct Specifiers<'a> {
 pub fn is_inert(word: &str) -> bool {
     matches!(
         word,
-        "const" | "volatile" | "restrict" | "extern" | "static" | "auto" | "register" | "inline" | "constexpr"
-            | "__const" | "__const__" | "__volatile" | "__volatile__" | "__restrict" | "__restrict__" | "__inline"
-            | "__inline__" | "__forceinline" | "_Noreturn" | "_Thread_local" | "thread_local" | "__thread"
-            | "__extension__" | "__unaligned" | "__w64" | "_Nullable" | "_Nonnull" | "_Null_unspecified"
+        "const"
+            | "volatile"
+            | "restrict"
+            | "extern"
+            | "static"
+            | "auto"
+            | "register"
+            | "inline"
+            | "constexpr"
+            | "__const"
+            | "__const__"
+            | "__volatile"
+            | "__volatile__"
+            | "__restrict"
+            | "__restrict__"
+            | "__inline"
+            | "__inline__"
+            | "__forceinline"
+            | "_Noreturn"
+            | "_Thread_local"
+            | "thread_local"
+            | "__thread"
+            | "__extension__"
+            | "__unaligned"
+            | "__w64"
+            | "_Nullable"
+            | "_Nonnull"
+            | "_Null_unspecified"
     )
 }
 
 /// The standard spelling of a word that makes up an arithmetic type.
 fn arithmetic_word(word: &str) -> Option<&str> {
     Some(match word {
-        "void" | "char" | "short" | "int" | "long" | "float" | "double" | "signed" | "unsigned" | "_Bool" | "_Complex"
-        | "__int128" | "__int8" | "__int16" | "__int32" | "__int64" => word,
+        "void" | "char" | "short" | "int" | "long" | "float" | "double" | "signed" | "unsigned" | "_Bool"
+        | "_Complex" | "__int128" | "__int8" | "__int16" | "__int32" | "__int64" => word,
         "__signed" | "__signed__" => "signed",
         "__complex" | "__complex__" => "_Complex",
         _ => return None,
@@ -44,8 +68,10 @@ impl<'a> Parser<'a, '_> {
     pub(super) fn starts_type(&self, token: Token) -> bool {
         let word = token.text;
         token.class == Class::Word
-            && (matches!(word, "struct" | "union" | "enum" | "_Atomic" | "_BitInt" | "typeof" | "__typeof" | "__typeof__")
-                || (is_inert(word) && word != "__extension__")
+            && (matches!(
+                word,
+                "struct" | "union" | "enum" | "_Atomic" | "_BitInt" | "typeof" | "__typeof" | "__typeof__"
+            ) || (is_inert(word) && word != "__extension__")
                 || arithmetic_word(word).is_some()
                 || self.named_type(word).is_some())
     }
@@ -59,7 +85,8 @@ impl<'a> Parser<'a, '_> {
             let (token, next) = (self.tokens.peek(), self.tokens.ahead(1));
             let untyped = named.is_none() && words.iter().all(|word| *word == "_Complex");
             let is_complex_macro = token.text == "complex"
-                && (matches!(next.text, "float" | "double" | "long") || matches!(words.last(), Some(&("float" | "double"))));
+                && (matches!(next.text, "float" | "double" | "long")
+                    || matches!(words.last(), Some(&("float" | "double"))));
             if let Some(word) = arithmetic_word(token.text).or(is_complex_macro.then_some("_Complex")) {
                 words.push(word);
                 spelling.push(self.tokens.take().text.to_owned());
@@ -86,14 +113,16 @@ impl<'a> Parser<'a, '_> {
                     continue;
                 }
                 // As in C++, a tag serves as a type's name.
-                word if untyped && token.class == Class::Word => match self.named_type(word).or(self.scope.tags.get(word).cloned()) {
-                    Some(ty) => {
-                        self.tokens.skip(1);
-                        ty
+                word if untyped && token.class == Class::Word => {
+                    match self.named_type(word).or(self.scope.tags.get(word).cloned()) {
+                        Some(ty) => {
+                            self.tokens.skip(1);
+                            ty
+                        }
+                        None if words.is_empty() => return Err(self.unknown_type(token)),
+                        None => break,
                     }
-                    None if words.is_empty() => return Err(self.unknown_type(token)),
-                    None => break,
-                },
+                }
                 _ => break,
             };
             spelling.push(ty.spelling.to_string());
@@ -173,14 +202,19 @@ impl<'a> Parser<'a, '_> {
             return token.error(format!("`{name}` looks like a macro, and macros are not expanded")).help(PREPROCESS);
         }
         if next.text == "(" && self.tokens.ahead(2).text != "*" && self.depth == 0 {
-            return token.error(format!("`{name}` has no result type")).help(format!("write one, as in `void {name}(...)`"));
+            return token
+                .error(format!("`{name}` has no result type"))
+                .help(format!("write one, as in `void {name}(...)`"));
         }
-        let common = ["int", "char", "long", "short", "float", "double", "unsigned", "void", "struct", "size_t", "const"];
+        let common =
+            ["int", "char", "long", "short", "float", "double", "unsigned", "void", "struct", "size_t", "const"];
         let known = common.into_iter().chain(self.scope.typedefs.keys().map(String::as_str));
         let near = known.filter(|known| name.len() > 2 && strsim::damerau_levenshtein(known, name) == 1).min();
         token.error(format!("unknown type `{name}`")).help(match near {
             Some(near) => format!("did you mean `{near}`? If not, add the typedef of `{name}`"),
-            None => format!("add its typedef, as in `typedef int {name};`, or preprocess first: `cc -E header.h | callframe abi`"),
+            None => format!(
+                "add its typedef, as in `typedef int {name};`, or preprocess first: `cc -E header.h | callframe abi`"
+            ),
         })
     }
 }

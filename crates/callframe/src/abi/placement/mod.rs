@@ -38,7 +38,8 @@ pub fn place(prototype: &Prototype, target: Target, options: Options) -> Result<
         return Err(Unplaceable(format!("it has over {MAX_ARGUMENTS} arguments, which is the limit")));
     }
     let fixed = signature.parameters.len();
-    let arguments: Vec<_> = parameters.iter().enumerate().map(|(at, it)| Argument { ty: &it.ty, extra: at >= fixed }).collect();
+    let arguments: Vec<_> =
+        parameters.iter().enumerate().map(|(at, it)| Argument { ty: &it.ty, extra: at >= fixed }).collect();
     let result = Some(&signature.result).filter(|ty| !matches!(ty.kind, Kind::Void));
     let types = || arguments.iter().map(|argument| argument.ty).chain(result);
     types().try_for_each(|ty| check_placeable(model, ty))?;
@@ -145,11 +146,15 @@ fn check_placeable(model: DataModel, ty: &Type) -> Result<(), Unplaceable> {
 }
 
 /// The convention that a declaration selects, and a note if it names one that has no effect.
-fn choose_convention(signature: &Signature, target: Target) -> Result<(&'static Convention, Option<String>), Unplaceable> {
+fn choose_convention(
+    signature: &Signature,
+    target: Target,
+) -> Result<(&'static Convention, Option<String>), Unplaceable> {
     let default = Convention::default_for(target);
     let named = |id| Convention::named(id, target).unwrap_or(default);
     let has_regparm = signature.convention.regparm.is_some_and(|count| count > 0);
-    let Some(name) = signature.convention.name.filter(|name| *name != "cdecl").or(has_regparm.then_some("regparm")) else {
+    let Some(name) = signature.convention.name.filter(|name| *name != "cdecl").or(has_regparm.then_some("regparm"))
+    else {
         return Ok((default, None));
     };
     let no_effect = |place: &str| Some(format!("`{name}` has no effect on {place}"));

@@ -76,7 +76,10 @@ impl Site<'_> {
         let start = self.stack_size.next_multiple_of(alignment.max(slot));
         self.stack_size = (start + size).next_multiple_of(slot);
         self.stack_alignment = self.stack_alignment.max(alignment);
-        Location::direct(vec![Piece { offset: ByteSize(0), size: ByteSize(size), home: Home::Stack(ByteSize(start)) }], reason)
+        Location::direct(
+            vec![Piece { offset: ByteSize(0), size: ByteSize(size), home: Home::Stack(ByteSize(start)) }],
+            reason,
+        )
     }
 
     pub fn note(&mut self, text: impl Into<String>) {

@@ -279,7 +279,8 @@ impl Signature {
     /// The parameter list in its parentheses.
     pub fn parameter_list(&self) -> String {
         let declare = |parameter: &Parameter| parameter.ty.spelling.declare(parameter.name.as_deref().unwrap_or(""));
-        let list: Vec<String> = self.parameters.iter().map(declare).chain(self.variadic.then(|| "...".into())).collect();
+        let list: Vec<String> =
+            self.parameters.iter().map(declare).chain(self.variadic.then(|| "...".into())).collect();
         format!("({})", if list.is_empty() { "void".into() } else { list.join(", ") })
     }
 }

@@ -63,11 +63,14 @@ fn describe(model: DataModel, name: String, body: &Body) -> RecordLayout {
         name: field.name.clone(),
         type_name: field.ty.spelling.to_string(),
         offset: ByteSize(field.offset()),
-        size: ByteSize(field.bit_width.map_or(model.size(&field.ty), |width| (field.bit_offset % 8 + width).div_ceil(8))),
+        size: ByteSize(
+            field.bit_width.map_or(model.size(&field.ty), |width| (field.bit_offset % 8 + width).div_ceil(8)),
+        ),
         bit_offset: field.bit_width.map(|_| field.bit_offset),
         bit_width: field.bit_width,
     };
-    let mut fields: Vec<_> = body.fields.iter().filter(|field| !field.is_unnamed_bit_field()).map(describe_field).collect();
+    let mut fields: Vec<_> =
+        body.fields.iter().filter(|field| !field.is_unnamed_bit_field()).map(describe_field).collect();
     fields.sort_by_key(|field| field.offset);
     let (mut padding, mut end) = (Vec::new(), 0);
     for (start, size) in fields.iter().map(|field| (field.offset.0, field.size.0)).chain([(body.size, 0)]) {

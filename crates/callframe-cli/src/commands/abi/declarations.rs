@@ -1,0 +1,147 @@
+//! The answer for C declarations: reads the text, and places its functions on each target.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+
+use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use anyhow::{Context, bail, ensure};
+use callframe::abi::parse::{Declarations, ParseError};
+use callframe::abi::placement::{self, Options};
+use callframe::abi::triple;
+use callframe::abi::types::{Prototype, records_in};
+
+use super::{Abi, Answer};
+use crate::output;
+
+const MAX_TEXT: u64 = 64 << 20;
+
+/// Gives `None` after reporting a mistake in the text.
+pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
+    let (origin, source) = read(arguments)?;
+    let mut targets = arguments.targets();
+    if targets.is_empty() {
+        targets.push(triple::host().context("the rules of this machine are not known; choose a --target")?);
+    }
+    let (mut calls, mut types, mut incomplete) = (Groups::default(), Groups::default(), false);
+    for &target in &targets {
+        let on_target =
+            triple::name(target).filter(|_| targets.len() > 1).map_or(String::new(), |name| format!(" on {name}"));
+        let mut declarations = match Declarations::parse(&source, target) {
+            Ok(declarations) => declarations,
+            Err(error) => return report(&error, &origin, &source, &on_target).map(|()| None),
+        };
+        let extra_source = arguments.variadic.as_deref().unwrap_or_default();
+        let extra = match declarations.parse_arguments(extra_source) {
+            Ok(extra) => extra,
+            Err(error) => return report(&error, "--variadic", extra_source, &on_target).map(|()| None),
+        };
+        let functions = select(&declarations, &arguments.functions).with_context(|| origin.clone())?;
+        ensure!(
+            !functions.is_empty() || !declarations.records.is_empty(),
+            "{origin}: no function, structure or union is declared; try `callframe abi 'int f(int a, double b);'`"
+        );
+        ensure!(
+            extra.is_empty() || functions.iter().any(|function| function.signature.variadic),
+            "{origin}: --variadic is given, but no function ends with `...`"
+        );
+        for function in &functions {
+            match placement::place(function, target, Options { extra: &extra, avx: arguments.avx }) {
+                Ok(call) => calls.add(function.name.clone(), call),
+                Err(cause) => {
+                    let context = format!("{origin}: cannot place `{}`{on_target}", function.name);
+                    output::report_error(&anyhow::Error::new(cause).context(context));
+                    incomplete = true;
+                }
+            }
+        }
+        let signatures = functions.iter().map(|function| &function.signature);
+        let used = signatures.flat_map(|it| it.parameters.iter().chain(&extra).map(|one| &one.ty).chain([&it.result]));
+        let all = declarations.records.iter().filter(|_| arguments.functions.is_empty());
+        // Anonymous records share a name, so their turn among those of that name tells them apart.
+        let mut turns = HashMap::new();
+        for layout in records_in(declarations.model, all.chain(used)) {
+            let turn = turns.entry(layout.name.clone()).and_modify(|turn| *turn += 1).or_insert(0);
+            types.add(format!("{} {turn}", layout.name), layout);
+        }
+    }
+    Ok(Some(Answer { calls: calls.groups, types: types.groups, incomplete }))
+}
+
+/// Items gathered by key, in the order in which the keys first come.
+struct Groups<T> {
+    groups: Vec<Vec<T>>,
+    indexes: HashMap<String, usize>,
+}
+
+impl<T> Default for Groups<T> {
+    fn default() -> Self {
+        Self { groups: Vec::new(), indexes: HashMap::new() }
+    }
+}
+
+impl<T> Groups<T> {
+    fn add(&mut self, key: String, item: T) {
+        let index = *self.indexes.entry(key).or_insert(self.groups.len());
+        self.groups.resize_with(self.indexes.len(), Vec::new);
+        self.groups[index].push(item);
+    }
+}
+
+/// Where the text comes from, and the text.
+fn read(arguments: &Abi) -> anyhow::Result<(String, String)> {
+    let is_path =
+        |text: &&str| !text.contains(['(', '{', ';']) && (text.contains(['.', '/']) || Path::new(text).exists());
+    let path = arguments.file.as_deref().or(arguments.input.as_deref().filter(is_path).map(Path::new));
+    let (origin, reader): (String, Box<dyn Read>) = match (path.filter(|path| *path != "-"), arguments.input.as_deref())
+    {
+        (Some(path), _) => {
+            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            (path.display().to_string(), Box::new(file))
+        }
+        (None, Some(text)) if text != "-" => return Ok(("<argument>".into(), text.into())),
+        (None, None) if path.is_none() && io::stdin().is_terminal() => {
+            bail!("give C declarations, as in `callframe abi 'int f(int a, double b);'`, or see `callframe abi --help`")
+        }
+        (None, _) => ("<stdin>".into(), Box::new(io::stdin())),
+    };
+    let mut bytes = Vec::new();
+    reader.take(MAX_TEXT + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {origin}"))?;
+    ensure!(
+        !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
+        "{origin}: it is UTF-16; save it as UTF-8"
+    );
+    ensure!(
+        !bytes.contains(&0),
+        "{origin}: it is not UTF-8 text; for a binary, name a function too: `callframe abi FILE FUNCTION`"
+    );
+    ensure!(bytes.len() as u64 <= MAX_TEXT, "{origin}: it is over {} MiB, which is the limit", MAX_TEXT >> 20);
+    Ok((origin, String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+fn select<'a>(declarations: &'a Declarations, names: &[String]) -> anyhow::Result<Vec<&'a Prototype>> {
+    let all = &declarations.functions;
+    if let Some(missing) = names.iter().find(|name| all.iter().all(|function| function.name != **name)) {
+        let near =
+            all.iter().map(|function| (strsim::damerau_levenshtein(&function.name, missing), &function.name)).min();
+        let hint = near.filter(|(distance, _)| *distance <= 2).map(|(_, name)| format!("; did you mean `{name}`?"));
+        bail!("no function `{missing}` is declared{}", hint.unwrap_or_default());
+    }
+    Ok(all.iter().filter(|function| names.is_empty() || names.contains(&function.name)).collect())
+}
+
+/// Prints a mistake under the line that holds it.
+fn report(error: &ParseError, origin: &str, source: &str, on_target: &str) -> anyhow::Result<()> {
+    let start = source[..error.span.start].rfind('\n').map_or(0, |newline| newline + 1);
+    let end = source[error.span.start..].find(['\r', '\n']).map_or(source.len(), |length| error.span.start + length);
+    let shown = |text: &str| output::plain(&text.replace('\t', " ")).into_owned();
+    let span = shown(&source[start..error.span.start]).len()..shown(&source[start..error.span.end.min(end)]).len();
+    let snippet = Snippet::source(shown(&source[start..end]))
+        .line_start(1 + source[..start].matches('\n').count())
+        .path(shown(origin))
+        .annotation(AnnotationKind::Primary.span(span));
+    let help = error.help.as_deref().map(|help| Level::HELP.message(shown(help)));
+    let group = Level::ERROR.primary_title(shown(&format!("{error}{on_target}"))).element(snippet).elements(help);
+    Ok(writeln!(anstream::stderr(), "{}", Renderer::styled().render(&[group]))?)
+}

@@ -1,0 +1,108 @@
+//! `abi`: where each argument of a function goes.
+
+mod declarations;
+mod layout;
+mod stack;
+mod table;
+mod text;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use callframe::abi::placement::Call;
+use callframe::abi::triple;
+use callframe::abi::types::RecordLayout;
+use callframe::target::Target;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::output::{self, Format};
+
+/// Say where each argument goes, how structures are laid out, and what the symbol is called
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  callframe abi 'struct pt { double x, y; }; struct pt scale(struct pt p, int by);'
+  callframe abi --target x86_64-linux-gnu --target x86_64-windows-msvc 'long f(int a, double b);'
+  callframe abi --variadic 'int, double' 'int printf(const char *format, ...);'
+  cc -E /usr/include/stdlib.h | callframe abi --function ldiv")]
+pub struct Abi {
+    /// C declarations [default: standard input]
+    #[arg(value_name = "DECLARATIONS", conflicts_with = "file")]
+    input: Option<String>,
+
+    /// Read the declarations from a file
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+
+    /// The target; repeat it to compare several, or give `all` [default: the host]
+    #[arg(long = "target", value_name = "TRIPLE", value_delimiter = ',', value_parser = parse_targets)]
+    targets: Vec<Targets>,
+
+    /// Show only this function; may be repeated
+    #[arg(long = "function", value_name = "NAME")]
+    functions: Vec<String>,
+
+    /// The types of the arguments that `...` stands for, such as 'int, double'
+    #[arg(long, value_name = "TYPES")]
+    variadic: Option<String>,
+
+    /// Assume AVX and AVX-512, which pass 32-byte and 64-byte vectors in registers
+    #[arg(long)]
+    avx: bool,
+
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    /// Draw with ASCII characters only
+    #[arg(long)]
+    ascii: bool,
+}
+
+#[derive(Clone)]
+struct Targets(Vec<Target>);
+
+fn parse_targets(text: &str) -> Result<Targets, String> {
+    if text == "all" {
+        return Ok(Targets(triple::TARGETS.map(|(_, target)| target).into()));
+    }
+    let known = || format!("the targets are {}", triple::TARGETS.map(|(name, _)| name).join(", "));
+    triple::parse(text).map(|target| Targets(vec![target])).ok_or_else(known)
+}
+
+/// What `abi` prints as JSON. With several targets, each function and each type is there once for each.
+#[derive(Default, Serialize, JsonSchema)]
+pub struct Report {
+    calls: Vec<Call>,
+    types: Vec<RecordLayout>,
+}
+
+/// Each function and each record, with an entry for each target that has it.
+#[derive(Default)]
+struct Answer {
+    calls: Vec<Vec<Call>>,
+    types: Vec<Vec<RecordLayout>>,
+    /// Whether something was left out, and its error printed.
+    incomplete: bool,
+}
+
+impl Abi {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let Some(answer) = declarations::answer(&self)? else { return Ok(Outcome::Failed) };
+        match self.format {
+            Format::Json => output::print_json(Report { calls: answer.calls.concat(), types: answer.types.concat() })?,
+            Format::Text => {
+                let mut out = output::stdout();
+                text::write(&mut out, &answer, self.ascii)?;
+                out.flush()?;
+            }
+        }
+        Ok(if answer.incomplete { Outcome::Failed } else { Outcome::Done })
+    }
+
+    /// The targets that were asked for, once each.
+    fn targets(&self) -> Vec<Target> {
+        let mut seen = std::collections::HashSet::new();
+        self.targets.iter().flat_map(|group| &group.0).copied().filter(|target| seen.insert(*target)).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! `callframe.toml`: what a project declares about its functions, and which findings it allows.
+
+// Each command uses a part of this.
+#![allow(dead_code)]
+
+mod file;
+mod pattern;
+
+use std::path::{Path, PathBuf};
+
+use callframe::abi::Convention;
+use callframe::abi::triple::TARGETS;
+use callframe::image::{Image, SymbolKind};
+use callframe::units::Address;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
+
+use crate::output;
+pub use file::Source;
+pub use pattern::Pattern;
+
+const FILE_NAME: &str = "callframe.toml";
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Configuration")]
+pub struct ConfigArgs {
+    /// Read this file [default: callframe.toml, in the working directory or the nearest above it]
+    #[arg(long, value_name = "PATH")]
+    config: Option<PathBuf>,
+
+    /// Read no callframe.toml
+    #[arg(long, conflicts_with = "config")]
+    no_config: bool,
+}
+
+impl ConfigArgs {
+    /// The configuration, which is empty if there is no file.
+    pub fn load(&self) -> anyhow::Result<Config> {
+        let nearest = || {
+            let levels = std::env::current_dir().ok()?.ancestors().count();
+            (0..levels).map(|level| PathBuf::from("../".repeat(level) + FILE_NAME)).find(|path| path.is_file())
+        };
+        match self.config.clone().or_else(|| (!self.no_config).then(nearest)?) {
+            Some(path) => Config::read(&path),
+            None => Ok(Config::default()),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    #[serde(skip)]
+    pub source: Source,
+    #[serde(default)]
+    pub allow: Vec<Allow>,
+    #[serde(default)]
+    function: Vec<Function>,
+}
+
+/// `[[allow]]`: a rule that some functions may break.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Allow {
+    pub rule: Spanned<String>,
+    pub function: Pattern,
+    pub reason: Spanned<String>,
+}
+
+/// `[[function]]`: what the code of some functions does not show.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct Function {
+    name: Pattern,
+    convention: Option<Spanned<String>>,
+    #[serde(default)]
+    never_returns: bool,
+}
+
+/// What is declared about one function that an image defines or imports.
+pub struct Declared {
+    pub address: Address,
+    pub convention: Option<&'static Convention>,
+    pub never_returns: bool,
+}
+
+impl Config {
+    fn read(path: &Path) -> anyhow::Result<Self> {
+        let (source, config): (_, Self) = Source::read(path)?;
+        if let Some(allow) = config.allow.iter().find(|allow| allow.reason.get_ref().trim().is_empty()) {
+            return Err(source.error(allow.reason.span(), "the reason is empty; say why the rule may be broken here"));
+        }
+        let mut known: Vec<&str> =
+            TARGETS.iter().flat_map(|(_, target)| Convention::all_for(*target)).map(|it| it.id).collect();
+        known.sort_unstable();
+        known.dedup();
+        for function in &config.function {
+            match &function.convention {
+                Some(id) if !known.contains(&id.get_ref().as_str()) => {
+                    let message =
+                        format!("there is no convention `{}`; choose one of {}", id.get_ref(), known.join(", "));
+                    return Err(source.error(id.span(), message));
+                }
+                None if !function.never_returns => {
+                    let message = "this entry declares nothing; add `convention = \"...\"` or `never-returns = true`";
+                    return Err(source.error(function.name.span(), message));
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { source, ..config })
+    }
+
+    /// The declarations that apply to an image, in the file's order. A convention applies only on its own instruction set.
+    pub fn declarations(&self, image: &Image) -> Vec<Declared> {
+        let mut declared = Vec::new();
+        for function in &self.function {
+            let convention =
+                function.convention.as_ref().and_then(|id| Convention::named(id.get_ref(), image.target()));
+            let defined = image.symbols().iter().filter(|symbol| symbol.kind != SymbolKind::Data);
+            let defined = defined.map(|symbol| (symbol.address, image.name(symbol)));
+            let imported = image.imports().map(|(address, import)| (address, import.name.as_str()));
+            let matching = defined.chain(imported).filter(|(_, name)| function.name.matches_symbol(image, name));
+            declared.extend(matching.map(|(address, _)| Declared {
+                address,
+                convention,
+                never_returns: function.never_returns,
+            }));
+        }
+        declared
+    }
+
+    /// Prints a note for each `[[function]]` entry that has matched nothing in any image so far.
+    pub fn note_stale_declarations(&self) {
+        self.function.iter().for_each(|function| self.note_if_stale(&function.name));
+    }
+
+    /// Prints a note if the pattern has matched no function.
+    pub fn note_if_stale(&self, pattern: &Pattern) {
+        if !pattern.has_matched() {
+            output::note(format_args!(
+                "{}: `{pattern}` matches no function in these files",
+                self.source.locate(pattern.span())
+            ));
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Patterns that pick functions by name.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use callframe::image::{self, Image};
+use serde::Deserialize;
+use toml::Spanned;
+
+/// A name in which `*` stands for any text. It remembers whether it has ever matched.
+#[derive(Debug, Deserialize)]
+#[serde(from = "Spanned<String>")]
+pub struct Pattern {
+    text: Spanned<String>,
+    matched: AtomicBool,
+}
+
+impl From<Spanned<String>> for Pattern {
+    fn from(text: Spanned<String>) -> Self {
+        Self { text, matched: AtomicBool::new(false) }
+    }
+}
+
+impl Pattern {
+    /// Whether it matches the name, or a C++ name without its parameters.
+    pub fn matches(&self, name: &str) -> bool {
+        let before_parameters = name.match_indices('(').map(|(at, _)| &name[..at]).filter(|start| !start.is_empty());
+        let found = std::iter::once(name).chain(before_parameters).any(|name| matches(self.text.get_ref(), name));
+        if found {
+            self.matched.store(true, Ordering::Relaxed);
+        }
+        found
+    }
+
+    /// Whether it matches a symbol as it is, without the platform's decoration, or demangled.
+    pub fn matches_symbol(&self, image: &Image, symbol: &str) -> bool {
+        self.matches(symbol) || self.matches(image.plain_name(symbol)) || self.matches(&image::demangle(symbol))
+    }
+
+    pub fn has_matched(&self) -> bool {
+        self.matched.load(Ordering::Relaxed)
+    }
+
+    pub fn span(&self) -> Range<usize> {
+        self.text.span()
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.text.get_ref())
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, part| Some(text.split_once(part)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_star_stands_for_any_text() {
+        let pattern = |text: &str| Pattern::from(Spanned::new(0..0, text.to_owned()));
+        for (text, name) in
+            [("f", "f"), ("*", ""), ("aes_*", "aes_"), ("*_avx*2", "blend_avx512"), ("a::f", "a::f(int)")]
+        {
+            assert!(pattern(text).matches(name), "{text} {name}");
+        }
+        for (text, name) in [("f", "ff"), ("ab*ba", "aba"), ("a*b*c", "acb"), ("", "(anonymous namespace)::f()")] {
+            assert!(!pattern(text).matches(name), "{text} {name}");
+        }
+    }
+}
