@@ -105,11 +105,16 @@ impl Linker {
 
     /// Lays out the next section. All are laid out before any relocation is applied.
     pub fn place(&mut self, name: String, size: u64, alignment: u64, bytes: SharedBytes) -> Result<Section, Error> {
+        let start = Address(self.next.0.next_multiple_of(alignment.clamp(16, 4096).next_power_of_two()));
+        let size = if bytes.is_empty() { size.min(LARGEST_ZERO_FILL) } else { bytes.len() as u64 };
+        self.place_at(name, start, size, bytes)
+    }
+
+    /// Lays out a section whose address the format fixes.
+    pub fn place_at(&mut self, name: String, start: Address, size: u64, bytes: SharedBytes) -> Result<Section, Error> {
         self.bytes_left =
             self.bytes_left.checked_sub(bytes.len() as u64).ok_or_else(|| Error::malformed("sections overlap"))?;
-        let size = if bytes.is_empty() { size.min(LARGEST_ZERO_FILL) } else { bytes.len() as u64 };
-        let start = Address(self.next.0.next_multiple_of(alignment.clamp(16, 4096).next_power_of_two()));
-        self.next = start + (size + GAP).next_multiple_of(GAP);
+        self.next = self.next.max(Address(start.0.saturating_add(size).saturating_add(2 * GAP) & !(GAP - 1)));
         if self.next > END {
             return Err(Error::new(ErrorKind::Limit, "the object's sections take more than 1 GiB")
                 .with_remedy("link it, and name the result"));

@@ -6,9 +6,11 @@
 mod bytes;
 mod compression;
 mod debug;
+mod directory;
 mod elf;
 mod imports;
 mod link;
+mod macho;
 mod memory;
 mod names;
 mod open;
@@ -16,19 +18,24 @@ mod refusal;
 mod side_entry;
 mod symbols;
 mod unwind;
+mod windows;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub use bytes::SharedBytes;
 pub use debug::PdbLink;
+pub use directory::{Listing, binaries_under};
 pub use imports::{Import, TLS_DESCRIPTOR};
 pub use memory::{Place, Section, Segment};
 pub use names::demangle;
 pub use open::{from_bytes, open};
 pub use side_entry::{SideEntry, SideKind};
 pub use symbols::{Binding, Symbol, SymbolKind};
-pub use unwind::{CallSite, UnwindRange};
+pub use unwind::{
+    CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange,
+    VECTOR_GRANULES,
+};
 
 use crate::target::Target;
 use crate::units::Address;
@@ -49,6 +56,7 @@ pub struct Image {
     data: SharedBytes,
     target: Target,
     kind: Kind,
+    base: Address,
     entry_point: Option<Address>,
     got_base: Option<Address>,
     memory: memory::Memory,
@@ -71,6 +79,7 @@ impl Image {
             data: data.clone(),
             target,
             kind,
+            base: Address(0),
             entry_point: None,
             got_base: None,
             memory: memory::Memory::default(),
@@ -121,6 +130,11 @@ impl Image {
 
     pub fn entry_point(&self) -> Option<Address> {
         self.entry_point
+    }
+
+    /// What the relative addresses of PE and Mach-O count from. It is 0 for ELF.
+    pub fn base(&self) -> Address {
+        self.base
     }
 
     /// What GOT-relative offsets count from.

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::bytes::{SharedBytes, text};
 use super::compression::Codec;
-use super::{Image, elf, refusal};
+use super::{Image, elf, macho, refusal, windows};
 use crate::{Error, ErrorKind};
 
 /// How deep containers may lie in each other. A compressed universal file of archives takes three.
@@ -16,6 +16,10 @@ const DEEPEST_NESTING: u8 = 4;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Elf,
+    Coff,
+    Pe,
+    MachO,
+    Universal,
     Archive,
     Compressed(Codec),
 }
@@ -25,6 +29,10 @@ impl Format {
         match bytes {
             [0x7f, b'E', b'L', b'F', ..] => Some(Self::Elf),
             _ if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") => Some(Self::Archive),
+            _ if macho::is_thin(bytes) => Some(Self::MachO),
+            _ if macho::is_universal(bytes) => Some(Self::Universal),
+            _ if windows::is_image(bytes) => Some(Self::Pe),
+            _ if windows::is_object(bytes) => Some(Self::Coff),
             _ => Codec::of_file(bytes).map(Self::Compressed),
         }
     }
@@ -58,6 +66,10 @@ impl Source<'_> {
         }
         let mut image = match Format::of(data).ok_or_else(|| refusal::foreign(data))? {
             Format::Elf => elf::read(data)?,
+            Format::Coff => windows::read_object(data)?,
+            Format::Pe => windows::read_image(data)?,
+            Format::MachO => macho::read(data)?,
+            Format::Universal => return Ok(self.members(macho::slices(data)?)),
             Format::Archive => return self.archive(data),
             Format::Compressed(codec) => return self.inner(None).read(&codec.decompress(data)?.into()),
         };

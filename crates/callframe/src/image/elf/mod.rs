@@ -1,6 +1,7 @@
 //! ELF objects, libraries and executables.
 
 mod file;
+mod kernel;
 mod linked;
 mod relocatable;
 mod relocation;
@@ -58,6 +59,9 @@ pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
         .unwind
         .eh_frames
         .extend(image.memory.sections.iter().filter(|at| at.name == ".eh_frame").map(|at| at.range.start));
+    if is_kernel {
+        kernel::read(&mut image);
+    }
     Ok(image)
 }
 

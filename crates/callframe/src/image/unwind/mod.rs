@@ -3,13 +3,22 @@
 //! The analysis may use a table's ranges, landing pads and argument sizes. Its rules are only for those who judge or
 //! follow the table itself.
 
+mod compact;
 mod dwarf;
+mod dwarf_rows;
+mod expression;
 mod lsda;
+mod row;
+mod windows;
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
+pub use expression::Expression;
+pub use row::{CfaRule, Coverage, FrameState, Recovered, RegisterRule, TableRow, VECTOR_GRANULES};
+
 use super::Image;
+use crate::Error;
 use crate::units::{Address, ByteSize};
 
 /// The code that one record of an unwind table describes. It need not be a whole function.
@@ -29,6 +38,10 @@ pub struct UnwindRange {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Record {
     Dwarf(dwarf::FdeId),
+    /// The address of its `UNWIND_INFO`.
+    Windows(Address),
+    /// The encoding itself.
+    Compact(u32),
 }
 
 /// Calls in `range` come to `landing_pad` when an exception passes through them.
@@ -42,6 +55,8 @@ pub struct CallSite {
 pub(super) struct Tables {
     /// Where each `.eh_frame` starts.
     pub eh_frames: Vec<Address>,
+    /// The tables of `RUNTIME_FUNCTION` entries.
+    pub pdata: Vec<Range<Address>>,
     debug_frame: OnceLock<super::SharedBytes>,
     ranges: OnceLock<Vec<UnwindRange>>,
 }
@@ -51,6 +66,9 @@ impl Image {
     pub fn unwind_ranges(&self) -> &[UnwindRange] {
         self.unwind.ranges.get_or_init(|| {
             let mut ranges = Vec::new();
+            // Of two records for one address, the first stands, as it does for the system's unwinder.
+            windows::add_ranges(self, &mut ranges);
+            compact::add_ranges(self, &mut ranges);
             dwarf::add_ranges(self, &mut ranges);
             ranges.retain(|at| !at.range.is_empty() && self.section_at(at.range.start).is_some_and(|at| at.executable));
             ranges.sort_by_key(|at| at.range.start);
@@ -67,8 +85,11 @@ impl Image {
 
     /// The call sites of `range` that have a landing pad, in order.
     pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
-        let mut sites =
-            range.lsda.and_then(|table| lsda::call_sites(self, table, range.range.start)).unwrap_or_default();
+        let sites = match range.record {
+            Record::Windows(info) => windows::call_sites(self, range, info),
+            _ => range.lsda.and_then(|table| lsda::call_sites(self, table, range.range.start)),
+        };
+        let mut sites = sites.unwrap_or_default();
         sites.retain(|site| self.is_code(site.landing_pad));
         sites.sort_by_key(|site| site.range.start);
         sites
@@ -78,6 +99,16 @@ impl Image {
     pub fn arguments_sizes(&self, range: &UnwindRange) -> Vec<(Address, ByteSize)> {
         match range.record {
             Record::Dwarf(fde) => dwarf::arguments_sizes(self, fde),
+            Record::Windows(_) | Record::Compact(_) => Vec::new(),
+        }
+    }
+
+    /// The rules of one record, in order and with no gaps. The error does not name the file.
+    pub fn unwind_rows(&self, range: &UnwindRange) -> Result<Vec<TableRow>, Error> {
+        match range.record {
+            Record::Dwarf(fde) => dwarf_rows::rows(&dwarf::program(self, fde)?),
+            Record::Windows(info) => windows::rows(self, &range.range, info),
+            Record::Compact(encoding) => compact::rows(self, &range.range, encoding),
         }
     }
 }

@@ -1,0 +1,67 @@
+//! The tables through which the Linux kernel patches and redirects its own code.
+//!
+//! An entry's size depends on the kernel's version and configuration, and the file does not state it. Each entry
+//! starts with relative pointers to code, so the size is the least one at which every entry does.
+
+use crate::image::{Image, SideEntry, SideKind};
+use crate::target::Arch;
+use crate::units::Address;
+
+const BUG_IS_WARNING: u64 = 1;
+
+pub fn read(image: &mut Image) {
+    let mut entries = Vec::new();
+    let pair = |at: Address| image.relative_pointer(at).zip(image.relative_pointer(at + 4));
+    for (at, _) in table(image, "__jump_table", &[12, 16], 2) {
+        entries.extend(pair(at).map(|(from, to)| SideEntry { from, kind: SideKind::Jump(to) }));
+    }
+    for (at, _) in table(image, "__ex_table", &[8, 12], 2) {
+        entries.extend(pair(at).map(|(from, to)| SideEntry { from, kind: SideKind::Fault(to) }));
+    }
+    entries.extend(
+        table(image, ".altinstructions", &[12, 13, 14], 1).filter_map(|(at, size)| alternative(image, at, size)),
+    );
+    for (at, size) in table(image, "__bug_table", &[6, 8, 12, 16], 1) {
+        let flags = image.unsigned_at(at + if size < 12 { 4 } else { size - 2 }, 2).unwrap_or(0);
+        let from = image.relative_pointer(at).filter(|_| flags & BUG_IS_WARNING != 0);
+        entries.extend(from.map(|from| SideEntry { from, kind: SideKind::Resumes }));
+    }
+    image.side_entries = entries;
+
+    // These name the padding before a function.
+    let mut symbols = std::mem::take(&mut image.symbols.list);
+    symbols.retain(|symbol| !["__pfx_", "__cfi_"].iter().any(|prefix| image.name(symbol).starts_with(prefix)));
+    image.symbols.list = symbols;
+}
+
+/// The address and size of each entry of a table whose entries start with `pointers` relative pointers to code.
+fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterator<Item = (Address, u64)> + use<> {
+    let symbol = |prefix: &str| {
+        let found = image.symbols().iter().find(|symbol| image.name(symbol).strip_prefix(prefix) == Some(name));
+        found.map(|symbol| symbol.address)
+    };
+    // vmlinux merges some tables into other sections.
+    let range =
+        image.section_named(name).map(|at| at.range.clone()).or_else(|| Some(symbol("__start_")?..symbol("__stop_")?));
+    let (start, length) = range.map_or((Address(0), 0), |range| (range.start, range.end - range.start));
+    let entries = move |size: u64| (0..length / size).map(move |index| (start + index * size, size));
+    let leads_to_code = |at: Address| {
+        let section =
+            image.relative_pointer(at).and_then(|to| image.section_at(to).or(image.section_at(to.offset(-1))));
+        section.is_some_and(|section| section.executable)
+    };
+    let fits = |&size: &u64| {
+        length % size == 0 && entries(size).all(|(at, _)| (0..pointers).all(|n| leads_to_code(at + 4 * n)))
+    };
+    sizes.iter().copied().find(fits).into_iter().flat_map(entries)
+}
+
+fn alternative(image: &Image, at: Address, size: u64) -> Option<SideEntry> {
+    let (from, code) = (image.relative_pointer(at)?, image.relative_pointer(at + 4)?);
+    // Linux 6.3 widened the feature field on x86.
+    let lengths = at + if size == 14 && image.target.arch != Arch::Aarch64 { 12 } else { 10 };
+    let (resume, length) = (from + image.unsigned_at(lengths, 1)?, image.unsigned_at(lengths + 1, 1)?);
+    // With no replacement, the original becomes no-ops.
+    let code = if length == 0 { resume..resume } else { code..code + length };
+    (resume > from).then_some(SideEntry { from, kind: SideKind::Replacement { code, resume } })
+}
