@@ -2,6 +2,7 @@
 
 mod commands;
 mod config;
+mod input;
 mod output;
 
 use std::process::ExitCode;

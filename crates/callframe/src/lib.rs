@@ -8,6 +8,8 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub mod abi;
 #[doc(hidden)]
+pub mod debuginfo;
+#[doc(hidden)]
 pub mod image;
 #[doc(hidden)]
 pub mod isa;

@@ -54,6 +54,12 @@ impl From<Vec<u8>> for SharedBytes {
     }
 }
 
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl Deref for SharedBytes {
     type Target = [u8];
 

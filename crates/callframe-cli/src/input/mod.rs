@@ -1,0 +1,180 @@
+//! What every command that takes files shares: its options, and the way from a path to images.
+
+// Each command uses a part of this.
+#![allow(dead_code)]
+
+mod folder;
+mod source;
+mod triple;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use callframe::abi::convention::Convention;
+use callframe::debuginfo::DebugInfo;
+use callframe::image::{self, Image};
+use callframe::target::{Arch, Target};
+use clap::Args;
+
+use crate::commands::Outcome;
+use crate::output;
+pub use source::Built;
+use source::{Language, Toolchain};
+use triple::{Triple, parse_arch};
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Input")]
+pub struct InputArgs {
+    /// Build source files for this target, such as aarch64-linux-gnu [default: the host]
+    #[arg(long, value_name = "TRIPLE")]
+    pub target: Option<Triple>,
+
+    /// Build source files with these flags [default: -O0 -g]
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    pub cflags: Option<String>,
+
+    /// Read only the code for this instruction set, such as one slice of a universal file
+    #[arg(long, value_parser = parse_arch)]
+    pub arch: Option<Arch>,
+
+    /// Take this calling convention in place of the file's own
+    #[arg(long, value_name = "NAME")]
+    pub convention: Option<String>,
+}
+
+/// One object, library or executable. Warnings about its debug information are printed when it is dropped.
+pub struct Input {
+    /// As the user named it. For a source file, the image's own path is that of a temporary object.
+    pub path: PathBuf,
+    pub image: Arc<Image>,
+    pub debug: DebugInfo,
+    /// What `--convention` asks for.
+    pub convention: Option<&'static Convention>,
+    _built: Option<Arc<Built>>,
+}
+
+impl Input {
+    /// `libc.a(qsort.o)`, or just the path.
+    pub fn name(&self) -> String {
+        let member = self.image.member().map(|member| format!("({member})")).unwrap_or_default();
+        format!("{}{member}", self.path.display())
+    }
+}
+
+impl Drop for Input {
+    fn drop(&mut self) {
+        self.debug.take_warnings().into_iter().for_each(output::warn);
+    }
+}
+
+/// What could be read. Each failure has been reported, and makes the outcome `Failed`.
+pub struct Loaded {
+    pub inputs: Vec<Input>,
+    pub outcome: Outcome,
+}
+
+impl InputArgs {
+    /// Reads every file, and every binary under each folder.
+    pub fn load_all(&self, paths: &[PathBuf]) -> Loaded {
+        let mut inputs = Vec::new();
+        let outcome = self.for_each_file(paths, |more| {
+            inputs.extend(more);
+            Ok(())
+        });
+        Loaded { inputs, outcome: outcome.unwrap_or(Outcome::Failed) }
+    }
+
+    /// Like [`Self::load_all`], but holds one file's members at a time. Only an error from `visit` stops it.
+    pub fn for_each_file(
+        &self,
+        paths: &[PathBuf],
+        mut visit: impl FnMut(Vec<Input>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Outcome> {
+        let mut outcome = Outcome::Done;
+        let mut take = |results: anyhow::Result<Vec<anyhow::Result<Input>>>| {
+            let results = results.unwrap_or_else(|error| vec![Err(error)]);
+            let mut report = |error: anyhow::Error| {
+                output::report_error(&error);
+                outcome = Outcome::Failed;
+            };
+            visit(results.into_iter().filter_map(|result| result.map_err(&mut report).ok()).collect())
+        };
+        for path in paths {
+            if path.is_dir() {
+                folder::for_each_binary(path, |file, images| take(Ok(self.select(file, images, None))))?;
+            } else {
+                take(self.read(path))?;
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Reads a file's members or slices. Those that cannot be read are left out with a warning, unless all are.
+    pub fn load(&self, path: &Path) -> anyhow::Result<Vec<Input>> {
+        let (mut inputs, mut errors) = (Vec::new(), Vec::new());
+        for result in self.read(path)? {
+            result.map_or_else(|error| errors.push(error), |input| inputs.push(input));
+        }
+        if inputs.is_empty() && !errors.is_empty() {
+            return Err(errors.swap_remove(0));
+        }
+        errors.iter().for_each(|error| output::warn(format_args!("{error:#}")));
+        Ok(inputs)
+    }
+
+    /// Reads a file that must hold just one image.
+    pub fn load_one(&self, path: &Path) -> anyhow::Result<Input> {
+        let (mut inputs, name) = (self.load(path)?, path.display());
+        if inputs.iter().any(|input| input.image.target().arch != inputs[0].image.target().arch) {
+            bail!("{name}: it holds code for several instruction sets; choose one with --arch");
+        }
+        ensure!(inputs.len() < 2, "{name}: it is an archive of {} files; extract the one you mean", inputs.len());
+        inputs.pop().with_context(|| format!("{name}: the archive holds no code"))
+    }
+
+    /// Links a program if `path` is a source file. `extra_flags` go before those of `--cflags`.
+    pub fn build_program(&self, path: &Path, extra_flags: &[&str]) -> anyhow::Result<Option<Built>> {
+        Language::of(path).map(|language| self.toolchain().program(path, language, extra_flags)).transpose()
+    }
+
+    fn toolchain(&self) -> Toolchain<'_> {
+        Toolchain { triple: self.target, flags: self.cflags.as_deref() }
+    }
+
+    fn read(&self, path: &Path) -> anyhow::Result<Vec<anyhow::Result<Input>>> {
+        let built = Language::of(path).map(|language| self.toolchain().object(path, language)).transpose()?;
+        let images = image::open(built.as_ref().map_or(path, |built| &built.path))?;
+        let arches: Vec<Arch> = images.iter().flatten().map(|image| image.target().arch).collect();
+        if let (Some(_), Some(wanted), Some(&made)) = (&built, self.target, arches.first()) {
+            let remedy = "unset $CC or $CXX, or name a cross compiler there";
+            ensure!(made == wanted.target.arch, "{}: the compiler made {made} code; {remedy}", path.display());
+        }
+        if let Some((wanted, held)) = self.arch.zip(arches.first()) {
+            ensure!(arches.contains(&wanted), "{}: it holds no {wanted} code; it has {held}", path.display());
+        }
+        Ok(self.select(path, images, built.map(Arc::new)))
+    }
+
+    fn select(&self, path: &Path, images: folder::Images, built: Option<Arc<Built>>) -> Vec<anyhow::Result<Input>> {
+        let is_wanted = |image: &Image| self.arch.is_none_or(|arch| arch == image.target().arch);
+        let input = |image: Image| {
+            let convention = self.convention_for(image.target()).with_context(|| path.display().to_string())?;
+            let (image, debug) = DebugInfo::attach(image);
+            let input = Input { path: path.into(), image, debug, convention, _built: built.clone() };
+            input.image.warnings().iter().for_each(|text| output::warn(format_args!("{}: {text}", input.name())));
+            Ok(input)
+        };
+        images.into_iter().filter(|image| image.as_ref().map_or(true, is_wanted)).map(|image| input(image?)).collect()
+    }
+
+    fn convention_for(&self, target: Target) -> anyhow::Result<Option<&'static Convention>> {
+        let Some(id) = &self.convention else { return Ok(None) };
+        Convention::named(id, target).map(Some).ok_or_else(|| {
+            let mut known: Vec<&str> = Convention::all_for(target).map(|convention| convention.id).collect();
+            known.sort_unstable();
+            known.dedup();
+            anyhow!("{} has no convention `{id}`; choose one of {}", target.arch, known.join(", "))
+        })
+    }
+}
