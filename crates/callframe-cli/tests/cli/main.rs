@@ -1,4 +1,5 @@
 //! Tests of the `callframe` command, as one binary so that it is linked once.
 
+mod image;
 mod support;
 mod usage;

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use macho_unwind_info::UnwindInfo;
 use macho_unwind_info::opcodes::{OpcodeX86_64, RegisterNameX86_64};
 use rustc_hash::FxHashMap;
 
@@ -15,6 +14,7 @@ use crate::target::Arch;
 use crate::units::{Address, CfaOffset};
 
 const OBJECT_ENTRY_SIZE: usize = 32;
+const COMPRESSED_PAGE: u64 = 3;
 
 fn mode(encoding: u32) -> u32 {
     encoding >> 24 & 15
@@ -41,23 +41,49 @@ pub fn add_ranges(image: &Image, ranges: &mut Vec<UnwindRange>) {
         }
     }
     let Some(section) = image.section_named("__unwind_info") else { return };
-    let Ok(table) = UnwindInfo::parse(&section.bytes) else { return };
     let lsdas = lsda_index(&section.bytes, image.base).unwrap_or_default();
-    let (mut functions, mut reached) = (table.functions(), Address(0));
-    while let Ok(Some(function)) = functions.next() {
-        let (mut start, end) = (image.base + function.start_address.into(), image.base + function.end_address.into());
-        if start < reached || end < start {
-            return;
-        }
-        reached = end;
+    let entries = entries(&section.bytes).unwrap_or_default();
+    for (&(start, encoding), &(end, _)) in entries.iter().zip(entries.iter().skip(1)) {
+        let (mut start, end) = (image.base + start, image.base + end);
         let end = image.section_at(start).map_or(end, |section| end.min(section.range.end));
         // The linker merges neighbours that have the same encoding.
         let later = &image.function_starts[image.function_starts.partition_point(|&at| at <= start)..];
         for next in later.iter().copied().take_while(|&at| at < end).chain([end]) {
-            add(start..next, function.opcode, lsdas.get(&start).copied());
+            add(start..next, encoding, lsdas.get(&start).copied());
             start = next;
         }
     }
+}
+
+/// The offset at which each encoding starts to apply, in order, and then the end of the last.
+///
+/// The `macho-unwind-info` crate walks these pages too, but indexes them without checks.
+fn entries(table: &[u8]) -> Option<Vec<(u64, u32)>> {
+    let (word, half) = (|at| unsigned(table, at, 4), |at| unsigned(table, at, 2));
+    let (common, common_count, index, page_count) = (word(4)?, word(8)?, word(20)?, word(24)?.checked_sub(1)?);
+    let mut entries = Vec::new();
+    for header in (0..page_count).map(|page| index + 12 * page) {
+        let (first, page) = (word(header)?, word(header + 4)?);
+        let (kind, start, count) = (word(page)?, page + half(page + 4)?, half(page + 6)?);
+        for entry in 0..count {
+            let (offset, encoding) = if kind == COMPRESSED_PAGE {
+                let packed = word(start + 4 * entry)?;
+                let encoding = match (packed >> 24).checked_sub(common_count) {
+                    Some(own) => page + half(page + 8)? + 4 * own,
+                    None => common + 4 * (packed >> 24),
+                };
+                (first + (packed & 0xff_ffff), word(encoding)?)
+            } else {
+                (word(start + 8 * entry)?, word(start + 8 * entry + 4)?)
+            };
+            entries.push((offset, encoding as u32));
+        }
+        if entries.len() > table.len() / 4 {
+            return None;
+        }
+    }
+    entries.push((word(index + 12 * page_count)?, 0));
+    entries.is_sorted_by_key(|entry| entry.0).then_some(entries)
 }
 
 /// Each function's LSDA. Their array runs from the first entry of the top-level index to its last.
