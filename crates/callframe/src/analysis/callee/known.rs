@@ -1,0 +1,68 @@
+//! What the C and C++ standards, POSIX, common runtimes and the Linux kernel say about functions, by name.
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashSet;
+
+use crate::target::Platform;
+
+type Names = LazyLock<FxHashSet<&'static str>>;
+
+fn names(list: &'static str) -> FxHashSet<&'static str> {
+    list.split_ascii_whitespace().collect()
+}
+
+static NEVER_RETURN: Names = Names::new(|| {
+    names(
+        "abort exit _exit _Exit quick_exit thrd_exit pthread_exit longjmp _longjmp siglongjmp __longjmp_chk
+        __libc_longjmp err errx verr verrx __assert __assert_fail __assert_perror_fail __assert_rtn __assert_func
+        __stack_chk_fail __stack_chk_fail_local __chk_fail __fortify_fail __libc_fatal __libc_start_main
+        _dl_signal_error _dl_signal_exception _dl_fatal_printf __pthread_unwind_next __cxa_throw __cxa_rethrow
+        __cxa_bad_cast __cxa_bad_typeid __cxa_pure_virtual __cxa_deleted_virtual __cxa_call_unexpected
+        __cxa_call_terminate __cxa_throw_bad_array_new_length __cxa_throw_bad_array_length __clang_call_terminate
+        _Unwind_Resume _ZSt9terminatev _ZSt10unexpectedv _ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE
+        _ZSt17rethrow_exceptionSt13exception_ptr _ZSt21__glibcxx_assert_failPKciS0_S0_ objc_exception_throw
+        objc_exception_rethrow rust_begin_unwind ExitProcess ExitThread FreeLibraryAndExitThread _CxxThrowException
+        _invalid_parameter_noinfo_noreturn _invoke_watson __report_gsfailure __report_rangecheckfailure
+        __std_terminate _amsg_exit",
+    )
+});
+
+static NEVER_RETURN_IN_KERNEL: Names = Names::new(|| {
+    names(
+        "panic do_exit do_group_exit do_task_dead make_task_dead kthread_exit kthread_complete_and_exit
+        __module_put_and_kthread_exit __module_put_and_exit complete_and_exit fortify_panic __fortify_panic
+        usercopy_abort __ubsan_handle_builtin_unreachable rewind_stack_and_make_dead cpu_startup_entry
+        kunit_try_catch_throw __kunit_abort machine_real_restart stop_this_cpu __invalid_creds",
+    )
+});
+
+static ORDINARY: Names = Names::new(|| {
+    names(
+        "printf fprintf sprintf snprintf dprintf vprintf vfprintf vsprintf vsnprintf scanf fscanf sscanf puts fputs
+        putchar putc fputc getchar getc fgetc fgets fread fwrite fopen fclose fflush perror malloc calloc realloc free
+        memcpy memmove memset memcmp memchr strlen strcmp strncmp strcpy strncpy strcat strncat strchr strrchr strstr
+        strdup strtol strtoul atoi atol abs labs rand srand qsort bsearch getenv time read write open close getpid sin
+        cos tan exp log pow sqrt floor ceil toupper tolower isalpha isdigit",
+    )
+});
+
+/// Whether the function of this undecorated name never returns.
+pub fn never_returns(name: &str, platform: Platform) -> bool {
+    let standard = name.strip_prefix("_ZSt").or_else(|| name.strip_prefix("_ZNSt3__1"));
+    standard.is_some_and(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with("__throw_"))
+        || (name.starts_with("?_X") && name.contains("@std@@"))
+        || (platform == Platform::LinuxKernel && NEVER_RETURN_IN_KERNEL.contains(name))
+        || NEVER_RETURN.contains(name)
+}
+
+/// Whether this is a function of the C library that is sure to return, and leaves its arguments to the caller.
+pub fn is_ordinary(name: &str) -> bool {
+    ORDINARY.contains(name.strip_prefix("__isoc99_").unwrap_or(name))
+}
+
+/// The bytes that a function pops, where its symbol tells: a library function's, or one decorated as `_f@8`.
+pub fn pops(symbol: &str, plain: &str) -> Option<i32> {
+    let decorated = symbol.strip_prefix('_').and_then(|rest| rest.rsplit_once('@')?.1.parse::<u16>().ok());
+    decorated.map(i32::from).or(is_ordinary(plain).then_some(0))
+}

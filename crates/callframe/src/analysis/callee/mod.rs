@@ -1,0 +1,176 @@
+//! What a call does to its caller.
+//!
+//! A summary is worked out to a depth. At depth 0 a quick scan says whether the callee returns and what it pops, and
+//! the convention says the rest. At depth `n` the callee is analysed with its own callees at depth `n - 1`. So a
+//! summary depends on nothing but the code, whatever the order in which threads ask, and recursion needs no care.
+
+pub mod known;
+mod scan;
+mod straight;
+mod summary;
+
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+
+use rustc_hash::FxHashMap;
+
+use super::program::{Program, SUMMARY_DEPTH};
+use crate::abi::Convention;
+use crate::abi::convention::aapcs64;
+use crate::image::{Binding, Kind};
+use crate::isa::Helper;
+use crate::register::{Register, RegisterSet};
+use crate::units::Address;
+
+/// A callee's summary.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Callee {
+    /// The function or import that is reached, past any stub. `None` for an indirect call.
+    pub address: Option<Address>,
+    pub sight: Sight,
+    pub returns: bool,
+    /// The bytes of arguments that it pops, if that is known.
+    pub pops: Option<i32>,
+    /// The registers that it may change.
+    pub clobbers: RegisterSet,
+    /// What it does instead, if it keeps a private convention.
+    pub helper: Option<Arc<Helper>>,
+}
+
+/// How much of a callee was seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sight {
+    /// Nothing: it is imported, or the call is indirect.
+    Unseen,
+    /// Another file of the link defines it.
+    Linked,
+    /// Its code is in this image.
+    InImage,
+}
+
+impl Sight {
+    pub fn is_in_image(self) -> bool {
+        self == Self::InImage
+    }
+}
+
+/// A summary, and the callees that it rests on.
+#[derive(Clone)]
+struct Derived {
+    callee: Callee,
+    rests_on: Arc<[Address]>,
+}
+
+/// The summaries that have been worked out.
+pub(super) struct Callees {
+    /// Depth 0, for each listed function. Most calls end here, with no lock.
+    listed: Vec<OnceLock<Callee>>,
+    unlisted: RwLock<FxHashMap<Address, Callee>>,
+    deeper: RwLock<FxHashMap<(Address, u8), Derived>>,
+    /// Whether any convention of the target has callees pop their arguments.
+    pub may_pop: bool,
+}
+
+impl Callees {
+    pub(super) fn new(function_count: usize, may_pop: bool) -> Self {
+        let listed = vec![OnceLock::new(); function_count];
+        Self { listed, unlisted: RwLock::default(), deeper: RwLock::default(), may_pop }
+    }
+}
+
+fn remembered<K: std::hash::Hash + Eq, V: Clone>(map: &RwLock<FxHashMap<K, V>>, key: K, make: impl FnOnce() -> V) -> V {
+    if let Some(known) = map.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
+        return known.clone();
+    }
+    let made = make();
+    map.write().unwrap_or_else(PoisonError::into_inner).insert(key, made.clone());
+    made
+}
+
+impl Program<'_> {
+    /// What a quick look says of the function, stub or import at `address`.
+    #[inline]
+    pub fn callee(&self, address: Address) -> Callee {
+        match self.functions.index_of(address) {
+            Some(index) => self.callees.listed[index].get_or_init(|| self.first_look(address)).clone(),
+            None => remembered(&self.callees.unlisted, address, || self.first_look(address)),
+        }
+    }
+
+    /// The same, with what an analysis says that it changes.
+    pub fn analysed_callee(&self, address: Address) -> Callee {
+        self.callee_at_depth(address, SUMMARY_DEPTH)
+    }
+
+    #[inline]
+    pub(super) fn callee_at_depth(&self, address: Address, depth: u8) -> Callee {
+        let quick = self.callee(address);
+        match quick.address {
+            Some(address) if depth > 0 && quick.sight.is_in_image() && quick.returns && quick.helper.is_none() => {
+                self.derived(address, depth).callee
+            }
+            _ => quick,
+        }
+    }
+
+    fn derived(&self, address: Address, depth: u8) -> Derived {
+        remembered(&self.callees.deeper, (address, depth), || {
+            let shallower = (depth > 1).then(|| self.derived(address, depth - 1));
+            let still_holds = |old: &Derived| !self.callees_differ(old.rests_on.iter().copied(), depth - 2, depth - 1);
+            shallower.filter(still_holds).unwrap_or_else(|| self.summarise(address, depth - 1))
+        })
+    }
+
+    /// Whether any of these callees has different summaries at the two depths.
+    pub(super) fn callees_differ(&self, mut callees: impl Iterator<Item = Address>, one: u8, other: u8) -> bool {
+        callees.any(|callee| self.callee_at_depth(callee, one) != self.callee_at_depth(callee, other))
+    }
+
+    /// A callee of which nothing is known but its convention.
+    pub fn conventional(&self, convention: &Convention, address: Option<Address>) -> Callee {
+        const CONTROL: RegisterSet = RegisterSet::span(Register::control(0), Register::control(3));
+        // A symbol does not say which variant it is, and a caller relies on no more than its callee gives.
+        let is_variant = convention.preserved == aapcs64::VECTOR.preserved;
+        let preserved = if is_variant { aapcs64::SVE.preserved } else { convention.preserved };
+        let mut clobbers = self.roles.all - preserved - convention.reserved - CONTROL;
+        clobbers.remove(self.roles.stack_pointer);
+        let pops = (!self.callees.may_pop).then_some(0);
+        Callee { address, sight: Sight::Unseen, returns: true, pops, clobbers, helper: None }
+    }
+
+    fn first_look(&self, start: Address) -> Callee {
+        let address = self.past_stubs(start);
+        let (image, name) = (self.image, self.symbol_at(address));
+        let code = image.bytes_at(address).filter(|_| image.is_code(address));
+        let mut callee = self.conventional(self.convention_at(address), Some(address));
+        let helper = self.isa.helper(image.target().platform, name, code.unwrap_or_default());
+        // The linker may replace a weak definition. Mangled ones and the compiler's own are all the same.
+        let is_weak = image.kind() == Kind::Object
+            && image.symbols_at(address).first().is_some_and(|symbol| symbol.weak)
+            && name.is_some_and(|name| !image.plain_name(name).starts_with('_'));
+        let is_stub = image.section_at(address).is_some_and(|section| section.stubs);
+        if let Some(function) = self.functions.entered_at(image, address).filter(|_| !is_weak && !is_stub) {
+            callee.sight = Sight::InImage;
+            if helper.is_none() && !self.summarise_straight(function, &mut callee) {
+                self.scan(function, &mut callee);
+            }
+        } else if let Some(linked) = name.zip(self.options.externals.as_ref()).and_then(|(name, find)| find(name)) {
+            callee = Callee { address: Some(address), sight: Sight::Linked, ..linked };
+        } else if let (Some(name), None) = (name, callee.pops) {
+            callee.pops = known::pops(name, image.plain_name(name));
+        }
+        callee.helper = helper.map(Arc::new).or(callee.helper);
+        callee.returns &= !self.is_said_not_to_return(address);
+        callee
+    }
+
+    /// Whether its name or a declaration says that the function or import at `address` never returns.
+    fn is_said_not_to_return(&self, address: Address) -> bool {
+        let (image, import) = (self.image, self.image.import_at(address));
+        let global = image.symbols_at(address).iter().filter(|symbol| symbol.binding != Binding::Local);
+        let names = global.map(|symbol| image.name(symbol)).chain(import.map(|import| &*import.name));
+        // A program may give one of its own functions a library's name, so what is in sight needs a reserved one.
+        let counts = |name: &&str| import.is_some() || name.starts_with('_') || name.contains("longjmp");
+        let mut names = names.map(|name| image.plain_name(name)).filter(counts);
+        names.any(|name| known::never_returns(name, image.target().platform)) || self.declaration(address).never_returns
+    }
+}

@@ -1,0 +1,108 @@
+//! Callees with no branches: stubs, which are seen through, and helpers, whose effects are run in the caller.
+
+use std::sync::Arc;
+
+use super::Callee;
+use crate::analysis::domain::{State, Value};
+use crate::analysis::flow::{Code, RETURN_ADDRESS_CARRIER};
+use crate::analysis::functions::Function;
+use crate::analysis::program::Program;
+use crate::image::{Binding, Kind};
+use crate::isa::effect::{Effect, Extent, Flow, Memory, Operand};
+use crate::isa::{Helper, Link};
+use crate::register::Register;
+use crate::units::Address;
+
+const MOST_STUB_INSTRUCTIONS: usize = 6;
+const MOST_STUBS_IN_A_ROW: usize = 3;
+const MOST_HELPER_INSTRUCTIONS: usize = 40;
+
+impl Program<'_> {
+    /// The effects from `address` to the first instruction that does not just go on, and that instruction's flow.
+    fn straight_run(&self, mut address: Address, most: usize) -> Option<(Vec<Effect>, Flow)> {
+        let (mut code, mut effects, start) = (Code::new(self), Vec::with_capacity(32), address);
+        for _ in 0..most {
+            let instruction = code.lift(address, &mut effects)?;
+            address = address + u64::from(instruction.length);
+            if instruction.flow != Flow::Next {
+                return self.image.side_entries(start..address).is_empty().then_some((effects, instruction.flow));
+            }
+        }
+        None
+    }
+
+    fn run(&self, effects: &[Effect], state: &mut State) {
+        let mut machine = self.new_machine(self.convention);
+        effects.iter().for_each(|effect| machine.apply(state, effect, Address(0), &mut |_| {}));
+    }
+
+    /// Where a call to `address` ends up, past PLT entries, import thunks and veneers.
+    pub fn past_stubs(&self, mut address: Address) -> Address {
+        for _ in 0..MOST_STUBS_IN_A_ROW {
+            let Some(target) = self.stub_target(address) else { break };
+            address = target;
+        }
+        address
+    }
+
+    fn stub_target(&self, address: Address) -> Option<Address> {
+        if self.functions.starting_at(address).is_some_and(|function| function.is_sized) {
+            return None;
+        }
+        let section = self.image.section_at(address).filter(|section| section.executable)?;
+        let (effects, Flow::JumpTo(register)) = self.straight_run(address, MOST_STUB_INSTRUCTIONS)? else { return None };
+        let mut state = State::at_entry(self.roles, self.image.target().arch.word_size());
+        if let Some((base, got)) = self.roles.stub_base.zip(self.image.got_base()).filter(|_| section.stubs) {
+            state.set(base, Value::constant(got.0 as i64));
+        }
+        self.run(&effects, &mut state);
+        let target = state.get(register).as_address()?;
+        // Outside a stub section, only a lone jump to an import is a thunk. Anything more is a function.
+        let is_thunk = || effects.len() == 1 && self.image.import_at(target).is_some() && self.image.kind() != Kind::Object;
+        (section.stubs || is_thunk()).then_some(target)
+    }
+
+    /// Fills in `callee` exactly if the function runs straight to a return, and says whether it does.
+    pub(super) fn summarise_straight(&self, function: Function, callee: &mut Callee) -> bool {
+        let Some((effects, Flow::Return(target))) = self.straight_run(function.address, MOST_HELPER_INSTRUCTIONS) else {
+            return false;
+        };
+        let (word, sp) = (self.image.target().arch.word_size(), self.roles.stack_pointer);
+        let mut state = State::at_entry(self.roles, word);
+        self.run(&effects, &mut state);
+        if self.is_helper(function, &state, state.get(target)) {
+            let mut all = Vec::new();
+            if self.roles.link == Link::Stack {
+                let (value, extent) = (Operand::Register(RETURN_ADDRESS_CARRIER), Extent::Bytes(word.into()));
+                all.push(Effect::add(sp, sp, -i64::from(word), word));
+                all.push(Effect::Store { to: Memory::at(sp, 0), value, extent });
+            }
+            all.extend(effects);
+            callee.helper = Some(Arc::new(Helper::Effects(all)));
+            callee.pops = Some(0);
+        } else if let Some(pops) = state.get(sp).as_cfa_offset().filter(|_| state.get(target) == Value::RETURN_ADDRESS) {
+            callee.pops = Some(pops.0.max(0) as i32).filter(|_| self.callees.may_pop).or(Some(0));
+            callee.clobbers = self.changed_in(&state, effects.iter().filter_map(Effect::written).collect()) & callee.clobbers;
+        }
+        true
+    }
+
+    /// Whether a function that returns to `target` in this state is there to work on its caller's registers or frame.
+    fn is_helper(&self, function: Function, state: &State, target: Value) -> bool {
+        let (preserved, sp) = (self.convention.preserved, state.get(self.roles.stack_pointer));
+        let is_private = function.binding != Some(Binding::Exported);
+        if target != Value::RETURN_ADDRESS {
+            // It may have moved its return address within a frame that only its caller's registers locate.
+            return is_private && target.is_unknown() && sp.as_cfa_offset().is_none();
+        }
+        let has_stack_link = self.roles.link == Link::Stack;
+        let takes_own_address = (0..self.roles.general_count).any(|n| state.get(Register::general(n)).has_base_of(target));
+        let builds_frame = sp.as_cfa_offset().is_none_or(|sp| sp.0 < 0 || (sp.0 > 0 && !self.callees.may_pop));
+        let saves_for_caller = state.slots().any(|slot| {
+            slot.at.as_cfa_offset().is_some_and(|at| at.0 >= self.convention.home_area.0 as i64)
+                && slot.value.as_entry().is_some_and(|register| preserved.contains(register))
+        });
+        (has_stack_link && (takes_own_address || (builds_frame && self.callees.may_pop)))
+            || (is_private && (builds_frame || saves_for_caller || !state.keeps(preserved)))
+    }
+}

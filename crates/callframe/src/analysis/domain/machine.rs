@@ -1,0 +1,312 @@
+//! The transfer function: what each effect does to a state.
+
+mod arithmetic;
+
+use std::ops::Range;
+
+use super::state::{Slot, State};
+use super::terms::{AnchorKind, Table, Term, Terms};
+use super::value::{Kind, Value};
+use crate::abi::Convention;
+use crate::image::Image;
+use crate::isa::Roles;
+use crate::isa::effect::{Effect, Extent, Memory, Operand, Space};
+use crate::register::{Bank, Part, Register};
+use crate::units::Address;
+
+/// A constant nearer to zero than this is a number, and no address.
+const LEAST_ADDRESS: u64 = 0x400;
+
+/// A load or store whose address is, or starts from, a place on the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    pub at: Value,
+    /// Whether an unknown index is added to `at`.
+    pub indexed: bool,
+    pub extent: Extent,
+    pub is_store: bool,
+    /// What is stored, or what the slot held. For a part of a register, the whole register's value.
+    pub value: Value,
+    /// The register that is stored or loaded, if there is one.
+    pub register: Option<Register>,
+    /// sp at that moment.
+    pub sp: Value,
+}
+
+/// Runs effects on states, for one function.
+#[derive(Clone)]
+pub struct Machine<'a> {
+    pub terms: Terms,
+    /// Whether slots also keep small constants and symbols, which a fixpoint has no use for.
+    pub keeps_everything: bool,
+    pub(crate) image: &'a Image,
+    pub(crate) roles: &'static Roles,
+    pub(crate) convention: &'static Convention,
+    pub(crate) word: u8,
+    /// The global variables that hold the canary.
+    guards: &'a [Address],
+    /// From the first byte of code to the last.
+    code: Range<Address>,
+    /// The instructions that load each table's entries.
+    pub(crate) table_loads: Vec<(Address, Address)>,
+}
+
+impl<'a> Machine<'a> {
+    pub(crate) fn new(
+        image: &'a Image,
+        roles: &'static Roles,
+        convention: &'static Convention,
+        guards: &'a [Address],
+        code: Range<Address>,
+    ) -> Self {
+        let word = image.target().arch.word_size();
+        let (terms, table_loads) = (Terms::default(), Vec::new());
+        Self { terms, keeps_everything: false, image, roles, convention, word, guards, code, table_loads }
+    }
+
+    pub fn entry_state(&self) -> State {
+        State::at_entry(self.roles, self.word)
+    }
+
+    #[inline]
+    pub fn sp(&self, state: &State) -> Value {
+        state.get(self.roles.stack_pointer)
+    }
+
+    #[inline]
+    pub fn operand(&mut self, state: &State, operand: Operand) -> Value {
+        match operand {
+            Operand::Register(register) => state.get(register),
+            Operand::Constant(value) => Value::constant(value),
+            Operand::Scalable(units) => self.terms.intern(Term::Scalable(units), 0),
+            Operand::Unknown => Value::UNKNOWN,
+        }
+    }
+
+    /// Applies one effect of the instruction at `site`, and tells `touch` of each access to the stack.
+    #[inline]
+    pub fn apply(&mut self, state: &mut State, effect: &Effect, site: Address, touch: &mut impl FnMut(Access)) {
+        match *effect {
+            Effect::Set { to, operation, left, right, bytes } => {
+                let right = self.operand(state, right);
+                let value = self.compute(operation, state.get(left), right, bytes, site);
+                if to == self.roles.stack_pointer && !value.is_stack() {
+                    let from = [state.get(left), right].into_iter().find(|value| value.is_stack());
+                    let from = from.filter(|_| operation == crate::isa::effect::Operation::Add);
+                    let kind = from.map_or(AnchorKind::Foreign, |from| AnchorKind::Dynamic { from });
+                    return state.set(to, self.terms.make_anchor(site, kind));
+                }
+                // A frame address with an unknown index is a pointer into the frame too.
+                state.escaped |= value.is_unknown() && (right.is_stack() || (left != to && state.get(left).is_stack()));
+                self.write(state, to, value, site);
+            }
+            Effect::Load { to, from, extent, signed } => self.load(state, to, &from, extent, signed, site, touch),
+            Effect::Store { to, value, extent } => self.store(state, &to, value, extent, site, touch),
+            Effect::Clobber(register) => self.write(state, register, Value::UNKNOWN, site),
+            Effect::Compare { left, right: Operand::Register(right), masked: false, .. } => {
+                if let (Some(left), Some(right)) = (state.get(left).anchor(), state.get(right).anchor())
+                    && left != right
+                {
+                    self.terms.mark_probe(left);
+                    self.terms.mark_probe(right);
+                }
+            }
+            Effect::Compare { .. } | Effect::Use(_) | Effect::Mode(_) => {}
+        }
+    }
+
+    #[inline]
+    fn write(&mut self, state: &mut State, to: Register, mut value: Value, site: Address) {
+        if to == self.roles.stack_pointer {
+            value = if value.is_stack() { value.trusted() } else { self.terms.make_anchor(site, AnchorKind::Foreign) };
+        } else if value.is_stack() && to.is_general() {
+            // Only a frame pointer points at the slot where its own entry value is saved.
+            state.escaped |= to != self.roles.frame_pointer || state.read(value) != Value::entry(to);
+        }
+        state.set(to, value);
+    }
+
+    /// The address that `memory` names, and whether an unknown index is added to a stack address.
+    #[inline]
+    pub fn locate(&mut self, state: &State, memory: &Memory, site: Address) -> (Value, bool) {
+        let base = memory.base.map_or(Value::constant(0), |base| state.get(base));
+        let start = match memory.space {
+            Space::Flat => self.displace(base, memory.displacement),
+            Space::Scalable => self.terms.scaled(base, memory.displacement as i32, site),
+            Space::Thread => return (Value::UNKNOWN, false),
+        };
+        let Some(index) = memory.index else { return (start, false) };
+        let mut scaled = state.get(index.register);
+        if index.shift != 0 {
+            scaled = self.multiply(scaled, 1 << (index.shift & 31));
+        }
+        match self.add(start, scaled, site) {
+            sum if sum.is_stack() => (sum, false),
+            _ if start.is_stack() => (start, true),
+            _ if scaled.is_stack() => (self.displace(scaled, memory.displacement), true),
+            sum => (self.cut(sum, self.word), false),
+        }
+    }
+
+    #[inline]
+    #[expect(clippy::too_many_arguments, reason = "the fields of one effect")]
+    fn load(
+        &mut self,
+        state: &mut State,
+        to: Option<Register>,
+        from: &Memory,
+        extent: Extent,
+        signed: bool,
+        site: Address,
+        touch: &mut impl FnMut(Access),
+    ) {
+        let (at, indexed) = self.locate(state, from, site);
+        let mut value = Value::UNKNOWN;
+        if at.is_stack() {
+            let held = if indexed { Value::UNKNOWN } else { state.read(at.trusted()) };
+            touch(Access { at, indexed, extent, is_store: false, value: held, register: to, sp: self.sp(state) });
+            if fills(state, held, extent) {
+                value = held.presumed_if(state.escaped);
+            }
+        } else if let (Extent::Bytes(size @ 1..=8), Some(to)) = (extent, to)
+            && to.index() < Register::SCALAR_COUNT
+        {
+            value = match at.kind() {
+                _ if from.space == Space::Thread => self.thread_local(from, size),
+                Kind::Constant => self.global(at, size as u8, signed),
+                Kind::Indexed => self.table_entry(at, size as u8, signed, site),
+                _ => Value::UNKNOWN,
+            };
+        }
+        let Some(to) = to else { return };
+        self.write(state, to, value, site);
+        if let (Extent::Vector, Bank::Vector(number, _)) = (extent, to.bank()) {
+            for (part, offset) in [(Part::High, 8), (Part::Rest, 16)] {
+                let held = if at.is_stack() && !indexed { state.read(part_at(at, offset)) } else { Value::UNKNOWN };
+                state.set(Register::vector(number, part), held);
+            }
+        }
+    }
+
+    fn thread_local(&self, from: &Memory, size: u16) -> Value {
+        let is_canary = from.registers().next().is_none()
+            && size == u16::from(self.word)
+            && self.roles.canary_offsets.contains(&from.displacement);
+        if is_canary { Value::CANARY } else { Value::UNKNOWN }
+    }
+
+    fn global(&self, at: Value, size: u8, signed: bool) -> Value {
+        let address = Address(at.offset() as u64);
+        if size == self.word && self.guards.contains(&address) {
+            return Value::CANARY;
+        }
+        let value = self.image.constant(address, size).map(|raw| arithmetic::extend(raw as i64, size, signed));
+        value.map_or(Value::UNKNOWN, |value| self.cut(Value::constant(value), self.word).presumed_if(at.is_presumed()))
+    }
+
+    fn table_entry(&mut self, at: Value, entry_size: u8, signed: bool, site: Address) -> Value {
+        let address = Address(at.offset() as u64);
+        if self.image.section_at(address).is_none() {
+            return Value::UNKNOWN;
+        }
+        if !self.table_loads.iter().rev().take(64).any(|&load| load == (address, site)) {
+            self.table_loads.push((address, site));
+        }
+        self.terms.intern(Term::Table(Table { address, entry_size, signed, scale: 1 }), 0).presumed_if(at.is_presumed())
+    }
+
+    #[inline]
+    fn store(
+        &mut self,
+        state: &mut State,
+        to: &Memory,
+        stored: Operand,
+        extent: Extent,
+        site: Address,
+        touch: &mut impl FnMut(Access),
+    ) {
+        let value = self.operand(state, stored);
+        state.escaped |= value.is_stack();
+        let (at, indexed) = self.locate(state, to, site);
+        // A presumed pointer may be stale. Like an unknown one, it is assumed to spare the save slots.
+        if !at.is_stack() || at.is_presumed() {
+            return;
+        }
+        let register = if let Operand::Register(register) = stored { Some(register) } else { None };
+        touch(Access { at, indexed, extent, is_store: true, value, register, sp: self.sp(state) });
+        let size = match extent {
+            Extent::Bytes(size) if !indexed => size,
+            Extent::Vector if !indexed => 16,
+            Extent::Predicate if !indexed => 2,
+            _ => return state.escaped = true,
+        };
+        state.erase(at, size.into());
+        if self.is_worth_a_slot(value) && fills(state, value, extent) {
+            state.add(Slot { at, value });
+        }
+        if let (Extent::Vector, Some(Bank::Vector(number, _))) = (extent, register.map(Register::bank)) {
+            for (part, offset) in [(Part::High, 8), (Part::Rest, 16)] {
+                let (at, value) = (part_at(at, offset), state.get(Register::vector(number, part)));
+                state.slots.retain(|slot| slot.at != at);
+                if !value.is_unknown() {
+                    state.add(Slot { at, value });
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn is_worth_a_slot(&self, value: Value) -> bool {
+        match value.kind() {
+            Kind::Unknown => false,
+            // Where arguments go on the stack, a helper may take the size of a frame there.
+            Kind::Constant => {
+                self.keeps_everything
+                    || self.convention.integer_arguments.is_empty()
+                    || value.offset().unsigned_abs() >= LEAST_ADDRESS
+            }
+            _ => true,
+        }
+    }
+
+    /// What is known of a value that is either `left` or `right`.
+    #[inline]
+    pub fn join(&mut self, left: Value, right: Value) -> Value {
+        let doubt = left.is_presumed() || right.is_presumed();
+        if left.trusted() == right.trusted() {
+            left.presumed_if(doubt)
+        } else if self.may_be_code(left) && self.may_be_code(right) {
+            self.terms.choice(left, right).presumed_if(doubt)
+        } else {
+            Value::UNKNOWN
+        }
+    }
+
+    fn may_be_code(&self, value: Value) -> bool {
+        match (value.as_address(), self.terms.term_of(value)) {
+            (Some(address), _) => self.code.contains(&address),
+            (_, Some(Term::Table(table))) => table.entry_size == self.word || value.offset() != 0,
+            (_, Some(Term::Choice(_))) => value.offset() == 0,
+            _ => false,
+        }
+    }
+}
+
+/// Where a part of a whole scalable vector is kept. The rest may be empty, so its slot must collide with no other.
+fn part_at(vector: Value, offset: i64) -> Value {
+    vector.trusted().plus(if offset < 16 { offset } else { 1 << 40 })
+}
+
+/// Whether an access of this extent moves all of `value`, and nothing else of note.
+#[inline]
+fn fills(state: &State, value: Value, extent: Extent) -> bool {
+    match (extent, value.kind()) {
+        (Extent::Vector | Extent::Predicate, _) => true,
+        (Extent::Bytes(size), Kind::Entry(register)) => match register.bank() {
+            Bank::Control(_) | Bank::Predicate(_) | Bank::Vector(_, Part::Rest) => size >= 2,
+            _ => size == u16::from(state.size_of(value)),
+        },
+        (Extent::Bytes(size), _) => size == u16::from(state.word),
+        _ => false,
+    }
+}

@@ -1,0 +1,215 @@
+//! What every register and stack slot holds at one point.
+
+use super::value::{Kind, Value};
+use crate::isa::{Link, Roles};
+use crate::register::{Bank, Part, Register, RegisterSet};
+use crate::units::CfaOffset;
+
+/// Past this many slots, only entry values, the return address and the canary are added.
+const USUAL_SLOTS: usize = 48;
+const MOST_SLOTS: usize = 256;
+
+/// A place that holds a known value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub at: Value,
+    pub value: Value,
+}
+
+/// The abstract machine's registers and stack.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct State {
+    pub(super) scalars: [Value; Register::SCALAR_COUNT],
+    /// The other registers that still hold their entry values.
+    pub(super) intact: RegisterSet,
+    /// In the order of their stores. Another register that holds a known value has a slot at its own entry value.
+    pub(super) slots: Vec<Slot>,
+    /// Whether any slot may stand for a register.
+    pub(super) has_register_slots: bool,
+    /// Whether an address in the frame has been taken, so that other code may write there.
+    pub(super) escaped: bool,
+    pub(super) word: u8,
+}
+
+impl Clone for State {
+    fn clone(&self) -> Self {
+        Self { slots: self.slots.clone(), ..*self }
+    }
+
+    fn clone_from(&mut self, source: &Self) {
+        let mut slots = std::mem::take(&mut self.slots);
+        slots.clone_from(&source.slots);
+        *self = Self { slots, ..*source };
+    }
+}
+
+impl State {
+    /// A state in which nothing is known.
+    pub fn blank(word: u8) -> Self {
+        Self {
+            scalars: [Value::UNKNOWN; Register::SCALAR_COUNT],
+            intact: RegisterSet::EMPTY,
+            slots: Vec::new(),
+            has_register_slots: false,
+            escaped: false,
+            word,
+        }
+    }
+
+    /// The state at a function's first instruction.
+    pub fn at_entry(roles: &Roles, word: u8) -> Self {
+        let mut state = Self { intact: roles.all, slots: Vec::with_capacity(16), ..Self::blank(word) };
+        for register in (0..roles.general_count).map(Register::general) {
+            state.scalars[register.index()] = Value::entry(register);
+        }
+        let sp = Self::entry_sp(roles, word);
+        state.set(roles.stack_pointer, sp);
+        match roles.link {
+            Link::Stack => state.slots.push(Slot { at: sp, value: Value::RETURN_ADDRESS }),
+            Link::Register(link) => state.set(link, Value::RETURN_ADDRESS),
+        }
+        state
+    }
+
+    /// sp at a function's first instruction.
+    pub fn entry_sp(roles: &Roles, word: u8) -> Value {
+        Value::at_cfa(CfaOffset(if roles.link == Link::Stack { -i64::from(word) } else { 0 }))
+    }
+
+    #[inline]
+    pub fn get(&self, register: Register) -> Value {
+        match self.scalars.get(register.index()) {
+            Some(&value) => value,
+            None if self.intact.contains(register) => Value::entry(register),
+            None if self.has_register_slots => self.read(Value::entry(register)),
+            None => Value::UNKNOWN,
+        }
+    }
+
+    #[inline]
+    pub fn set(&mut self, register: Register, value: Value) {
+        match self.scalars.get_mut(register.index()) {
+            Some(scalar) => *scalar = value,
+            None => self.set_other(register, value),
+        }
+    }
+
+    fn set_other(&mut self, register: Register, value: Value) {
+        let at = Value::entry(register);
+        if self.has_register_slots {
+            self.slots.retain(|slot| slot.at != at);
+        }
+        if value == at {
+            return self.intact.insert(register);
+        }
+        self.intact.remove(register);
+        if matches!(value.kind(), Kind::Entry(_) | Kind::ReturnAddress | Kind::Stack(_)) {
+            self.has_register_slots = true;
+            self.add(Slot { at, value });
+        }
+    }
+
+    /// Makes each of `registers` unknown.
+    #[inline]
+    pub fn forget(&mut self, registers: RegisterSet) {
+        let mut bits = registers.general_bits();
+        while bits != 0 {
+            self.scalars[bits.trailing_zeros() as usize] = Value::UNKNOWN;
+            bits &= bits - 1;
+        }
+        self.intact = self.intact - registers;
+        if self.has_register_slots {
+            self.slots.retain(|slot| !slot.at.as_entry().is_some_and(|register| registers.contains(register)));
+            self.has_register_slots = self.slots.iter().any(|slot| !slot.at.is_stack());
+        }
+    }
+
+    /// Whether each of `registers` holds its entry value.
+    pub fn keeps(&self, registers: RegisterSet) -> bool {
+        registers.iter().all(|register| self.get(register) == Value::entry(register))
+    }
+
+    /// The stack slots that hold known values, oldest first. Some may lie below sp.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> + '_ {
+        self.slots.iter().copied().filter(|slot| slot.at.is_stack())
+    }
+
+    /// What the slot that starts at `at` holds.
+    #[inline]
+    pub fn read(&self, at: Value) -> Value {
+        self.slots.iter().find(|slot| slot.at == at).map_or(Value::UNKNOWN, |slot| slot.value)
+    }
+
+    /// The address of the oldest stack slot that holds `value`.
+    pub fn slot_holding(&self, value: Value) -> Option<Value> {
+        self.slots().find(|slot| slot.value == value).map(|slot| slot.at)
+    }
+
+    /// A register that holds `value`.
+    pub fn register_holding(&self, value: Value) -> Option<Register> {
+        let own = value.as_entry().filter(|&register| self.get(register) == value);
+        let general = || (0..32).map(Register::general).find(|&register| self.get(register).trusted() == value);
+        let other = || self.slots.iter().filter(|slot| slot.value == value).find_map(|slot| slot.at.as_entry());
+        own.or_else(general).or_else(other)
+    }
+
+    /// Whether an address in the frame has been taken on some path to here.
+    pub fn has_escaped(&self) -> bool {
+        self.escaped
+    }
+
+    /// How many bytes a slot with this value covers. The rest of a vector counts as the least that it can be.
+    #[inline]
+    pub fn size_of(&self, value: Value) -> u8 {
+        size_of(value, self.word)
+    }
+
+    /// Forgets whatever overlaps the `size` bytes at `at`.
+    #[inline]
+    pub fn erase(&mut self, at: Value, size: i64) {
+        let (word, start) = (self.word, at.offset());
+        let overlaps = |slot: &Slot| {
+            slot.at.has_base_of(at)
+                && slot.at.offset() < start.saturating_add(size)
+                && start < slot.at.offset() + i64::from(size_of(slot.value, word))
+        };
+        if self.slots.iter().any(overlaps) {
+            self.slots.retain(|slot| !overlaps(slot));
+        }
+    }
+
+    /// Forgets the slots below `sp`, which a callee or a signal handler overwrites.
+    #[inline]
+    pub fn erase_below(&mut self, sp: Value) {
+        let below = |slot: &Slot| slot.at.has_base_of(sp) && slot.at.offset() < sp.offset();
+        if self.slots.iter().any(below) {
+            self.slots.retain(|slot| !below(slot));
+        }
+    }
+
+    /// Records a slot whose bytes were just erased.
+    #[inline]
+    pub fn add(&mut self, slot: Slot) {
+        let matters = || matches!(slot.value.kind(), Kind::Entry(_) | Kind::ReturnAddress | Kind::Canary);
+        if self.slots.len() < USUAL_SLOTS || (self.slots.len() < MOST_SLOTS && matters()) {
+            self.slots.push(slot);
+        }
+    }
+
+    /// Forgets each value, in a register or a slot, for which `forget` holds.
+    pub fn forget_values(&mut self, forget: impl Fn(Value) -> bool) {
+        self.scalars.iter_mut().filter(|value| forget(**value)).for_each(|value| *value = Value::UNKNOWN);
+        self.slots.retain(|slot| !forget(slot.value));
+    }
+}
+
+#[inline]
+fn size_of(value: Value, word: u8) -> u8 {
+    let Kind::Entry(register) = value.kind() else { return word };
+    match register.bank() {
+        Bank::Vector(_, Part::Low | Part::High) => 8,
+        Bank::Vector(_, Part::Rest) => 16,
+        Bank::Control(_) | Bank::Predicate(_) => 2,
+        _ => word,
+    }
+}

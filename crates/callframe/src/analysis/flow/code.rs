@@ -1,0 +1,91 @@
+//! Lifts the instruction at any address of an image, and finds the landing pad of a call.
+
+use std::ops::Range;
+
+use crate::analysis::program::Program;
+use crate::image::{CallSite, Image};
+use crate::isa::effect::{Effect, Instruction};
+use crate::isa::{Isa, Lifter};
+use crate::units::{Address, ByteSize};
+
+/// The exception table of one unwind record.
+#[derive(Default)]
+struct Handlers {
+    range: Range<Address>,
+    sites: Vec<CallSite>,
+    arguments_sizes: Vec<(Address, ByteSize)>,
+}
+
+/// A reader that remembers the section and the exception tables that it last used.
+pub struct Code<'a> {
+    image: &'a Image,
+    isa: &'static dyn Isa,
+    section: Range<Address>,
+    lifter: Option<Box<dyn Lifter + 'a>>,
+    handlers: Vec<Handlers>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(program: &Program<'a>) -> Self {
+        Self { image: program.image, isa: program.isa, section: Range::default(), lifter: None, handlers: Vec::new() }
+    }
+
+    #[inline]
+    pub fn lift(&mut self, address: Address, effects: &mut Vec<Effect>) -> Option<Instruction> {
+        if !self.section.contains(&address) {
+            let section = self.image.section_at(address).filter(|section| section.executable)?;
+            self.lifter = Some(self.isa.lifter(self.image.section_bytes(section), section.range.start));
+            self.section = section.range.clone();
+        }
+        self.lifter.as_mut()?.lift(address, effects)
+    }
+
+    /// Whether there is nothing but padding in `range`.
+    pub fn is_padding(&mut self, range: Range<Address>) -> bool {
+        const MOST_PADDING: u64 = 64;
+        let (mut address, mut effects) = (range.start, Vec::new());
+        while address < range.end {
+            match (range.end - address <= MOST_PADDING).then(|| self.lift(address, &mut effects)).flatten() {
+                Some(instruction) if instruction.is_padding => address = address + u64::from(instruction.length),
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    fn handlers_at(&mut self, address: Address) -> &Handlers {
+        let known = self.handlers.iter().rposition(|handlers| handlers.range.contains(&address));
+        let index = known.unwrap_or_else(|| {
+            let ranges = self.image.unwind_ranges();
+            let after = ranges.partition_point(|unwind| unwind.range.start <= address);
+            let before = after.checked_sub(1).map(|index| &ranges[index]);
+            self.handlers.push(match before.filter(|unwind| address < unwind.range.end) {
+                Some(unwind) => {
+                    let sites = self.image.call_sites(unwind);
+                    let arguments_sizes = if sites.is_empty() { Vec::new() } else { self.image.arguments_sizes(unwind) };
+                    Handlers { range: unwind.range.clone(), sites, arguments_sizes }
+                }
+                None => {
+                    let end = ranges.get(after).map_or(Address(u64::MAX), |unwind| unwind.range.start);
+                    Handlers { range: before.map_or(Address(0), |unwind| unwind.range.end)..end, ..Handlers::default() }
+                }
+            });
+            self.handlers.len() - 1
+        });
+        &self.handlers[index]
+    }
+
+    /// Where an exception lands if the call whose last byte is at `address` throws, and the bytes then popped.
+    #[inline]
+    pub fn landing_pad(&mut self, address: Address) -> Option<(Address, ByteSize)> {
+        let Handlers { sites, arguments_sizes, .. } = self.handlers_at(address);
+        let site = sites[..sites.partition_point(|site| site.range.start <= address)].last()?;
+        let popped = arguments_sizes[..arguments_sizes.partition_point(|size| size.0 <= address)].last();
+        site.range.contains(&address).then(|| (site.landing_pad, popped.map_or(ByteSize(0), |size| size.1)))
+    }
+
+    /// Every landing pad of the unwind record that covers `address`.
+    pub fn landing_pads(&mut self, address: Address) -> impl Iterator<Item = Address> {
+        self.handlers_at(address).sites.iter().map(|site| site.landing_pad)
+    }
+}

@@ -1,0 +1,242 @@
+//! Where control goes at the end of a block: branches, calls, tail calls and returns.
+
+use super::RETURN_ADDRESS_CARRIER;
+use super::exit::{Call, ComesBack, Exit, GapReason};
+use super::fixpoint::Fixpoint;
+use super::graph::{Decoded, EdgeKind, Tail};
+use crate::analysis::callee::Callee;
+use crate::analysis::domain::{Access, Kind, Machine, State, Value};
+use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
+use crate::isa::{Helper, Link};
+use crate::units::Address;
+
+impl Machine<'_> {
+    /// Turns the state at a call into the state once it has returned.
+    #[inline]
+    pub fn finish_call(&mut self, state: &mut State, decoded: &Decoded, call: &Call, touch: &mut impl FnMut(Access)) {
+        let return_address = Value::constant(decoded.end().0 as i64);
+        if let Some(Helper::Effects(effects)) = call.callee.helper.as_deref() {
+            state.set(RETURN_ADDRESS_CARRIER, return_address);
+            if let Link::Register(link) = self.roles.link {
+                state.set(link, return_address);
+            }
+            return effects.iter().for_each(|effect| self.apply(state, effect, decoded.address, touch));
+        }
+        let sp = self.sp(state);
+        state.forget(call.callee.clobbers);
+        match self.roles.link {
+            Link::Register(link) => state.set(link, Value::UNKNOWN),
+            Link::Stack => state.set(self.roles.stack_pointer, sp.plus(call.popped.into())),
+        }
+        state.erase_below(sp);
+    }
+
+    /// Whether sp and the return address are as they were at the entry, so that another function can take over.
+    pub fn is_unwound(&self, state: &State) -> bool {
+        let sp = self.sp(state);
+        let return_address = match self.roles.link {
+            Link::Stack => state.read(sp),
+            Link::Register(link) => state.get(link),
+        };
+        sp == State::entry_sp(self.roles, self.word) && return_address == Value::RETURN_ADDRESS
+    }
+}
+
+impl Fixpoint<'_> {
+    /// Passes the state at the end of a block on. With `resumes`, the kernel may also go on to the next instruction.
+    #[inline]
+    pub(super) fn transfer(&mut self, tail: Tail, state: &mut State, resumes: bool) -> Exit {
+        let last = self.graph.instruction(tail).clone();
+        if resumes && last.instruction.flow != Flow::Next {
+            self.fall_through(tail, &last, EdgeKind::Next, state);
+        }
+        match last.instruction.flow {
+            Flow::Next => self.fall_through(tail, &last, EdgeKind::Next, state),
+            Flow::Branch { target, condition } => {
+                let limit = self.probe_limit(tail, condition, state);
+                let on_side = |is_equal: bool| limit.as_ref().filter(|_| is_equal).unwrap_or(&*state);
+                let fallen = self.fall_through(tail, &last, EdgeKind::Next, on_side(condition == Condition::NotEqual));
+                match self.jump(tail, target, EdgeKind::Taken, on_side(condition == Condition::Equal)) {
+                    Exit::Within => fallen,
+                    exit => exit,
+                }
+            }
+            Flow::Jump(target) => self.jump(tail, target, EdgeKind::Taken, state),
+            Flow::JumpTo(register) => self.jump_to(tail, state.get(register), state),
+            Flow::Call(target) => self.call(tail, &last, Value::constant(target.0 as i64), state),
+            Flow::CallTo(register) => self.call(tail, &last, state.get(register), state),
+            Flow::Return(register) => {
+                let to = state.get(register);
+                // A pushed address makes this a jump. One left in the link register by a call is a fault.
+                match to.as_address().filter(|&to| self.program.image.is_code(to) && self.program.roles.link == Link::Stack) {
+                    Some(target) => self.jump(tail, target, EdgeKind::Taken, state),
+                    None => self.returning(to, self.machine.sp(state)),
+                }
+            }
+            Flow::Trap | Flow::Leave => Exit::Stop,
+        }
+    }
+
+    fn returning(&self, to: Value, sp: Value) -> Exit {
+        if self.is_foreign(sp) { Exit::Gap(GapReason::ContextSwitch) } else { Exit::Return { to, sp } }
+    }
+
+    fn is_foreign(&self, sp: Value) -> bool {
+        let kind = sp.anchor().map(|anchor| &self.machine.terms.anchor(anchor).kind);
+        matches!(kind, Some(crate::analysis::AnchorKind::Foreign))
+    }
+
+    /// If the branch compares sp with another stack address, the state in which they are equal.
+    #[inline]
+    fn probe_limit(&self, tail: Tail, condition: Condition, state: &State) -> Option<State> {
+        if !matches!(condition, Condition::Equal | Condition::NotEqual) {
+            return None;
+        }
+        let sp = self.program.roles.stack_pointer;
+        let recent = self.graph.instructions(self.graph.block_of(tail)).iter().rev().take(4);
+        let setter = recent.into_iter().find(|decoded| decoded.instruction.sets_flags)?;
+        let limit = self.graph.effects(setter).iter().find_map(|effect| match *effect {
+            Effect::Compare { left, right: Operand::Register(right), masked: false, .. } if left == sp => Some(right),
+            Effect::Compare { left, right: Operand::Register(right), masked: false, .. } if right == sp => Some(left),
+            _ => None,
+        })?;
+        let limit = Some(state.get(limit).trusted()).filter(|limit| limit.is_stack())?;
+        let mut equal = state.clone();
+        equal.set(sp, limit);
+        Some(equal)
+    }
+
+    #[inline]
+    fn fall_through(&mut self, tail: Tail, last: &Decoded, kind: EdgeKind, state: &State) -> Exit {
+        let next = self.resumption(last.end()).unwrap_or(last.end());
+        self.jump(tail, next, kind, state)
+    }
+
+    /// A jump to a known address: within the function, into a part of it, or on to another function.
+    #[inline]
+    pub(super) fn jump(&mut self, tail: Tail, target: Address, kind: EdgeKind, state: &State) -> Exit {
+        if self.function.extent().contains(&target) {
+            self.usage.note_sp(self.machine.sp(state));
+            self.propagate(tail, target, kind, state);
+            return Exit::Within;
+        }
+        self.jump_out(tail, target, kind, state)
+    }
+
+    fn jump_out(&mut self, tail: Tail, target: Address, kind: EdgeKind, state: &State) -> Exit {
+        let (program, image) = (self.program, self.program.image);
+        let listed = program.functions.starting_at(target);
+        let is_code = image.section_at(target).is_some_and(|section| section.executable && !section.stubs);
+        if kind == EdgeKind::Next && !is_code {
+            return Exit::Gap(GapReason::OutsideCode);
+        }
+        let is_inside = || program.functions.containing(target).is_some_and(|outer| outer.is_sized);
+        if listed.is_some() || !is_code || !is_inside() {
+            let callee = program.callee_at_depth(target, self.depth);
+            match callee.helper.as_deref() {
+                Some(&Helper::GoesTo(register)) => return self.jump_to(tail, state.get(register), state),
+                Some(Helper::Returns) => {
+                    let sp = self.machine.sp(state);
+                    return self.returning(state.read(sp), sp.plus(self.machine.word.into()));
+                }
+                _ => {}
+            }
+            let is_function = match listed {
+                _ if !callee.sight.is_in_image() || callee.address != Some(target) => true,
+                Some(part) if part.is_part || self.facts.parts.contains(&target) => false,
+                Some(function) => {
+                    self.machine.is_unwound(state)
+                        && (!function.may_be_part() || state.keeps(self.machine.convention.preserved))
+                }
+                None => false,
+            };
+            if is_function {
+                return self.tail_call(Value::constant(target.0 as i64), callee, state);
+            }
+        }
+        self.note_region(target);
+        self.propagate(tail, target, kind, state);
+        Exit::Within
+    }
+
+    pub(super) fn tail_call(&self, target: Value, callee: Callee, state: &State) -> Exit {
+        let comes_back = if callee.returns { ComesBack::Yes } else { ComesBack::No };
+        Exit::TailCall(Call { target, popped: callee.pops.unwrap_or(0), callee, sp: self.machine.sp(state), comes_back })
+    }
+
+    fn jump_to(&mut self, tail: Tail, target: Value, state: &State) -> Exit {
+        let sp = self.machine.sp(state);
+        if target == Value::RETURN_ADDRESS {
+            return self.returning(target, sp);
+        }
+        if let Some(exit) = self.jump_through_table(tail, target, state) {
+            return exit;
+        }
+        if self.is_foreign(sp) {
+            Exit::Gap(GapReason::ContextSwitch)
+        } else if self.machine.is_unwound(state) && !self.is_computed(tail, target) {
+            self.tail_call(target, self.program.conventional(self.program.convention, None), state)
+        } else {
+            Exit::Gap(GapReason::UnresolvedJump)
+        }
+    }
+
+    /// Whether a jump's target is the result of arithmetic, as that of a tail call never is.
+    fn is_computed(&self, tail: Tail, target: Value) -> bool {
+        let Flow::JumpTo(register) = self.graph.instruction(tail).instruction.flow else { return false };
+        let instructions = self.graph.instructions(self.graph.block_of(tail));
+        let mut effects = instructions.iter().rev().flat_map(|decoded| self.graph.effects(decoded).iter().rev());
+        let is_relative = |table: crate::analysis::Table| table.entry_size != self.machine.word || target.offset() != 0;
+        target.kind() == Kind::Indexed
+            || self.machine.terms.table_of(target).is_some_and(is_relative)
+            || matches!(
+                effects.find(|effect| effect.written() == Some(register)),
+                Some(Effect::Set { operation: Operation::Add | Operation::Subtract, .. })
+            )
+    }
+
+    fn call(&mut self, tail: Tail, last: &Decoded, mut target: Value, state: &mut State) -> Exit {
+        let program = self.program;
+        let summary = |target: Value| match target.as_address() {
+            Some(address) => program.callee_at_depth(address, self.depth),
+            None => program.conventional(program.convention, None),
+        };
+        let mut callee = summary(target);
+        if let Some(&Helper::GoesTo(register)) = callee.helper.as_deref() {
+            target = state.get(register);
+            callee = summary(target);
+        }
+        // A pointer that waited in a local variable may have been replaced since.
+        if target.is_presumed() && callee.sight.is_in_image() {
+            callee = Callee { returns: callee.returns, pops: callee.pops, ..summary(Value::UNKNOWN) };
+        }
+
+        let resumption = self.resumption(last.end());
+        let comes_back = if !callee.returns {
+            ComesBack::No
+        } else if !self.facts.dead_calls.is_empty() && self.facts.dead_calls.contains(&last.address) {
+            ComesBack::Contradicted
+        } else if resumption.is_none() && callee.helper.is_none() && self.code.is_padding(last.end()..self.region(last.address).end) {
+            ComesBack::No
+        } else {
+            ComesBack::Yes
+        };
+        let popped = callee.pops.or_else(|| self.facts.pops.get(&last.address).copied()).unwrap_or(0);
+        let mut call = Call { target, callee, sp: self.machine.sp(state), popped, comes_back };
+        self.machine.finish_call(state, last, &call, &mut |_| {});
+        self.usage.note_sp(self.machine.sp(state));
+        if comes_back == ComesBack::Yes {
+            let refused = self.refused.len();
+            self.fall_through(tail, last, EdgeKind::AfterCall, state);
+            if self.refused.len() > refused {
+                call.comes_back = ComesBack::Contradicted;
+            }
+        }
+        if let Some((pad, popped)) = self.code.landing_pad(last.end().offset(-1)) {
+            state.set(program.roles.stack_pointer, call.sp.plus(i64::from(popped.0 as u16)));
+            self.note_region(pad);
+            self.propagate(tail, pad, EdgeKind::LandingPad { popped: u32::from(popped.0 as u16) }, state);
+        }
+        Exit::Call(call)
+    }
+}

@@ -1,0 +1,156 @@
+//! Where the file says that functions start, and how far each extends.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use crate::image::{Binding, Image, Kind, Symbol, SymbolKind};
+use crate::units::Address;
+
+/// A place where a function may start. In a stripped file it may turn out to be a part of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function {
+    pub address: Address,
+    /// Where its code ends, or where the next function starts if nothing says.
+    pub end: Address,
+    /// Whether a symbol's size or an unwind table gave the end.
+    pub is_sized: bool,
+    /// The widest binding among its symbols, if it has any.
+    pub binding: Option<Binding>,
+    /// Whether its name or its unwind record says that it is a split-off part of another function.
+    pub is_part: bool,
+}
+
+impl Function {
+    pub fn extent(&self) -> Range<Address> {
+        self.address..self.end
+    }
+
+    /// Whether nothing but its position says that it is a function of its own.
+    pub fn may_be_part(&self) -> bool {
+        self.is_part || self.binding.is_none()
+    }
+}
+
+/// The name of the function that a compiler split this part from: `f.cold`, `f.cold.1`, `f.__part.2`.
+pub fn parent_name(symbol: &str) -> Option<&str> {
+    let stem = symbol.trim_end_matches(|c: char| c.is_ascii_digit());
+    let stem = if stem.len() < symbol.len() { stem.strip_suffix('.')? } else { stem };
+    [".cold", ".__part", ".eh"].into_iter().find_map(|suffix| stem.strip_suffix(suffix))
+}
+
+/// The function starts of an image, in address order.
+#[derive(Debug, Default)]
+pub struct Functions {
+    list: Vec<Function>,
+    index: FxHashMap<Address, u32>,
+}
+
+impl Functions {
+    /// Those that symbols, unwind tables and headers name, and those in `found`.
+    pub(super) fn new(image: &Image, found: &[Address]) -> Self {
+        let mut starts: Vec<(Address, Option<Address>, Source)> = Vec::new();
+        let symbols = image.symbols().iter().filter(|symbol| names_a_function(image, symbol));
+        starts.extend(symbols.map(|symbol| {
+            (symbol.address, (symbol.size.0 > 0).then(|| symbol.address + symbol.size.0), Source::Symbol)
+        }));
+        starts.extend(image.unwind_ranges().iter().map(|unwind| {
+            let source = unwind.parent.map_or(Source::Table, Source::PartOf);
+            (unwind.range.start, Some(unwind.range.end), source)
+        }));
+        let others = image.entry_point().into_iter().chain(image.function_starts().iter().chain(found).copied());
+        starts.extend(others.map(|address| (address, None, Source::Other)));
+        starts.sort_by_key(|&(address, ..)| address);
+
+        let mut list: Vec<Function> = Vec::with_capacity(image.unwind_ranges().len());
+        let mut named_until = Address(0);
+        for group in starts.chunk_by(|a, b| a.0 == b.0) {
+            let (address, _, source) = group[0];
+            let Some(section) = image.section_at(address).filter(|section| section.executable && !section.stubs) else {
+                continue;
+            };
+            let end = group.iter().find_map(|start| start.1).filter(|&end| end > address);
+            match (source, list.last_mut()) {
+                (Source::PartOf(parent), Some(last)) if (last.address, last.end) == (parent, address) => {
+                    last.end = end.unwrap_or(address).min(section.range.end);
+                    continue;
+                }
+                // Assembly may describe one function with several unwind records.
+                (Source::Table | Source::PartOf(_), _) if address < named_until => continue,
+                (Source::Symbol, _) => named_until = named_until.max(end.unwrap_or(address)),
+                _ => {}
+            }
+            let mut function = describe(image, address, end.unwrap_or(section.range.end).min(section.range.end));
+            function.is_sized = end.is_some();
+            function.is_part |= matches!(source, Source::PartOf(_));
+            if let Some(last) = list.last_mut().filter(|last| !last.is_sized) {
+                last.end = last.end.min(address);
+            }
+            list.push(function);
+        }
+        let index = list.iter().zip(0..).map(|(function, index)| (function.address, index)).collect();
+        Self { list, index }
+    }
+
+    pub fn all(&self) -> &[Function] {
+        &self.list
+    }
+
+    /// The position in [`Self::all`] of the function that starts at `address`.
+    #[inline]
+    pub fn index_of(&self, address: Address) -> Option<usize> {
+        self.index.get(&address).map(|&index| index as usize)
+    }
+
+    pub fn starting_at(&self, address: Address) -> Option<&Function> {
+        self.index_of(address).map(|index| &self.list[index])
+    }
+
+    /// The innermost function whose extent holds `address`.
+    pub fn containing(&self, address: Address) -> Option<&Function> {
+        const MOST_NESTED: usize = 8;
+        let before = &self.list[..self.list.partition_point(|function| function.address <= address)];
+        before.iter().rev().take(MOST_NESTED).find(|function| address < function.end)
+    }
+
+    /// The function that a call to `address` enters, whether or not it is listed.
+    pub fn entered_at(&self, image: &Image, address: Address) -> Option<Function> {
+        if let Some(function) = self.starting_at(address) {
+            return Some(*function);
+        }
+        let section = image.section_at(address).filter(|section| section.executable)?;
+        let next = self.list.get(self.list.partition_point(|function| function.address <= address));
+        let end = self.containing(address).map(|outer| outer.end).or(next.map(|next| next.address));
+        Some(describe(image, address, end.unwrap_or(section.range.end).min(section.range.end)))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Symbol,
+    Table,
+    PartOf(Address),
+    Other,
+}
+
+/// A local label in assembly has no type, and is a function only if it is called or opens its section.
+fn names_a_function(image: &Image, symbol: &Symbol) -> bool {
+    let opens_section = || image.section_at(symbol.address).is_some_and(|section| section.range.start == symbol.address);
+    symbol.kind == SymbolKind::Function
+        || (symbol.kind == SymbolKind::Untyped
+            && (symbol.binding != Binding::Local || (image.kind() == Kind::Object && opens_section())))
+}
+
+fn describe(image: &Image, address: Address, end: Address) -> Function {
+    let symbols = image.symbols_at(address);
+    let has = |binding| symbols.iter().any(|symbol| symbol.binding == binding);
+    Function {
+        address,
+        end,
+        is_sized: false,
+        binding: [Binding::Exported, Binding::Hidden, Binding::Local].into_iter().find(|&binding| has(binding)),
+        is_part: symbols
+            .first()
+            .is_some_and(|symbol| symbol.binding == Binding::Local && parent_name(image.name(symbol)).is_some()),
+    }
+}

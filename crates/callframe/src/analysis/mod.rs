@@ -1,0 +1,36 @@
+//! The one analysis that every command reads: at each instruction, what does each register and stack slot hold?
+//!
+//! **Lattice.** A [`Value`] is a base plus an offset, or unknown. A [`State`] gives one to each register and to some
+//! stack slots. **Join.** Equal values stay, a few code addresses form a choice, and all else becomes unknown. Where
+//! paths bring different values of sp, either a call is found never to return or sp gets an [`Anchor`] of its own.
+//! **Transfer.** [`Machine`] runs each instruction's effects. A call applies a [`Callee`]'s summary.
+//!
+//! A [`Program`] holds what the functions of one image share. [`Program::analyse`] gives one function's
+//! [`Analysis`], and [`Program::survey`] does so for all of them in parallel. An analysis keeps states at block
+//! entries only, and [`Program::replay`] gives those in between.
+//!
+//! Stores through unknown pointers, and callees, are assumed to spare the slots that hold saved registers.
+
+mod callee;
+mod domain;
+mod flow;
+mod functions;
+mod lookup;
+mod options;
+mod program;
+mod replay;
+mod result;
+mod survey;
+
+pub use callee::{Callee, Sight, known};
+pub use domain::{
+    Access, Anchor, AnchorId, AnchorKind, Footing, Kind, Machine, Position, Slot, State, Table, Term, Terms, Value,
+};
+pub use flow::{Block, BlockId, Call, ComesBack, Decoded, Edge, EdgeKind, Exit, Gap, GapReason, Graph};
+pub use functions::{Function, Functions};
+pub use lookup::LookupError;
+pub use options::{Declaration, Options};
+pub use program::Program;
+pub use replay::Step;
+pub use result::Analysis;
+pub use survey::{Progress, Surveyed};

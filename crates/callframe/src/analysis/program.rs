@@ -1,0 +1,143 @@
+//! One image, with what the analyses of its functions share.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::callee::Callees;
+use super::domain::Machine;
+use super::flow;
+use super::functions::{Function, Functions};
+use super::options::{Declaration, Options};
+use super::result::Analysis;
+use crate::abi::Convention;
+use crate::abi::convention::{Cleanup, aapcs64};
+use crate::image::{self, Image};
+use crate::isa::{self, Isa, Roles};
+use crate::units::Address;
+
+/// How many calls deep a summary looks for what a callee changes.
+pub(super) const SUMMARY_DEPTH: u8 = 4;
+/// The same, for a second try at a function that made no sense.
+const RETRY_DEPTH: u8 = 2;
+const CANARY_SYMBOLS: [&str; 3] = ["__stack_chk_guard", "__security_cookie", "__guard_local"];
+
+/// An image that is ready to be analysed. It is cheap to make, and learns about callees as it is used.
+pub struct Program<'a> {
+    pub(super) image: &'a Image,
+    pub(super) isa: &'static dyn Isa,
+    pub(super) roles: &'static Roles,
+    pub(super) convention: &'static Convention,
+    pub(super) options: Options,
+    pub(super) functions: Functions,
+    pub(super) callees: Callees,
+    guards: Vec<Address>,
+    code: Range<Address>,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(image: &'a Image, options: Options) -> Self {
+        let isa = isa::of(image.target().arch);
+        let functions = Functions::new(image, &[]);
+        let is_guard = |name: &str| CANARY_SYMBOLS.contains(&image.plain_name(name));
+        let data = image.symbols().iter().filter(|symbol| symbol.kind != image::SymbolKind::Function);
+        let defined = data.filter(|symbol| is_guard(image.name(symbol))).map(|symbol| symbol.address);
+        let imported = image.imports().filter(|(_, import)| is_guard(&import.name)).map(|(address, _)| address);
+        let code = || image.sections().iter().filter(|section| section.executable).map(|section| &section.range);
+        let may_pop = Convention::all_for(image.target()).any(|convention| convention.cleanup == Cleanup::Callee);
+        Self {
+            image,
+            isa,
+            roles: isa.roles(),
+            convention: options.convention.unwrap_or(Convention::default_for(image.target())),
+            options,
+            callees: Callees::new(functions.all().len(), may_pop),
+            functions,
+            guards: defined.chain(imported).collect(),
+            code: code().map(|range| range.start).min().unwrap_or_default()
+                ..code().map(|range| range.end).max().unwrap_or_default(),
+        }
+    }
+
+    pub fn image(&self) -> &'a Image {
+        self.image
+    }
+
+    pub fn isa(&self) -> &'static dyn Isa {
+        self.isa
+    }
+
+    /// The convention of functions that declare no other.
+    pub fn convention(&self) -> &'static Convention {
+        self.convention
+    }
+
+    pub fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    pub fn analyse(&self, function: Function) -> Analysis {
+        if self.options.thorough {
+            return flow::follow(self, function, SUMMARY_DEPTH);
+        }
+        let quick = flow::follow(self, function, 0);
+        if quick.makes_sense() || !self.callees_differ(quick.callees(), 0, RETRY_DEPTH) {
+            return quick;
+        }
+        flow::follow(self, function, RETRY_DEPTH)
+    }
+
+    /// The symbol of the function or import at `address`.
+    pub fn symbol_at(&self, address: Address) -> Option<&'a str> {
+        let defined = self.image.symbols_at(address).first().map(|symbol| self.image.name(symbol));
+        defined.or_else(|| Some(&self.image.import_at(address)?.name))
+    }
+
+    /// The demangled name of the function or import at `address`. With no symbol, it is `sub_` and the address.
+    pub fn name_at(&self, address: Address) -> Cow<'a, str> {
+        match self.symbol_at(address) {
+            Some(symbol) => match image::demangle(symbol) {
+                Cow::Borrowed(plain) => Cow::Borrowed(self.image.plain_name(plain)),
+                demangled => demangled,
+            },
+            None => format!("sub_{:x}", self.image.place(address).address.0).into(),
+        }
+    }
+
+    /// The instruction at `address` as text, with a name for the function that it goes to.
+    pub fn disassemble(&self, address: Address) -> Option<String> {
+        let name = |target: Address| {
+            let seen_through = self.image.section_at(target).filter(|section| section.stubs);
+            let target = seen_through.and_then(|_| self.callee(target).address).unwrap_or(target);
+            Some(match self.symbol_at(target) {
+                Some(_) => self.name_at(target).into_owned(),
+                None => self.image.place(target).address.to_string(),
+            })
+        };
+        self.isa.disassemble(self.image.bytes_at(address)?, address, &name)
+    }
+
+    pub(super) fn declaration(&self, address: Address) -> Declaration {
+        let Some(declare) = &self.options.declarations else { return Declaration::default() };
+        let symbols = self.image.symbols_at(address).iter().map(|symbol| self.image.name(symbol));
+        let all = symbols.chain(self.image.import_at(address).map(|import| &*import.name)).map(|name| declare(name));
+        all.fold(Declaration::default(), |a, b| Declaration {
+            convention: a.convention.or(b.convention),
+            never_returns: a.never_returns || b.never_returns,
+        })
+    }
+
+    /// The convention that the function or import at `address` is declared or marked to keep.
+    pub fn convention_at(&self, address: Address) -> &'static Convention {
+        let has_variants = self.convention.id == aapcs64::BASE.id;
+        let is_variant = || {
+            self.image.symbols_at(address).iter().any(|symbol| symbol.variant_convention)
+                || self.image.import_at(address).is_some_and(|import| import.variant_convention)
+        };
+        let marked = || if has_variants && is_variant() { &aapcs64::VECTOR } else { self.convention };
+        self.declaration(address).convention.unwrap_or_else(marked)
+    }
+
+    pub(super) fn new_machine(&self, convention: &'static Convention) -> Machine<'_> {
+        Machine::new(self.image, self.roles, convention, &self.guards, self.code.clone())
+    }
+}

@@ -1,0 +1,164 @@
+//! Analyses every function of an image in parallel, and tells functions from their split-off parts.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::domain::Value;
+use super::flow::{self, Exit};
+use super::functions::Function;
+use super::program::Program;
+use super::result::Analysis;
+use crate::isa::Link;
+use crate::units::Address;
+
+/// Hears how far a survey has come.
+pub trait Progress: Sync {
+    /// This many more bytes of code are to be analysed.
+    fn expect(&self, bytes: u64);
+    fn advance(&self, bytes: u64);
+}
+
+impl Progress for () {
+    fn expect(&self, _: u64) {}
+    fn advance(&self, _: u64) {}
+}
+
+/// One function, and what the survey's reader made of its analysis.
+pub struct Surveyed<T> {
+    pub function: Function,
+    /// Whether some function of the image calls it directly. A tail call does not count.
+    pub is_called: bool,
+    pub result: T,
+}
+
+struct Candidate<T> {
+    function: Function,
+    /// Whether it behaves like a function when it is entered as one.
+    is_plausible: bool,
+    /// The start of each extent that it continues in, and whether it reaches that start.
+    parts: Vec<(Address, bool)>,
+    /// The code that it calls which is not listed as a function.
+    finds: Vec<Address>,
+    result: T,
+}
+
+impl Program<'_> {
+    /// Analyses every function, and gives what `read` makes of each, in address order.
+    ///
+    /// `read` may also be called for code that then turns out to be no function, so it must have no side effects.
+    pub fn survey<T: Send>(&self, progress: &dyn Progress, read: impl Fn(&Analysis) -> T + Sync) -> Vec<Surveyed<T>> {
+        let called: Vec<AtomicBool> = self.functions.all().iter().map(|_| AtomicBool::new(false)).collect();
+        let is_called = |address| self.functions.index_of(address).is_none_or(|at| called[at].load(Ordering::Relaxed));
+        let mut wave: Vec<Function> = self.functions.all().iter().filter(|f| !f.is_part).copied().collect();
+        let (mut candidates, mut seen) = (Vec::new(), FxHashSet::default());
+        while !wave.is_empty() {
+            let weight = |function: &Function| function.end - function.address;
+            progress.expect(wave.iter().map(weight).sum());
+            let first = candidates.len();
+            candidates.par_extend(wave.par_iter().with_max_len(64).map(|function| {
+                let candidate = self.examine(&self.analyse(*function), &called, &read);
+                progress.advance(weight(function));
+                candidate
+            }));
+            let finds = candidates[first..].iter().flat_map(|candidate: &Candidate<T>| &candidate.finds);
+            let new = finds.filter(|&&address| seen.insert(address));
+            wave = new.filter_map(|&address| self.functions.entered_at(self.image, address)).collect();
+        }
+
+        let absorbed = absorbed(&candidates, is_called);
+        let parts: FxHashSet<Address> = candidates.iter().flat_map(|c| &c.parts).map(|part| part.0).collect();
+        let mut surveyed: Vec<Surveyed<T>> = candidates
+            .into_par_iter()
+            .filter(|candidate| !absorbed.contains(&candidate.function.address))
+            .map(|Candidate { function, is_plausible, result, .. }| {
+                let is_called = is_called(function.address);
+                let is_orphan = !is_plausible && !is_called && function.may_be_part() && self.is_orphan(function);
+                let result = if is_orphan { read(&flow::orphan(self, function)) } else { result };
+                Surveyed { function, is_called, result }
+            })
+            .collect();
+        let orphans = self.functions.all().iter().filter(|part| {
+            part.is_part && !parts.contains(&part.address) && !seen.contains(&part.address)
+        });
+        surveyed.extend(orphans.map(|&function| {
+            let result = read(&flow::orphan(self, function));
+            Surveyed { function, is_called: false, result }
+        }));
+        surveyed.sort_by_key(|entry| entry.function.address);
+        surveyed
+    }
+
+    fn examine<T>(&self, analysis: &Analysis, called: &[AtomicBool], read: impl Fn(&Analysis) -> T) -> Candidate<T> {
+        let mut finds = Vec::new();
+        for (_, block) in analysis.graph.reached() {
+            let Exit::Call(call) = &block.exit else { continue };
+            let Some(address) = call.callee.address.filter(|_| call.callee.sight.is_in_image()) else { continue };
+            match self.functions.index_of(address) {
+                // Apple's compiler outlines cold code as real functions, under the names that others give to parts.
+                Some(index) if self.functions.all()[index].is_part => finds.push(address),
+                Some(index) if !called[index].load(Ordering::Relaxed) => called[index].store(true, Ordering::Relaxed),
+                Some(_) => {}
+                None => finds.push(address),
+            }
+        }
+        let reaches = |part: &Range<Address>| (part.start, analysis.graph.instruction_at(part.start).is_some());
+        Candidate {
+            function: analysis.function,
+            is_plausible: !analysis.function.may_be_part() || self.is_plausible(analysis),
+            parts: analysis.parts.iter().map(reaches).collect(),
+            finds,
+            result: read(analysis),
+        }
+    }
+
+    /// Whether the code behaves like a function when it is entered as one.
+    pub(super) fn is_plausible(&self, analysis: &Analysis) -> bool {
+        analysis.makes_sense() && !self.calls_without_a_frame(analysis)
+    }
+
+    /// Whether code that nothing calls or continues in is the part of a function that was not followed there.
+    pub(super) fn is_orphan(&self, function: Function) -> bool {
+        let analysis = self.analyse(function);
+        let strays = |exit: &Exit| matches!(exit, Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS);
+        Some(function.address) != self.image.entry_point()
+            && (self.calls_without_a_frame(&analysis)
+                || (analysis.is_complete() && analysis.graph.reached().any(|(_, block)| strays(&block.exit))))
+    }
+
+    /// Whether it calls out of the image with no aligned frame of its own, as only a part of a function does.
+    fn calls_without_a_frame(&self, analysis: &Analysis) -> bool {
+        let alignment = analysis.convention.stack_alignment.0 as i64;
+        analysis.graph.reached().any(|(_, block)| match (&block.exit, self.roles.link) {
+            (Exit::Call(call), link) if !call.callee.sight.is_in_image() && call.callee.helper.is_none() => {
+                let is_bare = |offset: i64| if link == Link::Stack { offset % alignment != 0 } else { offset >= 0 };
+                call.sp.as_cfa_offset().is_some_and(|sp| is_bare(sp.0))
+            }
+            _ => false,
+        })
+    }
+}
+
+/// The candidates that are parts of others. A part that is analysed alone may well jump back into its parent.
+fn absorbed<T>(candidates: &[Candidate<T>], is_called: impl Fn(Address) -> bool) -> FxHashSet<Address> {
+    let mut visitors: FxHashMap<Address, Vec<(&Candidate<T>, bool)>> = FxHashMap::default();
+    for candidate in candidates {
+        for &(start, reaches_start) in &candidate.parts {
+            visitors.entry(start).or_default().push((candidate, reaches_start));
+        }
+    }
+    let standing = |c: &Candidate<T>| {
+        let is_certain = !c.function.may_be_part() || is_called(c.function.address);
+        (is_certain, c.is_plausible, c.function.end - c.function.address)
+    };
+    let is_absorbed = |part: &&Candidate<T>| {
+        let absorbs = |&(parent, reaches_start): &(&Candidate<T>, bool)| {
+            let is_mutual = part.parts.iter().any(|visited| visited.0 == parent.function.address);
+            if is_mutual { standing(parent) > standing(part) } else { reaches_start || !part.is_plausible }
+        };
+        !standing(part).0 && visitors.get(&part.function.address).is_some_and(|all| all.iter().any(absorbs))
+    };
+    candidates.iter().filter(is_absorbed).map(|part| part.function.address).collect()
+}
