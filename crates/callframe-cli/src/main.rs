@@ -4,6 +4,7 @@ mod commands;
 mod config;
 mod input;
 mod output;
+mod progress;
 
 use std::process::ExitCode;
 

@@ -8,13 +8,15 @@ pub use error::{Error, ErrorKind};
 #[doc(hidden)]
 pub mod abi;
 #[doc(hidden)]
-pub mod debuginfo;
-#[doc(hidden)]
 pub mod analysis;
+#[doc(hidden)]
+pub mod debuginfo;
 #[doc(hidden)]
 pub mod image;
 #[doc(hidden)]
 pub mod isa;
+#[doc(hidden)]
+pub mod listing;
 #[doc(hidden)]
 pub mod process;
 #[doc(hidden)]

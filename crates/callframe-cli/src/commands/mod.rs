@@ -1,6 +1,7 @@
 //! A module for each subcommand: its arguments, and how its result is printed.
 
 mod abi;
+mod list;
 
 use clap::Subcommand;
 
@@ -16,12 +17,14 @@ pub enum Outcome {
 
 #[derive(Subcommand)]
 pub enum Command {
+    List(list::List),
     Abi(abi::Abi),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
+            Self::List(command) => command.run(),
             Self::Abi(command) => command.run(),
         }
     }

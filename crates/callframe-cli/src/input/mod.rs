@@ -12,12 +12,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use callframe::abi::convention::Convention;
+use callframe::analysis::{Options, Program};
 use callframe::debuginfo::DebugInfo;
 use callframe::image::{self, Image};
 use callframe::target::{Arch, Target};
 use clap::Args;
 
 use crate::commands::Outcome;
+use crate::config::Config;
 use crate::output;
 pub use source::Built;
 use source::{Language, Toolchain};
@@ -55,6 +57,22 @@ pub struct Input {
 }
 
 impl Input {
+    /// What the command line and the configuration tell the analysis.
+    pub fn options(&self, config: &Config) -> Options {
+        let mut options = Options { convention: self.convention, ..Options::default() };
+        for declared in config.declarations(&self.image) {
+            let declaration = options.declarations.entry(declared.address).or_default();
+            declaration.convention = declared.convention.or(declaration.convention);
+            declaration.never_returns |= declared.never_returns;
+        }
+        options
+    }
+
+    /// The image, ready to be analysed.
+    pub fn program(&self, config: &Config) -> Program<'_> {
+        Program::new(&self.image, self.options(config))
+    }
+
     /// `libc.a(qsort.o)`, or just the path.
     pub fn name(&self) -> String {
         let member = self.image.member().map(|member| format!("({member})")).unwrap_or_default();

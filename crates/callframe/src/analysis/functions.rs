@@ -135,7 +135,8 @@ enum Source {
 
 /// A local label in assembly has no type, and is a function only if it is called or opens its section.
 fn names_a_function(image: &Image, symbol: &Symbol) -> bool {
-    let opens_section = || image.section_at(symbol.address).is_some_and(|section| section.range.start == symbol.address);
+    let opens_section =
+        || image.section_at(symbol.address).is_some_and(|section| section.range.start == symbol.address);
     symbol.kind == SymbolKind::Function
         || (symbol.kind == SymbolKind::Untyped
             && (symbol.binding != Binding::Local || (image.kind() == Kind::Object && opens_section())))

@@ -68,7 +68,8 @@ impl Program<'_> {
     /// `section+offset`. There are several only if they have the very same name, as static functions may.
     pub fn find(&self, query: &str) -> Result<Vec<Function>, LookupError> {
         let image = self.image;
-        let code = || image.symbols().par_iter().filter(|s| s.kind != SymbolKind::Data && self.image.is_code(s.address));
+        let code =
+            || image.symbols().par_iter().filter(|s| s.kind != SymbolKind::Data && self.image.is_code(s.address));
         let select = |test: &(dyn Fn(&str) -> bool + Sync)| -> Vec<&Symbol> {
             let mut found: Vec<&Symbol> = code().filter(|symbol| test(image.name(symbol))).collect();
             found.dedup_by_key(|symbol| symbol.address);
@@ -115,7 +116,11 @@ impl Program<'_> {
                 let name = bare(&self.name_at(symbol.address), false);
                 let last = name.rsplit("::").next().unwrap_or(&name);
                 let allowed = query.len() / 3 + 1;
-                let distance = if last.len().abs_diff(query.len()) <= allowed { strsim::osa_distance(last, query) } else { usize::MAX };
+                let distance = if last.len().abs_diff(query.len()) <= allowed {
+                    strsim::osa_distance(last, query)
+                } else {
+                    usize::MAX
+                };
                 let holds = query.len() >= 4 && name.contains(query);
                 (distance <= allowed || holds).then(|| (distance.min(allowed + 1 + name.len()), name))
             })
@@ -151,7 +156,9 @@ impl Program<'_> {
     pub fn analyse_holding(&self, address: Address) -> Option<Analysis> {
         let holds = |analysis: &Analysis| {
             let graph = &analysis.graph;
-            graph.reached().any(|(id, block)| graph.last(id).is_some_and(|last| (block.start..last.end()).contains(&address)))
+            graph
+                .reached()
+                .any(|(id, block)| graph.last(id).is_some_and(|last| (block.start..last.end()).contains(&address)))
         };
         let around = self.functions.containing(address).copied();
         let parents = around.filter(|part| part.is_part).map(|part| self.named_parents(part)).unwrap_or_default();
@@ -172,7 +179,9 @@ impl Program<'_> {
         let holder = survey.iter().filter(|entry| entry.result).min_by_key(|entry| address - entry.function.address);
         match (holder, own) {
             (Some(holder), _) => Some(self.analyse(holder.function)),
-            (None, Some(own)) if own.function.may_be_part() && (!is_listed(own.function) || self.is_orphan(own.function)) => {
+            (None, Some(own))
+                if own.function.may_be_part() && (!is_listed(own.function) || self.is_orphan(own.function)) =>
+            {
                 Some(flow::orphan(self, own.function))
             }
             (None, own) => own,

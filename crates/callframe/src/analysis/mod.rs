@@ -24,7 +24,8 @@ mod survey;
 
 pub use callee::{Callee, Sight, known};
 pub use domain::{
-    Access, Anchor, AnchorId, AnchorKind, Footing, Kind, Machine, Position, Slot, State, Table, Term, Terms, Value,
+    Access, Anchor, AnchorId, AnchorKind, Footing, Kind, Machine, Position, Slot, State, Table, Term, TermId, Terms,
+    Value,
 };
 pub use flow::{Block, BlockId, Call, ComesBack, Decoded, Edge, EdgeKind, Exit, Gap, GapReason, Graph};
 pub use functions::{Function, Functions};

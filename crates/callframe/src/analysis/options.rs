@@ -1,9 +1,11 @@
 //! What the user knows that the file does not say.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Callee;
 use crate::abi::Convention;
+use crate::units::Address;
 
 /// Facts about one function.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,17 +14,17 @@ pub struct Declaration {
     pub never_returns: bool,
 }
 
-/// Answers a question about a symbol.
-pub type BySymbol<T> = Arc<dyn Fn(&str) -> T + Send + Sync>;
+/// Gives the summary of the function with this symbol.
+pub type Externals = Arc<dyn Fn(&str) -> Option<Callee> + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub struct Options {
     /// Replaces the platform's default convention.
     pub convention: Option<&'static Convention>,
-    /// Gives the declaration for a symbol, whether the file defines it or imports it.
-    pub declarations: Option<BySymbol<Declaration>>,
+    /// By the address of a function or an import.
+    pub declarations: HashMap<Address, Declaration>,
     /// Gives the summary of an imported function that another file of the same link defines.
-    pub externals: Option<BySymbol<Option<Callee>>>,
+    pub externals: Option<Externals>,
     /// Analyses every callee to learn what it changes. Otherwise that is done only for a caller that makes no sense
     /// without it, and other callees are taken to keep the convention.
     pub thorough: bool,

@@ -117,13 +117,7 @@ impl<'a> Program<'a> {
     }
 
     pub(super) fn declaration(&self, address: Address) -> Declaration {
-        let Some(declare) = &self.options.declarations else { return Declaration::default() };
-        let symbols = self.image.symbols_at(address).iter().map(|symbol| self.image.name(symbol));
-        let all = symbols.chain(self.image.import_at(address).map(|import| &*import.name)).map(|name| declare(name));
-        all.fold(Declaration::default(), |a, b| Declaration {
-            convention: a.convention.or(b.convention),
-            never_returns: a.never_returns || b.never_returns,
-        })
+        self.options.declarations.get(&address).copied().unwrap_or_default()
     }
 
     /// The convention that the function or import at `address` is declared or marked to keep.

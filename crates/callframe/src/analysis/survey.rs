@@ -80,9 +80,11 @@ impl Program<'_> {
                 Surveyed { function, is_called, result }
             })
             .collect();
-        let orphans = self.functions.all().iter().filter(|part| {
-            part.is_part && !parts.contains(&part.address) && !seen.contains(&part.address)
-        });
+        let orphans = self
+            .functions
+            .all()
+            .iter()
+            .filter(|part| part.is_part && !parts.contains(&part.address) && !seen.contains(&part.address));
         surveyed.extend(orphans.map(|&function| {
             let result = read(&flow::orphan(self, function));
             Surveyed { function, is_called: false, result }

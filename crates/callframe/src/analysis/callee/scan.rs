@@ -33,13 +33,16 @@ enum Seen {
     Nothing,
     /// A way out that may return, but does not say what it pops.
     WayOut,
-    Return { pops: i32 },
+    Return {
+        pops: i32,
+    },
 }
 
 impl Program<'_> {
     pub(super) fn scan(&self, function: Function, callee: &mut Callee) {
         let pending = vec![(function.address, function.extent())];
-        let mut scan = Scan { program: self, code: Code::new(self), effects: Vec::new(), pending, budget: MOST_INSTRUCTIONS };
+        let mut scan =
+            Scan { program: self, code: Code::new(self), effects: Vec::new(), pending, budget: MOST_INSTRUCTIONS };
         let (mut visited, mut may_return, mut has_pads) = (FxHashSet::default(), false, false);
         while let Some((address, extent)) = scan.pending.pop() {
             match if visited.insert(address) { scan.run(address, extent) } else { Seen::Nothing } {
@@ -65,7 +68,9 @@ impl Scan<'_> {
             if program.is_said_not_to_return(address) {
                 return Seen::Nothing;
             }
-            if program.isa.helper(program.image.target().platform, program.symbol_at(address), &[]) == Some(Helper::Returns) {
+            if program.isa.helper(program.image.target().platform, program.symbol_at(address), &[])
+                == Some(Helper::Returns)
+            {
                 return Seen::Return { pops: 0 };
             }
             let Some(other) = program.functions.containing(address) else { return Seen::WayOut };
@@ -94,7 +99,8 @@ impl Scan<'_> {
         }
         let goes_on = |target: Option<Address>| {
             let is_compiled = || program.functions.containing(start).is_some_and(|function| function.is_sized);
-            next < extent.end && (is_compiled() || !target.is_some_and(|to| program.is_said_not_to_return(program.past_stubs(to))))
+            next < extent.end
+                && (is_compiled() || !target.is_some_and(|to| program.is_said_not_to_return(program.past_stubs(to))))
         };
         match (instruction.flow, loaded) {
             (Flow::Next, _) if !instruction.is_padding => go(next),

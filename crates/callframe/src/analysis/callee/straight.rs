@@ -50,7 +50,9 @@ impl Program<'_> {
             return None;
         }
         let section = self.image.section_at(address).filter(|section| section.executable)?;
-        let (effects, Flow::JumpTo(register)) = self.straight_run(address, MOST_STUB_INSTRUCTIONS)? else { return None };
+        let (effects, Flow::JumpTo(register)) = self.straight_run(address, MOST_STUB_INSTRUCTIONS)? else {
+            return None;
+        };
         let mut state = State::at_entry(self.roles, self.image.target().arch.word_size());
         if let Some((base, got)) = self.roles.stub_base.zip(self.image.got_base()).filter(|_| section.stubs) {
             state.set(base, Value::constant(got.0 as i64));
@@ -58,13 +60,15 @@ impl Program<'_> {
         self.run(&effects, &mut state);
         let target = state.get(register).as_address()?;
         // Outside a stub section, only a lone jump to an import is a thunk. Anything more is a function.
-        let is_thunk = || effects.len() == 1 && self.image.import_at(target).is_some() && self.image.kind() != Kind::Object;
+        let is_thunk =
+            || effects.len() == 1 && self.image.import_at(target).is_some() && self.image.kind() != Kind::Object;
         (section.stubs || is_thunk()).then_some(target)
     }
 
     /// Fills in `callee` exactly if the function runs straight to a return, and says whether it does.
     pub(super) fn summarise_straight(&self, function: Function, callee: &mut Callee) -> bool {
-        let Some((effects, Flow::Return(target))) = self.straight_run(function.address, MOST_HELPER_INSTRUCTIONS) else {
+        let Some((effects, Flow::Return(target))) = self.straight_run(function.address, MOST_HELPER_INSTRUCTIONS)
+        else {
             return false;
         };
         let (word, sp) = (self.image.target().arch.word_size(), self.roles.stack_pointer);
@@ -80,9 +84,11 @@ impl Program<'_> {
             all.extend(effects);
             callee.helper = Some(Arc::new(Helper::Effects(all)));
             callee.pops = Some(0);
-        } else if let Some(pops) = state.get(sp).as_cfa_offset().filter(|_| state.get(target) == Value::RETURN_ADDRESS) {
+        } else if let Some(pops) = state.get(sp).as_cfa_offset().filter(|_| state.get(target) == Value::RETURN_ADDRESS)
+        {
             callee.pops = Some(pops.0.max(0) as i32).filter(|_| self.callees.may_pop).or(Some(0));
-            callee.clobbers = self.changed_in(&state, effects.iter().filter_map(Effect::written).collect()) & callee.clobbers;
+            callee.clobbers =
+                self.changed_in(&state, effects.iter().filter_map(Effect::written).collect()) & callee.clobbers;
         }
         true
     }
@@ -96,7 +102,8 @@ impl Program<'_> {
             return is_private && target.is_unknown() && sp.as_cfa_offset().is_none();
         }
         let has_stack_link = self.roles.link == Link::Stack;
-        let takes_own_address = (0..self.roles.general_count).any(|n| state.get(Register::general(n)).has_base_of(target));
+        let takes_own_address =
+            (0..self.roles.general_count).any(|n| state.get(Register::general(n)).has_base_of(target));
         let builds_frame = sp.as_cfa_offset().is_none_or(|sp| sp.0 < 0 || (sp.0 > 0 && !self.callees.may_pop));
         let saves_for_caller = state.slots().any(|slot| {
             slot.at.as_cfa_offset().is_some_and(|at| at.0 >= self.convention.home_area.0 as i64)

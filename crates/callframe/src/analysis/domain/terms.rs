@@ -20,13 +20,25 @@ pub struct Anchor {
 pub enum AnchorKind {
     Cfa,
     /// `from` rounded down to `alignment`, which moves it by at most `widest_gap`.
-    Aligned { from: Value, alignment: u64, widest_gap: u64 },
+    Aligned {
+        from: Value,
+        alignment: u64,
+        widest_gap: u64,
+    },
     /// `from`, moved by an amount that is known only at run time.
-    Dynamic { from: Value },
+    Dynamic {
+        from: Value,
+    },
     /// `from` plus this many SVE predicate sizes.
-    Scaled { from: AnchorId, units: i32 },
+    Scaled {
+        from: AnchorId,
+        units: i32,
+    },
     /// sp where paths with different depths meet. A `probe` loop compares it with a limit on the stack.
-    Merged { incoming: Vec<Value>, probe: bool },
+    Merged {
+        incoming: Vec<Value>,
+        probe: bool,
+    },
     /// sp was loaded with something that is no address in this frame.
     Foreign,
 }

@@ -1,7 +1,7 @@
 //! Finds the check that bounds a table's index, by walking backwards from the load.
 
-use super::graph::{BlockId, EdgeKind, Graph};
 use super::exit::Exit;
+use super::graph::{BlockId, EdgeKind, Graph};
 use crate::analysis::domain::{Machine, Snapshots, State, Value};
 use crate::isa::effect::{Condition, Effect, Flow, Memory, Operand, Operation};
 use crate::register::Register;
@@ -59,7 +59,9 @@ impl Slicer<'_, '_> {
     pub fn bound(&mut self, site: Address) -> Option<Bound> {
         let block = self.graph.instruction_at(site)?.block();
         let mut seen = self.effects_of(block)?;
-        seen.truncate(seen.iter().position(|seen| seen.site == site && matches!(seen.effect, Effect::Load { .. }))? + 1);
+        seen.truncate(
+            seen.iter().position(|seen| seen.site == site && matches!(seen.effect, Effect::Load { .. }))? + 1,
+        );
         let Seen { effect: Effect::Load { from, .. }, right: base, .. } = seen.pop()? else { return None };
         let index_is_constant = |register| self.value_before(block, seen.len(), register).as_constant().is_some();
         let index = from.index.filter(|index| !index_is_constant(index.register));
@@ -75,7 +77,8 @@ impl Slicer<'_, '_> {
         let (mut machine, mut state) = (self.machine.clone(), State::blank(self.machine.word));
         let Some(snapshot) = self.graph.block(block).state else { return Value::UNKNOWN };
         self.snapshots.load(snapshot, &mut state);
-        let effects = self.graph.instructions(block).iter().flat_map(|d| self.graph.effects(d).iter().map(|e| (d.address, e)));
+        let effects =
+            self.graph.instructions(block).iter().flat_map(|d| self.graph.effects(d).iter().map(|e| (d.address, e)));
         effects.take(count).for_each(|(site, effect)| machine.apply(&mut state, effect, site, &mut |_| {}));
         state.get(register)
     }
@@ -98,14 +101,27 @@ impl Slicer<'_, '_> {
                     }
                     _ => (Value::UNKNOWN, Value::UNKNOWN),
                 };
-                all.push(Seen { site, effect, left, right, starts_setter: index == 0 && decoded.instruction.sets_flags });
+                all.push(Seen {
+                    site,
+                    effect,
+                    left,
+                    right,
+                    starts_setter: index == 0 && decoded.instruction.sets_flags,
+                });
                 self.machine.apply(&mut state, &effect, site, &mut |_| {});
             }
         }
         Some(all)
     }
 
-    fn walk(&mut self, block: BlockId, seen: &[Seen], mut trace: Trace, path: &mut Vec<BlockId>, budget: &mut usize) -> Option<Bound> {
+    fn walk(
+        &mut self,
+        block: BlockId,
+        seen: &[Seen],
+        mut trace: Trace,
+        path: &mut Vec<BlockId>,
+        budget: &mut usize,
+    ) -> Option<Bound> {
         for seen in seen.iter().rev() {
             if let Some(outcome) = trace.undo(seen) {
                 return outcome;
@@ -180,13 +196,20 @@ impl Trace {
                 }
                 None
             }
-            Effect::Store { to, value: Operand::Register(from), .. } => self.replace(memory(to), Some(Location::Register(from))),
+            Effect::Store { to, value: Operand::Register(from), .. } => {
+                self.replace(memory(to), Some(Location::Register(from)))
+            }
             Effect::Store { to, .. } => self.replace(memory(to), None),
             Effect::Load { to: Some(to), from, .. } => self.replace(Location::Register(to), Some(memory(from))),
-            Effect::Set { to, operation: Operation::Copy | Operation::Extend { .. }, right: Operand::Register(from), .. } => {
-                self.replace(Location::Register(to), Some(Location::Register(from)))
+            Effect::Set {
+                to,
+                operation: Operation::Copy | Operation::Extend { .. },
+                right: Operand::Register(from),
+                ..
+            } => self.replace(Location::Register(to), Some(Location::Register(from))),
+            Effect::Set { to, operation, left, right, bytes } => {
+                self.undo_arithmetic(seen, to, operation, left, right, bytes)
             }
-            Effect::Set { to, operation, left, right, bytes } => self.undo_arithmetic(seen, to, operation, left, right, bytes),
             Effect::Clobber(to) => self.replace(Location::Register(to), None),
             _ => None,
         };
@@ -215,7 +238,15 @@ impl Trace {
         None
     }
 
-    fn undo_arithmetic(&mut self, seen: &Seen, to: Register, operation: Operation, left: Register, right: Operand, bytes: u8) -> Option<Option<Bound>> {
+    fn undo_arithmetic(
+        &mut self,
+        seen: &Seen,
+        to: Register,
+        operation: Operation,
+        left: Register,
+        right: Operand,
+        bytes: u8,
+    ) -> Option<Option<Bound>> {
         let Some(at) = self.parts.iter().position(|part| part.0 == Location::Register(to)) else {
             return self.replace(Location::Register(to), None);
         };
@@ -223,12 +254,16 @@ impl Trace {
         if let Some(failure) = self.replace(Location::Register(to), None) {
             return Some(failure);
         }
-        let loose = |last_index: u64| Some(self.parts.is_empty().then_some(Bound { last_index, stride: factor, is_tight: false }));
+        let loose = |last_index: u64| {
+            Some(self.parts.is_empty().then_some(Bound { last_index, stride: factor, is_tight: false }))
+        };
         let is_table = |value: Value| value.as_constant().is_some_and(|value| value.unsigned_abs() >= 0x400);
         match (operation, right, seen.right.as_constant()) {
             (Operation::Copy, _, Some(index)) => return loose(index as u64),
             (Operation::And, _, Some(mask)) => return loose(mask as u64),
-            (Operation::ShiftRight, _, Some(by)) => return loose(u64::MAX >> (64 - 8 * bytes.clamp(1, 8)) >> (by & 63)),
+            (Operation::ShiftRight, _, Some(by)) => {
+                return loose(u64::MAX >> (64 - 8 * bytes.clamp(1, 8)) >> (by & 63));
+            }
             (Operation::ShiftLeft, _, Some(by)) => self.add(Location::Register(left), factor << (by & 31)),
             (Operation::Multiply, _, Some(by)) => self.add(Location::Register(left), factor.wrapping_mul(by)),
             (Operation::Add, ..) if is_table(seen.right) => self.add(Location::Register(left), factor),

@@ -62,7 +62,8 @@ impl<'a> Code<'a> {
             self.handlers.push(match before.filter(|unwind| address < unwind.range.end) {
                 Some(unwind) => {
                     let sites = self.image.call_sites(unwind);
-                    let arguments_sizes = if sites.is_empty() { Vec::new() } else { self.image.arguments_sizes(unwind) };
+                    let arguments_sizes =
+                        if sites.is_empty() { Vec::new() } else { self.image.arguments_sizes(unwind) };
                     Handlers { range: unwind.range.clone(), sites, arguments_sizes }
                 }
                 None => {

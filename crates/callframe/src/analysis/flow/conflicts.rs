@@ -18,7 +18,8 @@ impl Fixpoint<'_> {
         let (old_sp, new_sp) = (self.snapshots.get(snapshot, roles.stack_pointer), self.machine.sp(state));
         // With a frame pointer, paths may rightly differ by an alloca. Pushed arguments are the likelier cause.
         let frame = state.get(roles.frame_pointer);
-        let has_frame = frame.is_stack() && frame.trusted() == self.snapshots.get(snapshot, roles.frame_pointer).trusted();
+        let has_frame =
+            frame.is_stack() && frame.trusted() == self.snapshots.get(snapshot, roles.frame_pointer).trusted();
         let pushes_arguments = self.machine.convention.integer_arguments.is_empty() && old_sp.has_base_of(new_sp);
         let calls_are_suspect = !has_frame || pushes_arguments;
         let suspect = |edge: Edge| self.call_before(edge).filter(|_| calls_are_suspect);
@@ -57,7 +58,8 @@ impl Fixpoint<'_> {
                 };
                 let is_sure = callee.is_some_and(|callee| {
                     let name = callee.address.and_then(|address| self.program.symbol_at(address));
-                    callee.helper.is_some() || name.is_some_and(|name| known::is_ordinary(self.program.image.plain_name(name)))
+                    callee.helper.is_some()
+                        || name.is_some_and(|name| known::is_ordinary(self.program.image.plain_name(name)))
                 });
                 return (!is_sure).then_some(last.address);
             }

@@ -16,7 +16,10 @@ pub enum Exit {
     /// A jump to another function, which will return for this one. A conditional one also has an edge.
     TailCall(Call),
     /// `to` is [`Value::RETURN_ADDRESS`] unless something went wrong. `sp` is after the return.
-    Return { to: Value, sp: Value },
+    Return {
+        to: Value,
+        sp: Value,
+    },
     /// A trap, or a return from an interrupt.
     Stop,
     Gap(GapReason),

@@ -249,7 +249,8 @@ impl<'p> Fixpoint<'p> {
             address = next;
         }
         if address == start {
-            let reason = if self.program.image.is_code(start) { GapReason::Undecodable } else { GapReason::OutsideCode };
+            let reason =
+                if self.program.image.is_code(start) { GapReason::Undecodable } else { GapReason::OutsideCode };
             self.graph.block_mut(block).exit = Exit::Gap(reason);
         }
         address != start
@@ -262,7 +263,8 @@ impl<'p> Fixpoint<'p> {
             return self.function.extent();
         }
         let functions = &self.program.functions;
-        let listed = functions.containing(address).copied().or_else(|| functions.entered_at(self.program.image, address));
+        let listed =
+            functions.containing(address).copied().or_else(|| functions.entered_at(self.program.image, address));
         listed.map_or(address..address + 1, |function| function.extent())
     }
 
@@ -347,6 +349,18 @@ impl<'p> Fixpoint<'p> {
         let (frame_size, dynamic, red_zone) = self.measure();
         let Self { function, graph, snapshots, machine, parts, .. } = self;
         let Machine { convention, terms, table_loads, .. } = machine;
-        Analysis { function, convention, graph, terms, frame_size, dynamic, red_zone, gaps, parts, snapshots, table_loads }
+        Analysis {
+            function,
+            convention,
+            graph,
+            terms,
+            frame_size,
+            dynamic,
+            red_zone,
+            gaps,
+            parts,
+            snapshots,
+            table_loads,
+        }
     }
 }

@@ -66,14 +66,16 @@ impl Fixpoint<'_> {
         if !self.program.callees.may_pop {
             return false;
         }
-        let mut calls: Vec<BlockId> = self.graph.reached().filter(|(_, block)| unseen(&block.exit)).map(|(id, _)| id).collect();
+        let mut calls: Vec<BlockId> =
+            self.graph.reached().filter(|(_, block)| unseen(&block.exit)).map(|(id, _)| id).collect();
         if calls.is_empty() {
             return false;
         }
         calls.sort_by_key(|&id| self.graph.block(id).start - self.function.address);
 
         let blocks: Vec<BlockId> = self.graph.reached().map(|(id, _)| id).collect();
-        let motions: FxHashMap<BlockId, Motion> = blocks.iter().filter_map(|&id| Some((id, self.motion(id)?))).collect();
+        let motions: FxHashMap<BlockId, Motion> =
+            blocks.iter().filter_map(|&id| Some((id, self.motion(id)?))).collect();
         let count = self.graph.block_count() + self.machine.terms.anchors().count() + 1;
         let mut known = Differences((0..count).map(|variable| (variable, 0)).collect());
         let entry_sp = (self.variable_of(AnchorId::CFA), -i64::from(self.machine.word));
@@ -99,14 +101,21 @@ impl Fixpoint<'_> {
             let Some(motion) = motions.get(&edge.from) else { continue };
             let to = (edge.to.index(), 0);
             match edge.kind {
-                EdgeKind::AfterCall if unseen(&self.graph.block(edge.from).exit) => drop(after_call.insert(edge.from, edge.to)),
-                EdgeKind::LandingPad { popped } => known.equate(to, (motion.at_last.0, motion.at_last.1 + i64::from(popped))),
+                EdgeKind::AfterCall if unseen(&self.graph.block(edge.from).exit) => {
+                    drop(after_call.insert(edge.from, edge.to))
+                }
+                EdgeKind::LandingPad { popped } => {
+                    known.equate(to, (motion.at_last.0, motion.at_last.1 + i64::from(popped)))
+                }
                 _ if self.facts.merges.contains(&self.graph.block(edge.to).start) => {}
                 _ => known.equate(to, motion.at_end),
             }
         }
-        for id in blocks.iter().filter(|&&id| matches!(self.graph.block(id).exit, Exit::Gap(GapReason::UnresolvedJump))) {
-            if let (Some(motion), true) = (motions.get(id), self.graph.outgoing(*id).next().is_none() && self.restores_before(*id)) {
+        for id in blocks.iter().filter(|&&id| matches!(self.graph.block(id).exit, Exit::Gap(GapReason::UnresolvedJump)))
+        {
+            if let (Some(motion), true) =
+                (motions.get(id), self.graph.outgoing(*id).next().is_none() && self.restores_before(*id))
+            {
                 known.equate(motion.at_last, entry_sp);
             }
         }
@@ -122,7 +131,8 @@ impl Fixpoint<'_> {
         for (id, hint) in hinted {
             let (Some(motion), Some(&next)) = (motions.get(&id), after_call.get(&id)) else { continue };
             let solved = known.between((next.index(), 0), motion.at_last);
-            let pop = solved.map_or(hint.unwrap_or(self.usual_pop(motion)), |solved| self.plausible(solved, motion, next));
+            let pop =
+                solved.map_or(hint.unwrap_or(self.usual_pop(motion)), |solved| self.plausible(solved, motion, next));
             known.equate((next.index(), 0), (motion.at_last.0, motion.at_last.1 + pop));
             if let (Some(last), true) = (self.graph.last(id), pop != 0) {
                 pops.insert(last.address, pop as i32);
@@ -155,11 +165,13 @@ impl Fixpoint<'_> {
     fn moves_sp(&self, effect: &Effect) -> Option<i64> {
         let sp = self.program.roles.stack_pointer;
         match *effect {
-            Effect::Set { to, operation, left, right: Operand::Constant(amount), .. } if to == sp && left == sp => match operation {
-                Operation::Add => Some(i64::from(amount as i32)),
-                Operation::Subtract => Some(-i64::from(amount as i32)),
-                _ => None,
-            },
+            Effect::Set { to, operation, left, right: Operand::Constant(amount), .. } if to == sp && left == sp => {
+                match operation {
+                    Operation::Add => Some(i64::from(amount as i32)),
+                    Operation::Subtract => Some(-i64::from(amount as i32)),
+                    _ => None,
+                }
+            }
             _ => None,
         }
     }
@@ -171,7 +183,8 @@ impl Fixpoint<'_> {
         let real_sp = state.get(sp);
         let start = self.machine.terms.make_anchor(Address(0), AnchorKind::Foreign);
         let preserved = self.machine.convention.preserved;
-        let is_save = |value: Value| value == Value::RETURN_ADDRESS || value.as_entry().is_some_and(|r| preserved.contains(r));
+        let is_save =
+            |value: Value| value == Value::RETURN_ADDRESS || value.as_entry().is_some_and(|r| preserved.contains(r));
         let saves = state.slots().filter(|slot| is_save(slot.value) && slot.at.has_base_of(real_sp));
         let mut lowest_save = saves.map(|slot| slot.at.offset() - real_sp.offset()).min();
         state.set(sp, start);
@@ -198,19 +211,38 @@ impl Fixpoint<'_> {
             self.machine.finish_call(&mut state, last, &call, &mut |_| {});
         }
         let place = |value: Value| {
-            Some((if value.has_base_of(start) { block.index() } else { self.variable_of(value.anchor()?) }, value.offset()))
+            Some((
+                if value.has_base_of(start) { block.index() } else { self.variable_of(value.anchor()?) },
+                value.offset(),
+            ))
         };
         let room = lowest_save.filter(|_| at_last.has_base_of(start)).map_or(i64::MAX, |save| save - at_last.offset());
-        Some(Motion { at_last: place(at_last)?, at_end: place(state.get(sp))?, pushed, room, top_is_constant: top.kind() == Kind::Constant })
+        Some(Motion {
+            at_last: place(at_last)?,
+            at_end: place(state.get(sp))?,
+            pushed,
+            room,
+            top_is_constant: top.kind() == Kind::Constant,
+        })
     }
 
     /// What the code after the call says that it popped.
-    fn hinted_pop(&self, call: BlockId, next: BlockId, unseen: &[BlockId], motions: &FxHashMap<BlockId, Motion>, known: &mut Differences) -> Option<i64> {
+    fn hinted_pop(
+        &self,
+        call: BlockId,
+        next: BlockId,
+        unseen: &[BlockId],
+        motions: &FxHashMap<BlockId, Motion>,
+        known: &mut Differences,
+    ) -> Option<i64> {
         let word = i64::from(self.machine.word);
         if self.aligns_calls() {
             const MOST_TRIED: usize = 64;
             let alignment = self.machine.convention.stack_alignment.0 as i64;
-            let position = unseen.partition_point(|&id| self.graph.block(id).start - self.function.address < self.graph.block(call).start - self.function.address);
+            let position = unseen.partition_point(|&id| {
+                self.graph.block(id).start - self.function.address
+                    < self.graph.block(call).start - self.function.address
+            });
             let mut later = unseen.iter().cycle().skip(position + 1).take(MOST_TRIED.min(unseen.len()));
             let distance = later.find_map(|other| known.between(motions.get(other)?.at_last, (next.index(), 0)))?;
             let is_result_pointer = (distance + word) % alignment == 0 && !motions.get(&call)?.top_is_constant;
@@ -220,8 +252,14 @@ impl Fixpoint<'_> {
         let mut moves = self.graph.instructions(next).iter().filter_map(|decoded| {
             let effects = self.graph.effects(decoded);
             let amount = effects.iter().find_map(|effect| self.moves_sp(effect))?;
-            let is_restore = effects.iter().filter_map(Effect::written).any(|to| self.machine.convention.preserved.contains(to));
-            Some((amount, is_restore || effects.iter().any(|effect| matches!(effect, Effect::Store { .. })) || decoded.instruction.flow != crate::isa::effect::Flow::Next))
+            let is_restore =
+                effects.iter().filter_map(Effect::written).any(|to| self.machine.convention.preserved.contains(to));
+            Some((
+                amount,
+                is_restore
+                    || effects.iter().any(|effect| matches!(effect, Effect::Store { .. }))
+                    || decoded.instruction.flow != crate::isa::effect::Flow::Next,
+            ))
         });
         let pushed = motions.get(&call)?.pushed;
         match moves.next()? {

@@ -45,7 +45,9 @@ impl Sweep {
             }
             for effect in &effects {
                 let (formed, displacement) = match *effect {
-                    Effect::Load { from, .. } => (Some(machine.locate(&state, &from, address).0), Some(from.displacement)),
+                    Effect::Load { from, .. } => {
+                        (Some(machine.locate(&state, &from, address).0), Some(from.displacement))
+                    }
                     Effect::Set { right, .. } => (None, machine.operand(&state, right).as_constant()),
                     _ => (None, None),
                 };
@@ -54,7 +56,9 @@ impl Sweep {
                 let addresses = values.filter(|value| matches!(value.kind(), Kind::Constant | Kind::Indexed));
                 // A page address is only the first half of one, on instruction sets that build them in two.
                 let is_whole = |offset: &i64| program.roles.instruction_alignment == 1 || offset % 4096 != 0;
-                sweep.references.extend(addresses.map(|value| value.offset()).filter(is_whole).map(|at| Address(at as u64)));
+                sweep
+                    .references
+                    .extend(addresses.map(|value| value.offset()).filter(is_whole).map(|at| Address(at as u64)));
                 sweep.references.extend(got.zip(displacement).map(|(got, by)| got.offset(i64::from(by as i32))));
             }
             if let Flow::Branch { target, .. } | Flow::Jump(target) = instruction.flow {

@@ -74,7 +74,8 @@ fn bound_of(slicer: &mut Slicer, loads: &[(Address, Address)], table: Address) -
     const MOST_LOADS: usize = 8;
     let sites = loads.iter().filter(|load| load.0 == table && slicer.graph.instruction_at(load.1).is_some());
     let sites: Vec<Address> = sites.map(|load| load.1).take(MOST_LOADS + 1).collect();
-    let bounds: Option<Vec<Bound>> = (sites.len() <= MOST_LOADS).then(|| sites.iter().map(|&site| slicer.bound(site)).collect())?;
+    let bounds: Option<Vec<Bound>> =
+        (sites.len() <= MOST_LOADS).then(|| sites.iter().map(|&site| slicer.bound(site)).collect())?;
     bounds?.into_iter().max_by_key(|bound| (bound.last_index, bound.is_tight))
 }
 
@@ -86,7 +87,8 @@ pub fn certain_targets(program: &Program, analysis: &Analysis, value: Value) -> 
             all.push(member.as_address()?);
             continue;
         };
-        let mut slicer = Slicer { graph: &analysis.graph, snapshots: &analysis.snapshots, machine: &mut program.machine(analysis) };
+        let mut slicer =
+            Slicer { graph: &analysis.graph, snapshots: &analysis.snapshots, machine: &mut program.machine(analysis) };
         let bound = bound_of(&mut slicer, &analysis.table_loads, table.address);
         let symbols = program.image.symbols();
         let object = symbols[..symbols.partition_point(|symbol| symbol.address <= table.address)]
@@ -179,20 +181,28 @@ impl Fixpoint<'_> {
                 let bound = bound_of(&mut slicer, &loads, table.address);
                 let stride = bound.map_or_else(|| self.stride_of(table), |bound| bound.stride);
                 let table = Use { table, base: value.offset(), stride };
-                let checked = bound.filter(|bound| bound.is_tight).and_then(|bound| table.targets(program, bound.last_index));
-                match checked.filter(|targets| targets.iter().all(|&target| program.image.is_code(target) || target == self.function.end)) {
+                let checked =
+                    bound.filter(|bound| bound.is_tight).and_then(|bound| table.targets(program, bound.last_index));
+                match checked.filter(|targets| {
+                    targets.iter().all(|&target| program.image.is_code(target) || target == self.function.end)
+                }) {
                     Some(targets) => (targets, true),
                     None => (self.infer_entries(table, bound.map(|bound| bound.last_index)), false),
                 }
             }
             _ => return false,
         };
-        let is_pointer = self.machine.terms.table_of(value).is_none_or(|t| value.offset() == 0 && t.entry_size == self.machine.word);
+        let is_pointer =
+            self.machine.terms.table_of(value).is_none_or(|t| value.offset() == 0 && t.entry_size == self.machine.word);
         for &target in &targets {
             let is_function = program.functions.starting_at(target).is_some_and(|function| !function.is_part);
             // LLVM sends the cases that cannot happen to the function's end.
-            if target == self.function.end && (!is_pointer || !is_function || targets.iter().any(|&t| self.is_label(t))) {
-            } else if is_pointer && (is_function || !program.image.is_code(target)) && !targets.iter().any(|&t| self.is_label(t)) {
+            if target == self.function.end && (!is_pointer || !is_function || targets.iter().any(|&t| self.is_label(t)))
+            {
+            } else if is_pointer
+                && (is_function || !program.image.is_code(target))
+                && !targets.iter().any(|&t| self.is_label(t))
+            {
                 jump.leaves = true;
             } else {
                 jump.targets.push((target, checked));
@@ -210,7 +220,8 @@ impl Fixpoint<'_> {
     fn stride_of(&self, table: Table) -> i64 {
         let sites = self.machine.table_loads.iter().filter(|load| load.0 == table.address);
         let effects = sites.filter_map(|load| self.graph.instruction_at(load.1)).flat_map(|d| self.graph.effects(d));
-        let mut shifts = effects.filter_map(|effect| if let Effect::Load { from, .. } = effect { from.index } else { None });
+        let mut shifts =
+            effects.filter_map(|effect| if let Effect::Load { from, .. } = effect { from.index } else { None });
         shifts.next().map_or(1, |index| 1 << (index.shift & 31)).max(table.entry_size.into())
     }
 
@@ -227,9 +238,15 @@ impl Fixpoint<'_> {
         }
         // An index that counts bits, as from `tzcnt`, starts above zero, and the table's address is biased to match.
         const MOST_SKIPPED: u64 = 32;
-        let is_valid = |this: &Self, index| table.target(this.program, index).is_some_and(|t| this.is_label(t) || t == this.function.end);
+        let is_valid = |this: &Self, index| {
+            table.target(this.program, index).is_some_and(|t| this.is_label(t) || t == this.function.end)
+        };
         let is_biased = last_index.is_none() && self.counts_bits();
-        let skipped = if is_biased { (0..MOST_SKIPPED).find(|&index| is_valid(self, index)) } else { is_valid(self, 0).then_some(0) };
+        let skipped = if is_biased {
+            (0..MOST_SKIPPED).find(|&index| is_valid(self, index))
+        } else {
+            is_valid(self, 0).then_some(0)
+        };
         let Some(first) = skipped else { return Vec::new() };
 
         let own = self.sweep(&self.function.extent());
@@ -238,7 +255,9 @@ impl Fixpoint<'_> {
             let Some(target) = table.target(self.program, index) else { break };
             let slot = table.slot(index);
             let starts_other_data = own.references.contains(&slot) || !self.program.image.symbols_at(slot).is_empty();
-            if !is_valid(self, index) || (index > first && (starts_other_data || self.starts_foreign_table(table, index))) {
+            if !is_valid(self, index)
+                || (index > first && (starts_other_data || self.starts_foreign_table(table, index)))
+            {
                 break;
             }
             if target != self.function.end {
@@ -269,7 +288,8 @@ impl Fixpoint<'_> {
         let slot = table.slot(index);
         let rebased = Use { table: Table { address: slot, ..table.table }, base: slot.0 as i64, ..table };
         let target = rebased.target(self.program, 0).filter(|_| table.base == table.table.address.0 as i64);
-        let other = target.filter(|&target| target >= self.function.end).and_then(|t| self.program.functions.containing(t));
+        let other =
+            target.filter(|&target| target >= self.function.end).and_then(|t| self.program.functions.containing(t));
         other.is_some_and(|other| self.sweep(&other.extent()).references.contains(&slot))
     }
 }

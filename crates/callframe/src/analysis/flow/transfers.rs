@@ -68,7 +68,10 @@ impl Fixpoint<'_> {
             Flow::Return(register) => {
                 let to = state.get(register);
                 // A pushed address makes this a jump. One left in the link register by a call is a fault.
-                match to.as_address().filter(|&to| self.program.image.is_code(to) && self.program.roles.link == Link::Stack) {
+                match to
+                    .as_address()
+                    .filter(|&to| self.program.image.is_code(to) && self.program.roles.link == Link::Stack)
+                {
                     Some(target) => self.jump(tail, target, EdgeKind::Taken, state),
                     None => self.returning(to, self.machine.sp(state)),
                 }
@@ -161,7 +164,13 @@ impl Fixpoint<'_> {
 
     pub(super) fn tail_call(&self, target: Value, callee: Callee, state: &State) -> Exit {
         let comes_back = if callee.returns { ComesBack::Yes } else { ComesBack::No };
-        Exit::TailCall(Call { target, popped: callee.pops.unwrap_or(0), callee, sp: self.machine.sp(state), comes_back })
+        Exit::TailCall(Call {
+            target,
+            popped: callee.pops.unwrap_or(0),
+            callee,
+            sp: self.machine.sp(state),
+            comes_back,
+        })
     }
 
     fn jump_to(&mut self, tail: Tail, target: Value, state: &State) -> Exit {
@@ -216,7 +225,10 @@ impl Fixpoint<'_> {
             ComesBack::No
         } else if !self.facts.dead_calls.is_empty() && self.facts.dead_calls.contains(&last.address) {
             ComesBack::Contradicted
-        } else if resumption.is_none() && callee.helper.is_none() && self.code.is_padding(last.end()..self.region(last.address).end) {
+        } else if resumption.is_none()
+            && callee.helper.is_none()
+            && self.code.is_padding(last.end()..self.region(last.address).end)
+        {
             ComesBack::No
         } else {
             ComesBack::Yes

@@ -53,7 +53,10 @@ impl Fixpoint<'_> {
         self.note_red_zone_arrays();
         let terms = &self.machine.terms;
         let deepest = |lowest: &Lowest| {
-            let outside_probes = lowest.0.iter().filter(|value| !value.anchor().is_some_and(|id| terms.is_probe(id) && value.offset() < 0));
+            let outside_probes = lowest
+                .0
+                .iter()
+                .filter(|value| !value.anchor().is_some_and(|id| terms.is_probe(id) && value.offset() < 0));
             outside_probes.filter_map(|&value| terms.position(value)).map(|at| at.offset.0).min().unwrap_or(0).min(0)
         };
         let is_dynamic = |&sp: &Value| terms.position(sp).is_some_and(|at| at.footing == Footing::Dynamic);
@@ -79,7 +82,8 @@ impl Fixpoint<'_> {
         };
         let mut state = State::blank(machine.word);
         for (id, block) in graph.reached() {
-            let effects = || graph.instructions(id).iter().flat_map(|d| graph.effects(d).iter().map(|e| (d.address, e)));
+            let effects =
+                || graph.instructions(id).iter().flat_map(|d| graph.effects(d).iter().map(|e| (d.address, e)));
             let Some(snapshot) = block.state.filter(|_| effects().any(|(_, effect)| derives(effect))) else { continue };
             snapshots.load(snapshot, &mut state);
             for (site, effect) in effects() {

@@ -15,7 +15,14 @@ pub fn extend(value: i64, bytes: u8, signed: bool) -> i64 {
 
 impl Machine<'_> {
     #[inline]
-    pub(super) fn compute(&mut self, operation: Operation, left: Value, right: Value, bytes: u8, site: Address) -> Value {
+    pub(super) fn compute(
+        &mut self,
+        operation: Operation,
+        left: Value,
+        right: Value,
+        bytes: u8,
+        site: Address,
+    ) -> Value {
         let value = match operation {
             Operation::Copy => right,
             Operation::Add => self.add(left, right, site),

@@ -1,0 +1,153 @@
+//! `callframe list`: functions, largest frame first.
+
+use std::cmp::Reverse;
+use std::io::Write;
+use std::path::PathBuf;
+
+use callframe::listing::{self, ListedFunction};
+use callframe::target::Arch;
+use clap::Args;
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Outcome;
+use crate::config::ConfigArgs;
+use crate::input::{Input, InputArgs};
+use crate::output::{self, BOLD, DIM, Format, WARNING, plain};
+use crate::progress::Bar;
+
+/// List functions, largest frame first
+#[derive(Args)]
+#[command(after_help = "Example:\n  callframe list --top 10 /usr/lib/x86_64-linux-gnu/libc.so.6")]
+pub struct List {
+    /// Objects, archives, libraries, executables, source files or folders
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Keep only the N largest frames of all the files
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// Keep only frames of at least N bytes
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    min_size: u64,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+/// The output of `list`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Listing {
+    pub files: Vec<ListedFile>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ListedFile {
+    pub path: String,
+    /// The member of an archive, or the slice of a universal file.
+    pub member: Option<String>,
+    pub arch: Arch,
+    /// Largest frame first.
+    pub functions: Vec<ListedFunction>,
+}
+
+impl List {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let (config, bar) = (self.config.load()?, Bar::new());
+        let (mut files, mut total) = (Vec::new(), 0);
+        let outcome = self.input.for_each_file(&self.files, |inputs| {
+            let list = |input: &Input| ListedFile {
+                path: input.path.display().to_string(),
+                member: input.image.member().map(String::from),
+                arch: input.image.target().arch,
+                functions: listing::list(&input.program(&config), &bar),
+            };
+            for mut file in inputs.par_iter().map(list).collect::<Vec<_>>() {
+                total += file.functions.len();
+                file.functions.retain(|function| function.frame_size.0 >= self.min_size);
+                file.functions.truncate(self.top.unwrap_or(usize::MAX));
+                files.push(file);
+            }
+            Ok(())
+        })?;
+        drop(bar);
+        if let Some(top) = self.top {
+            keep_largest(&mut files, top);
+        }
+        match self.format {
+            Format::Json => output::print_json(Listing { files })?,
+            Format::Text if files.is_empty() && outcome == Outcome::Failed => {}
+            Format::Text => print_table(&files, total)?,
+        }
+        Ok(outcome)
+    }
+}
+
+/// Every function with the index of its file, largest frame first.
+fn ranked(files: &[ListedFile]) -> Vec<(usize, &ListedFunction)> {
+    let mut all: Vec<_> =
+        files.iter().enumerate().flat_map(|(at, file)| file.functions.iter().map(move |f| (at, f))).collect();
+    all.sort_by_key(|(_, function)| Reverse(function.frame_size));
+    all
+}
+
+fn keep_largest(files: &mut [ListedFile], top: usize) {
+    let mut kept = vec![0; files.len()];
+    ranked(files).into_iter().take(top).for_each(|(file, _)| kept[file] += 1);
+    files.iter_mut().zip(kept).for_each(|(file, kept)| file.functions.truncate(kept));
+}
+
+fn print_table(files: &[ListedFile], total: usize) -> anyhow::Result<()> {
+    let (mut out, rows) = (output::stdout(), ranked(files));
+    let place = |function: &ListedFunction| match function.section.as_deref() {
+        Some(section) if section != ".text" && function.address.0 != 0 => {
+            format!("{}+{}", plain(section), function.address)
+        }
+        _ => function.address.to_string(),
+    };
+    let size_width = rows.first().map_or(0, |(_, function)| function.frame_size.to_string().len()).max(5);
+    let place_width = rows.iter().map(|(_, function)| place(function).len()).max().unwrap_or(0).clamp(7, 24);
+    if !rows.is_empty() {
+        writeln!(out, "{BOLD}{:>size_width$}   {:<place_width$}  function{BOLD:#}", "frame", "address")?;
+    }
+    for &(file, function) in &rows {
+        let mark = if function.dynamic || !function.complete { '+' } else { ' ' };
+        write!(
+            out,
+            "{:>size_width$}{mark}  {DIM}{:<place_width$}{DIM:#}  {}",
+            function.frame_size,
+            place(function),
+            plain(&function.name)
+        )?;
+        if let ListedFile { path, member, .. } = &files[file]
+            && (files.len() > 1 || member.is_some())
+        {
+            let member = member.as_ref().map(|member| format!("({})", plain(member))).unwrap_or_default();
+            write!(out, "  {DIM}{}{member}{DIM:#}", plain(path))?;
+        }
+        if function.dynamic {
+            write!(out, "  {DIM}[dynamic]{DIM:#}")?;
+        }
+        if function.red_zone.0 > 0 {
+            write!(out, "  {DIM}[and {} in the red zone]{DIM:#}", function.red_zone)?;
+        }
+        if let Some(gap) = function.gaps.first() {
+            write!(out, "  {WARNING}[incomplete at {}: {}]{WARNING:#}", gap.address, gap.reason)?;
+        }
+        writeln!(out)?;
+    }
+    let shown = if rows.len() < total { format!("{} of ", rows.len()) } else { String::new() };
+    let incomplete = rows.iter().filter(|(_, function)| !function.complete).count();
+    let doubt = if incomplete > 0 { format!(", {incomplete} incomplete") } else { String::new() };
+    writeln!(out, "{shown}{total} function{}{doubt}", if total == 1 { "" } else { "s" })?;
+    Ok(out.flush()?)
+}
