@@ -102,7 +102,7 @@ impl Fixpoint<'_> {
             let to = (edge.to.index(), 0);
             match edge.kind {
                 EdgeKind::AfterCall if unseen(&self.graph.block(edge.from).exit) => {
-                    drop(after_call.insert(edge.from, edge.to))
+                    after_call.extend([(edge.from, edge.to)])
                 }
                 EdgeKind::LandingPad { popped } => {
                     known.equate(to, (motion.at_last.0, motion.at_last.1 + i64::from(popped)))
