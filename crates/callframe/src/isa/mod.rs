@@ -87,3 +87,6 @@ pub trait Isa: Sync {
         self.roles().all.iter().find(|&register| self.register_name(register) == name)
     }
 }
+pub fn of(_: Arch) -> &'static dyn Isa {
+    &aarch64::Aarch64
+}
