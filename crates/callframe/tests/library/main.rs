@@ -1,3 +1,4 @@
 //! Tests of the library below the command.
 
 mod lifter;
+mod placement;

@@ -3,7 +3,7 @@
 use super::{Cleanup, Convention};
 use crate::abi::placement::Location;
 use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
-use crate::abi::types::{DataModel, Kind, Type};
+use crate::abi::types::{DataModel, Field, Kind, Type};
 use crate::register::aarch64::x;
 use crate::register::{LOW_VECTORS, Part, Register, RegisterSet};
 use crate::target::{Arch, Platform, Target};
@@ -152,7 +152,10 @@ fn argument(site: &mut Site, Argument { ty, extra }: Argument, next: &mut Next) 
         let reason = if ty.is_nontrivial() { NONTRIVIAL } else { "over 16 bytes and not homogeneous, so in memory" };
         return argument(site, Argument { ty: &Site::pointer(), extra }, next).referenced(reason);
     }
-    if size > 0 && ty.is_empty_record() {
+    if size > 0
+        && ty.is_empty_record()
+        && ty.body().is_some_and(|body| body.fields.iter().any(Field::is_unnamed_bit_field))
+    {
         site.clang_differs("gives no place to a structure that has only unnamed bit-fields");
     }
     if size == 0 || (apple && ty.is_empty_record()) {
@@ -175,6 +178,7 @@ fn argument(site: &mut Site, Argument { ty, extra }: Argument, next: &mut Next) 
     // Apple packs stack arguments to their own size, but a composite still travels as whole words.
     let slot = if apple && !extra && (vector.is_some() || !is_composite) { 1 } else { 8 };
     if apple && extra {
+        let alignment = if is_composite && vector.is_some() { 8 } else { alignment };
         return site.push(size, alignment, slot, "on Apple's systems, all after `...` goes on the stack");
     }
     let (kind, registers, used, step, mut reason) = match (vector, &ty.kind) {

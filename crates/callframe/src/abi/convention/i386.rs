@@ -81,7 +81,8 @@ pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
         Some(0) if convention.id == "regparm" => &[],
         _ => convention.integer_arguments,
     };
-    let vector = if site.variadic && !model.is_microsoft() { &[] } else { convention.vector_arguments };
+    let takes_vectors = if model.is_microsoft() { site.attributes.regparm.is_none() } else { !site.variadic };
+    let vector = if takes_vectors { convention.vector_arguments } else { &[] };
     let mut free = Free { integer, vector, words_only: matches!(convention.id, "fastcall" | "thiscall") };
     for ty in site.arguments.iter().map(|argument| argument.ty).chain(site.result) {
         match ty.kind {
@@ -101,6 +102,19 @@ pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
             return Err(Unplaceable("the first parameter of a thiscall function must be `this`, a pointer".into()));
         }
         site.clang_differs("gives ecx to the first word of integers, whatever it is part of");
+    }
+    let is_unusual = |argument: &Argument| match argument.ty.kind {
+        Kind::Float(format) => format == Float::Half || argument.ty.spelling.to_string().contains("long"),
+        _ => false,
+    };
+    if model.is_microsoft() && site.attributes.regparm > Some(0) && site.arguments.iter().any(is_unusual) {
+        return Err(Unplaceable("Windows has no rule for a long double or a _Float16 under regparm".into()));
+    }
+    let is_named_vector = |argument: &Argument| !argument.extra && matches!(argument.ty.kind, Kind::Vector { .. });
+    if model.is_microsoft() && site.variadic && site.arguments.iter().any(is_named_vector) {
+        return Err(Unplaceable(
+            "a vector before `...` has no reliable place: clang's caller and callee align it differently".into(),
+        ));
     }
     let result = site.result.map(|ty| result(site, ty, &mut free));
     let result_pointer_size = site.stack_size;
@@ -164,6 +178,9 @@ fn result(site: &mut Site, ty: &Type, free: &mut Free) -> Location {
         if free.words_only {
             site.clang_differs("passes the result pointer on the stack");
         }
+        if !free.integer.is_empty() && matches!(ty.kind, Kind::Float(_)) {
+            site.clang_differs("does not count the register that the pointer to a __float128 result takes");
+        }
         system_v_argument(site, Argument { ty: &Site::pointer(), extra: false }, free)
     };
     pointer.referenced(format!("{cause}, so in the caller's memory; eax returns the address"))
@@ -215,17 +232,17 @@ fn system_v_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &m
     } else if size == 0 {
         return Location::empty();
     } else if ty.is_empty_record() {
-        site.clang_differs("gives no place to a structure that has only unnamed bit-fields");
+        site.clang_differs("gives no place to a structure that holds no data");
     }
     let is_vector = matches!(ty.kind, Kind::Vector { .. });
     if is_vector && let Some(&register) = free.vector.split_off_first() {
         return site.spread(&[register], size, size, "one of the first three vectors");
     }
     let eligible = if free.words_only { is_word(model, ty) } else { !is_floating(model, ty) };
+    let is_plain = !(ty.has_flexible_member() || (size <= 8 && ty.contains(&Type::is_union)));
     let agreed = is_word(model, ty)
         || matches!(ty.kind, Kind::Float(Float::Single | Float::Double))
-        || (!free.words_only
-            && (ty.is_integer() || (eligible && !ty.contains(&|inner| inner.is_union() && size <= 8))));
+        || (!free.words_only && eligible && is_plain);
     if !free.integer.is_empty() && !agreed {
         site.clang_differs(&format!("can count the registers that `{}` uses up differently", ty.spelling));
     }
@@ -258,6 +275,7 @@ fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &
         microsoft_argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(reason)
     };
     match ty.kind {
+        _ if ty.is_nontrivial() => return by_reference(site, free, NONTRIVIAL),
         Kind::Record(_)
             if !extra && !ty.has_flexible_member() && ty.body().is_some_and(|body| body.required_alignment > 4) =>
         {
@@ -266,7 +284,7 @@ fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &
         Kind::Vector { .. } => match free.vector.split_off_first() {
             Some(_) if site.variadic => {}
             Some(&register) => return site.spread(&[register], size, size, "one of the first three vectors"),
-            None => return by_reference(site, free, "a fourth or later vector goes by reference"),
+            None => return by_reference(site, free, "no vector register is free, so by reference"),
         },
         _ => {}
     }
@@ -283,10 +301,9 @@ fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &
 }
 
 /// The symbol of a C function on Windows. stdcall and fastcall add the bytes of all arguments, in registers or not.
-pub(in crate::abi) fn decorate(name: &str, convention: &Convention, arguments: &[Location]) -> String {
-    let bytes: u64 =
-        arguments.iter().flat_map(|argument| &argument.pieces).map(|piece| piece.size.0.next_multiple_of(4)).sum();
-    match convention.id {
+pub(in crate::abi) fn decorate(name: &str, site: &Site) -> String {
+    let bytes: u64 = site.arguments.iter().map(|argument| site.model.size(argument.ty).next_multiple_of(4)).sum();
+    match site.convention.id {
         "stdcall" => format!("_{name}@{bytes}"),
         "fastcall" => format!("@{name}@{bytes}"),
         _ => format!("_{name}"),

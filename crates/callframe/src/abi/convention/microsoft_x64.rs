@@ -43,6 +43,7 @@ fn passing(site: &mut Site, ty: &Type) -> Passing {
         Kind::Float(Float::Single | Float::Double) => return Passing::Floating,
         Kind::Float(Float::Half) if !site.follows_gcc() => return Passing::Floating,
         Kind::Float(Float::Half) => site.clang_differs("puts a _Float16 in a vector register"),
+        Kind::Float(Float::Quad) => site.clang_differs("puts a __float128 in a vector register"),
         Kind::Vector { element, size: 8 } if site.model.size(element) < 8 => {
             site.clang_differs("treats an 8-byte vector of several elements like a 16-byte one");
             if !site.follows_gcc() {

@@ -254,8 +254,16 @@ fn argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) 
         Err(cause) => format!("{cause}, so in memory"),
         Ok([Class::X87, ..]) => "class X87, which is passed in memory".into(),
         Ok(_) if extra && size > 16 => "a wide vector after `...` goes in memory".into(),
+        Ok(_) if site.variadic && size > 16 && !site.follows_gcc() => {
+            "a variadic function takes wide vectors in memory".into()
+        }
         Ok(classes) => match free.take(site, size, classes) {
-            Ok(pieces) => return in_registers(ty, pieces, classes),
+            Ok(pieces) => {
+                if site.variadic && size > 16 {
+                    site.clang_differs("passes a variadic function's wide vectors in memory, even those before `...`");
+                }
+                return in_registers(ty, pieces, classes);
+            }
             Err(kind) if size <= 8 => format!("no {kind} register is left"),
             Err(kind) => format!("too few {kind} registers are left for all of it"),
         },

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::abi::types::{DataModel, Float, Kind, Type};
+use crate::abi::types::{DataModel, Float, Kind, Member, Packing, Record, Type, lay_out};
 use crate::target::{Arch, Platform};
 
 /// The standard records, as C.
@@ -44,16 +44,18 @@ pub fn named(name: &str, model: DataModel) -> Option<Type> {
         "char8_t" => integer(1, false),
         "nullptr_t" => Kind::Pointer,
         "__int128_t" | "__uint128_t" if word == 8 => integer(16, name == "__int128_t"),
-        "_Float16" | "__fp16" => Kind::Float(Float::Half),
+        "_Float16" | "__fp16" | "__bf16" => Kind::Float(Float::Half),
         "_Float32" => Kind::Float(Float::Single),
         "_Float64" | "_Float32x" => Kind::Float(Float::Double),
         "_Float64x" if model.long_double() != Float::Double => Kind::Float(model.long_double()),
         "_Float128" | "__float128" if model.long_double() != Float::Double => Kind::Float(Float::Quad),
         "__float80" if model.long_double() == Float::Extended => Kind::Float(Float::Extended),
-        "__int128_t" | "__uint128_t" | "_Float64x" | "_Float128" | "__float128" | "__float80" | "__bf16"
-        | "_Decimal32" | "_Decimal64" | "_Decimal128" => Kind::Unsupported,
+        "__int128_t" | "__uint128_t" | "_Float64x" | "_Float128" | "__float128" | "__float80" | "_Decimal32"
+        | "_Decimal64" | "_Decimal128" => Kind::Unsupported,
         _ if name.starts_with("__SV") || name.starts_with("__builtin_aarch64_") => Kind::Unsupported,
-        _ if arch == Arch::Aarch64 => fixed_width(name, model).or_else(|| neon(name))?,
+        _ if arch == Arch::Aarch64 => {
+            fixed_width(name, model).or_else(|| neon(name)).or_else(|| neon_tuple(name, model))?
+        }
         _ => fixed_width(name, model).or_else(|| intel_vector(name))?,
     };
     Some(Type::new(kind, name))
@@ -105,4 +107,17 @@ fn neon(name: &str) -> Option<Kind> {
     }
     let size = u64::from(bits / 8) * u64::from(lanes.parse::<u8>().ok()?);
     matches!(size, 8 | 16).then(|| vector(element, size))
+}
+
+/// `float32x4x2_t`: a structure around an array of vectors.
+fn neon_tuple(name: &str, model: DataModel) -> Option<Kind> {
+    let (single, count) = name.strip_suffix("_t")?.rsplit_once('x')?;
+    let count = count.parse().ok().filter(|count| (2..=4).contains(count))?;
+    let single = format!("{single}_t");
+    let element = Type::new(neon(&single).filter(|kind| matches!(kind, Kind::Vector { .. }))?, single);
+    let spelling = element.spelling.suffixed(&format!("[{count}]"));
+    let ty = Type::spelled(Kind::Array { element: Arc::new(element), count: Some(count) }, spelling);
+    let member = Member { name: Some("val".into()), ty, bit_width: None, packed: false, aligned: None };
+    let body = lay_out(model, false, vec![member], Packing::default())?;
+    Some(Kind::Record(Arc::new(Record { is_union: false, name: name.to_owned().into(), body: body.into() })))
 }

@@ -212,9 +212,7 @@ impl<'a> Parser<'a, '_> {
         let near = known.filter(|known| name.len() > 2 && strsim::damerau_levenshtein(known, name) == 1).min();
         token.error(format!("unknown type `{name}`")).help(match near {
             Some(near) => format!("did you mean `{near}`? If not, add the typedef of `{name}`"),
-            None => format!(
-                "add its typedef, as in `typedef int {name};`, or preprocess first: `cc -E header.h | callframe abi`"
-            ),
+            None => format!("add the typedef of `{name}`, or preprocess first: `cc -E header.h | callframe abi`"),
         })
     }
 }

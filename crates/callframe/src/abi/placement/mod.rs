@@ -87,7 +87,7 @@ pub fn place(prototype: &Prototype, target: Target, options: Options) -> Result<
     Ok(Call {
         name: prototype.name.clone(),
         symbol: prototype.symbol.clone().unwrap_or_else(|| match (target.arch, target.platform) {
-            (Arch::I386, Platform::Windows) => i386::decorate(&prototype.name, convention, &locations),
+            (Arch::I386, Platform::Windows) => i386::decorate(&prototype.name, &site),
             (_, Platform::Apple) => format!("_{}", prototype.name),
             _ => prototype.name.clone(),
         }),
