@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::image::{Binding, Image, Kind, Symbol, SymbolKind};
+use crate::target::Platform;
 use crate::units::Address;
 
 /// A place where a function may start. In a stripped file it may turn out to be a part of another.
@@ -150,8 +151,10 @@ fn describe(image: &Image, address: Address, end: Address) -> Function {
         end,
         is_sized: false,
         binding: [Binding::Exported, Binding::Hidden, Binding::Local].into_iter().find(|&binding| has(binding)),
-        is_part: symbols
-            .first()
-            .is_some_and(|symbol| symbol.binding == Binding::Local && parent_name(image.name(symbol)).is_some()),
+        // Apple's compiler outlines cold code as real functions, under the names that others give to parts.
+        is_part: image.target().platform != Platform::Apple
+            && symbols
+                .first()
+                .is_some_and(|symbol| symbol.binding == Binding::Local && parent_name(image.name(symbol)).is_some()),
     }
 }

@@ -36,6 +36,7 @@ pub use unwind::{
     CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange,
     VECTOR_GRANULES,
 };
+pub use windows::microsoft::bytes_popped_by;
 
 use crate::target::Target;
 use crate::units::Address;

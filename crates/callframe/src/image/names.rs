@@ -3,15 +3,12 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
-use msvc_demangler::DemangleFlags;
-
 use super::Image;
+use super::windows::microsoft;
 use crate::target::{Arch, Platform};
 
 /// Back-references let a short symbol stand for a name of any length. Past this, the symbol is shown as it is.
 const LONGEST_NAME: usize = 64 << 10;
-/// MSVC itself replaces a longer name with a hash.
-const LONGEST_MICROSOFT_SYMBOL: usize = 4096;
 
 struct Bounded(String);
 
@@ -25,7 +22,7 @@ impl Write for Bounded {
 /// Demangles a Rust name (without its hash), or an Itanium or Microsoft C++ name. Any other comes back as it is.
 pub fn demangle(symbol: &str) -> Cow<'_, str> {
     let demangled = match symbol.as_bytes() {
-        [b'?', ..] => microsoft(symbol),
+        [b'?', ..] => microsoft::demangle(symbol),
         [b'_', b'Z' | b'R', ..] => rust(symbol).or_else(|| itanium(symbol)),
         [b'_', b'_', b'Z' | b'R', ..] => rust(symbol).or_else(|| itanium(&symbol[1..])),
         _ => None,
@@ -45,16 +42,6 @@ fn itanium(symbol: &str) -> Option<String> {
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     cpp_demangle::Symbol::new(symbol).ok()?.structured_demangle(&mut text, &options).ok()?;
     Some(text.0)
-}
-
-fn microsoft(symbol: &str) -> Option<String> {
-    let flags = DemangleFlags::llvm()
-        | DemangleFlags::NO_ACCESS_SPECIFIERS
-        | DemangleFlags::NO_FUNCTION_RETURNS
-        | DemangleFlags::NO_MEMBER_TYPE
-        | DemangleFlags::NO_MS_KEYWORDS
-        | DemangleFlags::NO_CLASS_TYPE;
-    (symbol.len() <= LONGEST_MICROSOFT_SYMBOL).then(|| msvc_demangler::demangle(symbol, flags).ok())?
 }
 
 /// `name` without a last `@N` or `@@N`.

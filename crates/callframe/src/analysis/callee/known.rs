@@ -64,5 +64,5 @@ pub fn is_ordinary(name: &str) -> bool {
 /// The bytes that a function pops, where its symbol tells: a library function's, or one decorated as `_f@8`.
 pub fn pops(symbol: &str, plain: &str) -> Option<i32> {
     let decorated = symbol.strip_prefix('_').and_then(|rest| rest.rsplit_once('@')?.1.parse::<u16>().ok());
-    decorated.map(i32::from).or(is_ordinary(plain).then_some(0))
+    decorated.or_else(|| crate::image::bytes_popped_by(symbol)).map(i32::from).or(is_ordinary(plain).then_some(0))
 }

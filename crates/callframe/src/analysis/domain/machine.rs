@@ -137,6 +137,10 @@ impl<'a> Machine<'a> {
         };
         let Some(index) = memory.index else { return (start, false) };
         let mut scaled = state.get(index.register);
+        // A narrow entry of one table is just an index into the next.
+        if self.terms.table_of(scaled).is_some_and(|table| table.entry_size < self.word) {
+            scaled = Value::UNKNOWN;
+        }
         if index.shift != 0 {
             scaled = self.multiply(scaled, 1 << (index.shift & 31));
         }

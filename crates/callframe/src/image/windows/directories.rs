@@ -2,7 +2,9 @@
 
 use object::read::pe::{ImageNtHeaders, PeFile};
 use object::{LittleEndian as LE, pe};
+use rustc_hash::FxHashSet;
 
+use super::microsoft;
 use crate::Error;
 use crate::image::Image;
 use crate::image::bytes::{c_string, text, unsigned};
@@ -41,16 +43,25 @@ pub fn read<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) {
 
 fn exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) -> Result<(), Error> {
     let Some(table) = file.export_table()? else { return Ok(()) };
-    let own = table.addresses().iter().map(|address| address.get(LE)).filter(|&address| !table.is_forward(address));
-    image.function_starts.extend(own.map(|address| image.base + address.into()));
+    // Some libraries merge their read-only data, virtual tables and all, into `.text`.
+    let mut data = FxHashSet::default();
     for (name, index) in table.name_iter() {
         let (name, relative) = (text(table.name_from_pointer(name)?), table.address_by_index(index)?);
         let address = image.base + relative.into();
+        let is_data = !image.is_code(address) || microsoft::names_data(&name);
+        data.extend(is_data.then_some(relative));
         if !table.is_forward(relative) {
-            let kind = if image.is_code(address) { SymbolKind::Function } else { SymbolKind::Data };
-            image.symbols.add(&name, address, kind, Binding::Exported);
+            image.symbols.add(
+                &name,
+                address,
+                if is_data { SymbolKind::Data } else { SymbolKind::Function },
+                Binding::Exported,
+            );
         }
     }
+    let all = table.addresses().iter().map(|address| address.get(LE));
+    let functions = all.filter(|&address| !table.is_forward(address) && !data.contains(&address));
+    image.function_starts.extend(functions.map(|address| image.base + address.into()));
     Ok(())
 }
 

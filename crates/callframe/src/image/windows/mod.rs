@@ -2,6 +2,7 @@
 
 mod coff;
 mod directories;
+pub(super) mod microsoft;
 mod pe;
 
 pub(super) use coff::{is_object, read as read_object};
