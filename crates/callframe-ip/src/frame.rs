@@ -1,0 +1,101 @@
+//! Frame records: a saved frame pointer, with a return address above it.
+
+use core::{error, fmt, ptr};
+
+use crate::machine::{Pointers, strip_signature};
+
+const WORD: usize = size_of::<usize>();
+
+/// The code that asked for a return address was built without frame pointers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoFramePointers;
+
+impl fmt::Display for NoFramePointers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("return addresses need frame pointers; build with RUSTFLAGS=\"-C force-frame-pointers=yes\"")
+    }
+}
+
+impl error::Error for NoFramePointers {}
+
+/// What [`walk!`](crate::walk) found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Walk<'a> {
+    /// Return addresses, innermost first.
+    pub addresses: &'a [usize],
+    /// Why there are no more.
+    pub end: End,
+}
+
+/// Why a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// The chain ended, or went on above the end that the walk was given.
+    Outermost,
+    /// The buffer is full.
+    Full,
+    /// A saved frame pointer was misaligned or led down the stack: some caller keeps none, or the stack is damaged.
+    Broken,
+}
+
+/// A copy of one frame record, and where it lies.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    address: usize,
+    caller: usize,
+    return_address: usize,
+}
+
+impl Frame {
+    /// The record of the function into which this is inlined. `probe` is a function with the same compiler flags.
+    #[inline(always)]
+    pub fn current(probe: fn() -> Pointers) -> Result<Self, NoFramePointers> {
+        let (own, inner) = (Pointers::read(), probe());
+        // Without frame pointers, the probe leaves the register as it was, which is outside the probe's own frame.
+        let probe_has_record = inner.frame != own.frame && (inner.stack..own.stack).contains(&inner.frame);
+        if !probe_has_record || own.frame < own.stack || !own.frame.is_multiple_of(WORD) {
+            return Err(NoFramePointers);
+        }
+        // SAFETY: the function keeps a frame pointer, and had to set it up before it called `Pointers::read`.
+        Ok(unsafe { Self::at(own.frame) })
+    }
+
+    /// # Safety
+    ///
+    /// Two words at `address` must be aligned and readable.
+    #[inline(always)]
+    unsafe fn at(address: usize) -> Self {
+        // SAFETY: the caller promises it. The read is volatile because the words belong to no Rust object.
+        let [caller, signed] = unsafe { ptr::with_exposed_provenance::<[usize; 2]>(address).read_volatile() };
+        Self { address, caller, return_address: strip_signature(signed) }
+    }
+
+    pub fn return_address(self) -> usize {
+        self.return_address
+    }
+
+    /// # Safety
+    ///
+    /// The frame must be live, and memory from it up to `stack_end` must be readable.
+    #[inline(always)]
+    pub unsafe fn walk(mut self, stack_end: usize, buffer: &mut [usize]) -> Walk<'_> {
+        let mut count = 0;
+        let end = loop {
+            if self.return_address == 0 {
+                break End::Outermost;
+            }
+            let Some(slot) = buffer.get_mut(count) else { break End::Full };
+            *slot = self.return_address;
+            count += 1;
+            if self.caller == 0 || self.caller.saturating_add(2 * WORD) > stack_end {
+                break End::Outermost;
+            }
+            if self.caller <= self.address || !self.caller.is_multiple_of(WORD) {
+                break End::Broken;
+            }
+            // SAFETY: the record is aligned, and lies between a live frame and `stack_end`.
+            self = unsafe { Self::at(self.caller) };
+        };
+        Walk { addresses: &buffer[..count], end }
+    }
+}
