@@ -70,6 +70,7 @@ impl Frame {
         Self { address, caller, return_address: strip_signature(signed) }
     }
 
+    /// With any signature stripped.
     pub fn return_address(self) -> usize {
         self.return_address
     }

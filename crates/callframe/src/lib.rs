@@ -18,6 +18,8 @@ pub mod isa;
 #[doc(hidden)]
 pub mod listing;
 #[doc(hidden)]
+pub mod locate;
+#[doc(hidden)]
 pub mod process;
 #[doc(hidden)]
 pub mod register;

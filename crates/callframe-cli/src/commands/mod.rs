@@ -2,6 +2,7 @@
 
 mod abi;
 mod list;
+mod locate;
 
 use clap::Subcommand;
 
@@ -18,6 +19,7 @@ pub enum Outcome {
 #[derive(Subcommand)]
 pub enum Command {
     List(list::List),
+    Where(locate::Where),
     Abi(abi::Abi),
 }
 
@@ -25,6 +27,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::List(command) => command.run(),
+            Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
         }
     }

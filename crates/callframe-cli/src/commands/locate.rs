@@ -1,0 +1,170 @@
+//! `callframe where`: the function, line and call that an address stands for.
+
+use std::io::{self, BufRead, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use callframe::locate::{self, Locator, Place, Query, Source};
+use callframe::units::Address;
+use clap::Args;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::config::ConfigArgs;
+use crate::input::{Input, InputArgs};
+use crate::output::{self, BOLD, DIM, Format, plain};
+
+/// Trace return addresses to their calls, and other addresses to their lines
+#[derive(Args)]
+#[command(after_help = "Examples:
+  callframe where ./app 0x4011d6 main+0x1c
+  callframe where --base 0x55d0c0de0000 ./app 55d0c0de11a9
+  dmesg | callframe where xfs.ko")]
+pub struct Where {
+    /// The executable, library, object or kernel module that the addresses are in
+    #[arg(value_name = "FILE")]
+    file: PathBuf,
+
+    /// Hex, symbol+0x1c or symbol+0x1c/0x90 [default: those in a log on standard input]
+    #[arg(value_name = "ADDRESS")]
+    addresses: Vec<Query>,
+
+    /// Where the file was loaded; for a kernel module, where its .text was
+    #[arg(long, value_name = "ADDRESS")]
+    base: Option<Address>,
+
+    /// Describe the instruction at each address, even if a call ends there
+    #[arg(long)]
+    exact: bool,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+/// The output of `where`.
+#[derive(Serialize, JsonSchema)]
+pub struct Places {
+    /// In the order of the input. An address that is not in the file is an error, and is left out.
+    places: Vec<Found>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FoundPlace")]
+struct Found {
+    #[serde(flatten)]
+    place: Place,
+    /// The line of the log that holds the address, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log_line: Option<usize>,
+}
+
+/// One run's results so far. Text is printed as it comes, so that a live log can be followed.
+struct Report<'a, W> {
+    input: &'a Input,
+    text: Option<W>,
+    places: Vec<Found>,
+    count: usize,
+    outcome: Outcome,
+}
+
+impl Where {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let reads_log = self.addresses.is_empty();
+        let (config, input) = (self.config.load()?, self.input.load_one(&self.file)?);
+        let program = input.program(&config);
+        let locator = Locator::new(&program, &input.debug, self.base);
+        let text = (self.format == Format::Text).then(output::stdout);
+        let mut report = Report { input: &input, text, places: Vec::new(), count: 0, outcome: Outcome::Done };
+        for query in &self.addresses {
+            report.add(locator.resolve(query).map(|address| locator.place(address, self.exact)), None)?;
+        }
+        if reads_log {
+            self.read_log(&locator, &mut report)?;
+        }
+        if self.format == Format::Json {
+            output::print_json(Places { places: report.places })?;
+        }
+        let remedy = "if they are run-time addresses, give the load address with --base";
+        ensure!(
+            report.count > 0 || report.outcome != Outcome::Done,
+            "{}: no address in the log is in this file; {remedy}",
+            input.name()
+        );
+        Ok(report.outcome)
+    }
+
+    fn read_log(&self, locator: &Locator, report: &mut Report<impl Write>) -> anyhow::Result<()> {
+        if io::stdin().is_terminal() {
+            output::note("paste a log, then press Ctrl-D");
+        }
+        for (line, number) in io::stdin().lock().split(b'\n').zip(1..) {
+            let line = line.context("cannot read standard input")?;
+            let line = String::from_utf8_lossy(&line);
+            let line = line.trim_start_matches('\u{feff}').trim_end();
+            if let Some(out) = &mut report.text {
+                writeln!(out, "{}", line.split('\t').map(plain).collect::<Vec<_>>().join("\t"))?;
+            }
+            for (address, is_program_counter) in locator.resolve_line(&locate::mentions(line)) {
+                report.add(
+                    address.map(|address| locator.place(address, self.exact || is_program_counter)),
+                    Some(number),
+                )?;
+            }
+            report.flush()?;
+        }
+        Ok(())
+    }
+}
+
+impl<W: Write> Report<'_, W> {
+    fn add(&mut self, place: Result<Place, callframe::Error>, log_line: Option<usize>) -> io::Result<()> {
+        self.count += usize::from(place.is_ok());
+        match (place, &mut self.text) {
+            (Ok(place), Some(out)) => print_place(out, &place, if log_line.is_some() { "    " } else { "" })?,
+            (Ok(place), None) => self.places.push(Found { place, log_line }),
+            (Err(error), _) => {
+                self.flush()?;
+                output::report_error(&error.in_file(&self.input.path).into());
+                self.outcome = Outcome::Failed;
+            }
+        }
+        self.flush()
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.text.as_mut().map_or(Ok(()), Write::flush)
+    }
+}
+
+fn print_place(out: &mut impl Write, place: &Place, indent: &str) -> io::Result<()> {
+    let section = place.section.as_deref().map(|section| format!("{}+", plain(section))).unwrap_or_default();
+    let role = if place.call.is_some() { "return address" } else { "instruction" };
+    let (address, symbol, offset) = (place.address, plain(&place.symbol), place.offset.0);
+    writeln!(out, "{indent}{section}{address}  {BOLD}{symbol}+{offset:#x}{BOLD:#}  {DIM}{role}{DIM:#}")?;
+    let instruction = plain(place.instruction.as_deref().unwrap_or("(no valid instruction)"));
+    match &place.call {
+        Some(call) => {
+            let callee = call.callee.as_deref().map_or("a function that is chosen at run time".into(), plain);
+            writeln!(out, "{indent}  calls {callee}  {DIM}{section}{}: {instruction}{DIM:#}", call.address)?;
+        }
+        None => writeln!(out, "{indent}  {instruction}")?,
+    }
+    if place.source.file.is_none() && place.inlined_into.is_empty() {
+        return Ok(());
+    }
+    let leads = std::iter::once("in").chain(std::iter::repeat("inlined into"));
+    for (lead, Source { function, file, line }) in leads.zip(std::iter::once(&place.source).chain(&place.inlined_into))
+    {
+        let at = file.as_ref().zip(*line).map(|(file, line)| format!(" at {}:{line}", plain(file))).unwrap_or_default();
+        writeln!(out, "{indent}  {lead} {}{at}", plain(function))?;
+    }
+    Ok(())
+}
