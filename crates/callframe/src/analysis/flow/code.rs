@@ -76,13 +76,15 @@ impl<'a> Code<'a> {
         &self.handlers[index]
     }
 
-    /// Where an exception lands if the call whose last byte is at `address` throws, and the bytes then popped.
+    /// The `nth` place where an exception lands if the call whose last byte is at `address` throws, and the bytes
+    /// then popped.
     #[inline]
-    pub fn landing_pad(&mut self, address: Address) -> Option<(Address, ByteSize)> {
+    pub fn landing_pad(&mut self, address: Address, nth: usize) -> Option<(Address, ByteSize)> {
         let Handlers { sites, arguments_sizes, .. } = self.handlers_at(address);
-        let site = sites[..sites.partition_point(|site| site.range.start <= address)].last()?;
+        let before = &sites[..sites.partition_point(|site| site.range.start <= address)];
+        let site = before.iter().rev().take_while(|site| site.range.contains(&address)).nth(nth)?;
         let popped = arguments_sizes[..arguments_sizes.partition_point(|size| size.0 <= address)].last();
-        site.range.contains(&address).then(|| (site.landing_pad, popped.map_or(ByteSize(0), |size| size.1)))
+        Some((site.landing_pad, popped.map_or(ByteSize(0), |size| size.1)))
     }
 
     /// Every landing pad of the unwind record that covers `address`.

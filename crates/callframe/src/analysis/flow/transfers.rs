@@ -244,7 +244,8 @@ impl Fixpoint<'_> {
                 call.comes_back = ComesBack::Contradicted;
             }
         }
-        if let Some((pad, popped)) = self.code.landing_pad(last.end().offset(-1)) {
+        for nth in 0.. {
+            let Some((pad, popped)) = self.code.landing_pad(last.end().offset(-1), nth) else { break };
             state.set(program.roles.stack_pointer, call.sp.plus(i64::from(popped.0 as u16)));
             self.note_region(pad);
             self.propagate(tail, pad, EdgeKind::LandingPad { popped: u32::from(popped.0 as u16) }, state);

@@ -3,6 +3,7 @@
 //! The analysis may use a table's ranges, landing pads and argument sizes. Its rules are only for those who judge or
 //! follow the table itself.
 
+mod catch;
 mod compact;
 mod dwarf;
 mod dwarf_rows;
@@ -83,7 +84,7 @@ impl Image {
         ranges[..ranges.partition_point(|at| at.range.start <= address)].last().filter(|at| address < at.range.end)
     }
 
-    /// The call sites of `range` that have a landing pad, in order.
+    /// The call sites of `range` that have a landing pad, in order. On Windows, one range may have several pads.
     pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
         let sites = match range.record {
             Record::Windows(info) => windows::call_sites(self, range, info),
@@ -91,7 +92,8 @@ impl Image {
         };
         let mut sites = sites.unwrap_or_default();
         sites.retain(|site| self.is_code(site.landing_pad));
-        sites.sort_by_key(|site| site.range.start);
+        sites.sort_by_key(|site| (site.range.start, site.landing_pad));
+        sites.dedup();
         sites
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::row::{CfaRule, Coverage, RegisterRule, TableRow};
-use super::{CallSite, Record, UnwindRange, lsda};
+use super::{CallSite, Record, UnwindRange, catch, lsda};
 use crate::Error;
 use crate::image::Image;
 use crate::image::bytes::unsigned;
@@ -191,7 +191,8 @@ pub fn call_sites(image: &Image, range: &UnwindRange, info: Address) -> Option<V
     let is_own =
         |address| image.unwind_range_at(address).is_some_and(|at| at.parent.unwrap_or(at.range.start) == function);
     let gcc_table = || lsda::call_sites(image, data, function).filter(|_| image.unsigned_at(data, 1) == Some(0xff));
-    let mut sites = scope_table(image, data).or_else(gcc_table)?;
+    let catches = || catch::call_sites(image, relative(image, data)?, function);
+    let mut sites = scope_table(image, data).or_else(catches).or_else(gcc_table)?;
     sites.retain(|site| {
         site.range.start < range.range.end && range.range.start < site.range.end && is_own(site.landing_pad)
     });
