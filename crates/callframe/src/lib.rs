@@ -10,6 +10,8 @@ pub mod abi;
 #[doc(hidden)]
 pub mod analysis;
 #[doc(hidden)]
+pub mod check;
+#[doc(hidden)]
 pub mod debuginfo;
 #[doc(hidden)]
 pub mod image;

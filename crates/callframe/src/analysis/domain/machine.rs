@@ -10,7 +10,7 @@ use super::value::{Kind, Value};
 use crate::abi::Convention;
 use crate::image::Image;
 use crate::isa::Roles;
-use crate::isa::effect::{Effect, Extent, Memory, Operand, Space};
+use crate::isa::effect::{Effect, Extent, Memory, Operand, Operation, Space};
 use crate::register::{Bank, Part, Register};
 use crate::units::Address;
 
@@ -47,6 +47,8 @@ pub struct Machine<'a> {
     guards: &'a [Address],
     /// From the first byte of code to the last.
     code: Range<Address>,
+    /// A number in an instruction is an address only if it is at least this far from zero.
+    least_immediate_address: u64,
     /// The instructions that load each table's entries.
     pub(crate) table_loads: Vec<(Address, Address)>,
 }
@@ -61,7 +63,21 @@ impl<'a> Machine<'a> {
     ) -> Self {
         let word = image.target().arch.word_size();
         let (terms, table_loads) = (Terms::default(), Vec::new());
-        Self { terms, keeps_everything: false, image, roles, convention, word, guards, code, table_loads }
+        // Code that is linked to start at zero is position-independent, and spells out no address.
+        let is_fixed = image.sections().first().is_some_and(|section| section.range.start.0 >= 0x8000);
+        let least_immediate_address = if is_fixed { 0x8000 } else { u64::MAX };
+        Self {
+            least_immediate_address,
+            terms,
+            keeps_everything: false,
+            image,
+            roles,
+            convention,
+            word,
+            guards,
+            code,
+            table_loads,
+        }
     }
 
     pub fn entry_state(&self) -> State {
@@ -88,11 +104,19 @@ impl<'a> Machine<'a> {
     pub fn apply(&mut self, state: &mut State, effect: &Effect, site: Address, touch: &mut impl FnMut(Access)) {
         match *effect {
             Effect::Set { to, operation, left, right, bytes } => {
-                let right = self.operand(state, right);
-                let value = self.compute(operation, state.get(left), right, bytes, site);
+                let value = match (operation, right) {
+                    (Operation::Add, Operand::Constant(amount)) => {
+                        self.cut(self.displace(state.get(left), amount), bytes)
+                    }
+                    _ => {
+                        let right = self.operand(state, right);
+                        self.compute(operation, state.get(left), right, bytes, site)
+                    }
+                };
+                let right = if let Operand::Register(right) = right { state.get(right) } else { Value::UNKNOWN };
                 if to == self.roles.stack_pointer && !value.is_stack() {
                     let from = [state.get(left), right].into_iter().find(|value| value.is_stack());
-                    let from = from.filter(|_| operation == crate::isa::effect::Operation::Add);
+                    let from = from.filter(|_| operation == Operation::Add);
                     let kind = from.map_or(AnchorKind::Foreign, |from| AnchorKind::Dynamic { from });
                     return state.set(to, self.terms.make_anchor(site, kind));
                 }
@@ -144,6 +168,15 @@ impl<'a> Machine<'a> {
         if index.shift != 0 {
             scaled = self.multiply(scaled, 1 << (index.shift & 31));
         }
+        // Either register may hold a table's address. The other is then an index, even if it came from a table.
+        match (base.kind(), scaled.kind()) {
+            (Kind::Constant, Kind::Constant) | (Kind::Stack(_), _) | (_, Kind::Stack(_)) => {}
+            (Kind::Constant, _) => return (self.indexing(start), false),
+            (_, Kind::Constant) if index.shift == 0 => {
+                return (self.indexing(self.displace(scaled, memory.displacement)), false);
+            }
+            _ => {}
+        }
         match self.add(start, scaled, site) {
             sum if sum.is_stack() => (sum, false),
             _ if start.is_stack() => (start, true),
@@ -179,6 +212,9 @@ impl<'a> Machine<'a> {
                 _ if from.space == Space::Thread => self.thread_local(from, size),
                 Kind::Constant => self.global(at, size as u8, signed),
                 Kind::Indexed => self.table_entry(at, size as u8, signed, site),
+                Kind::Term(_) if at.offset().unsigned_abs() >= LEAST_ADDRESS << 2 => {
+                    self.table_entry(at, size as u8, signed, site)
+                }
                 _ => Value::UNKNOWN,
             };
         }

@@ -58,7 +58,7 @@ impl Machine<'_> {
         let amount = extend(amount, self.word, true);
         match value.kind() {
             Kind::Constant | Kind::Indexed => self.cut(value.plus(amount), self.word),
-            Kind::Unknown | Kind::Symbol | Kind::Entry(_) if amount.unsigned_abs() >= LEAST_ADDRESS << 2 => {
+            Kind::Unknown | Kind::Symbol | Kind::Entry(_) if amount.unsigned_abs() >= self.least_immediate_address => {
                 self.cut(Value::indexed(amount), self.word)
             }
             _ => value.plus(amount),
@@ -92,6 +92,12 @@ impl Machine<'_> {
             return Value::indexed(amount);
         }
         self.displace(value, amount)
+    }
+
+    /// The constant `table` plus an unknown index.
+    #[inline]
+    pub(super) fn indexing(&self, table: Value) -> Value {
+        self.offset_by(Value::UNKNOWN, table.offset()).presumed_if(table.is_presumed())
     }
 
     fn scalable(&self, value: Value) -> Option<i32> {
