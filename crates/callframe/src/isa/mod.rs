@@ -2,6 +2,7 @@
 
 pub mod aarch64;
 pub mod effect;
+mod x86;
 
 use crate::register::{Register, RegisterSet};
 use crate::target::{Arch, Platform};
@@ -87,6 +88,11 @@ pub trait Isa: Sync {
         self.roles().all.iter().find(|&register| self.register_name(register) == name)
     }
 }
-pub fn of(_: Arch) -> &'static dyn Isa {
-    &aarch64::Aarch64
+/// The instruction set of an architecture.
+pub fn of(arch: Arch) -> &'static dyn Isa {
+    match arch {
+        Arch::X86_64 => &x86::X86_64,
+        Arch::I386 => &x86::I386,
+        Arch::Aarch64 => &aarch64::Aarch64,
+    }
 }

@@ -56,7 +56,7 @@ impl Dwarf {
         let supplement = search::supplement(holder, &warnings);
         Some(Self {
             program: program.path().into(),
-            isa: &isa::aarch64::Aarch64,
+            isa: isa::of(program.target().arch),
             sections,
             supplement: supplement.and_then(|image| Sections::of(&image).map_err(|error| warnings.damaged(error)).ok()),
             warnings,

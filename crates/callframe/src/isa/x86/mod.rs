@@ -1,0 +1,74 @@
+//! x86-64 and i386, decoded by iced-x86.
+//!
+//! Common instructions are lifted directly, and the rest from iced's tables of what each reads and writes.
+//!
+//! A constant that is moved, stored or compared is zero-extended from its operand's size, as an absolute address is.
+//! One that is combined with a register (`add`, `and`, a displacement) is sign-extended.
+
+mod control;
+mod helper;
+mod integer;
+mod lifter;
+mod operand;
+mod registers;
+mod stack;
+mod state;
+mod string;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod text;
+mod vector;
+
+use super::{Helper, Isa, Lifter, Roles};
+use crate::register::Register;
+use crate::target::{Arch, Platform};
+use crate::units::Address;
+
+/// x86 in one of its two modes.
+pub struct X86 {
+    long_mode: bool,
+}
+
+pub static X86_64: X86 = X86 { long_mode: true };
+pub static I386: X86 = X86 { long_mode: false };
+
+impl X86 {
+    fn bitness(&self) -> u32 {
+        u32::from(self.arch().word_size()) * 8
+    }
+}
+
+impl Isa for X86 {
+    fn arch(&self) -> Arch {
+        if self.long_mode { Arch::X86_64 } else { Arch::I386 }
+    }
+
+    fn roles(&self) -> &'static Roles {
+        if self.long_mode { &registers::ROLES_64 } else { &registers::ROLES_32 }
+    }
+
+    fn lifter<'a>(&self, code: &'a [u8], start: Address) -> Box<dyn Lifter + 'a> {
+        Box::new(lifter::X86Lifter::new(self.bitness(), code, start))
+    }
+
+    fn disassemble(&self, code: &[u8], address: Address, name: &dyn Fn(Address) -> Option<String>) -> Option<String> {
+        text::disassemble(self.bitness(), code, address, name)
+    }
+
+    fn register_name(&self, register: Register) -> &'static str {
+        registers::name(register, self.long_mode)
+    }
+
+    fn dwarf_number(&self, register: Register) -> Option<u16> {
+        if self.long_mode { registers::dwarf_number_64(register) } else { registers::dwarf_number_32(register) }
+    }
+
+    fn return_address_column(&self) -> u16 {
+        if self.long_mode { 16 } else { 8 }
+    }
+
+    fn helper(&self, platform: Platform, symbol: Option<&str>, code: &[u8]) -> Option<Helper> {
+        helper::recognise(self, platform, symbol, code)
+    }
+}
