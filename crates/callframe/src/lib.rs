@@ -14,6 +14,8 @@ pub mod check;
 #[doc(hidden)]
 pub mod debuginfo;
 #[doc(hidden)]
+pub mod frame;
+#[doc(hidden)]
 pub mod image;
 #[doc(hidden)]
 pub mod isa;

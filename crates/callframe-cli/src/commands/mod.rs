@@ -3,6 +3,7 @@
 mod abi;
 mod list;
 mod locate;
+mod show;
 
 use clap::Subcommand;
 
@@ -19,6 +20,7 @@ pub enum Outcome {
 #[derive(Subcommand)]
 pub enum Command {
     List(list::List),
+    Show(show::Show),
     Where(locate::Where),
     Abi(abi::Abi),
 }
@@ -27,6 +29,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::List(command) => command.run(),
+            Self::Show(command) => command.run(),
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
         }

@@ -88,7 +88,12 @@ impl Locator {
         let mut storage = match *first {
             Operation::Register { register } => Storage::Register(self.isa.dwarf_register(register.0)?),
             Operation::RegisterOffset { register, offset, base_type: gimli::UnitOffset(0) } => {
-                Storage::Memory(Pointer { base: Base::Register(self.isa.dwarf_register(register.0)?), offset })
+                let register = self.isa.dwarf_register(register.0)?;
+                // LLVM, whose frame base is a register, takes no account of what is pushed for a call.
+                let is_resting = register == self.isa.roles().stack_pointer
+                    && matches!(frame_base, Some(Pointer { base: Base::FrameRegister(_), .. }));
+                let base = if is_resting { Base::FrameRegister(register) } else { Base::Register(register) };
+                Storage::Memory(Pointer { base, offset })
             }
             Operation::FrameOffset { offset } => moved(Storage::Memory(frame_base?), offset)?,
             Operation::CallFrameCFA => Storage::Memory(Pointer { base: Base::Cfa, offset: 0 }),

@@ -1,0 +1,178 @@
+//! `callframe show`: draws frames.
+
+mod render;
+mod words;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{anyhow, bail};
+use callframe::analysis::{Function, LookupError, Program};
+use callframe::frame::{Frame, Steps};
+use clap::{Args, ValueEnum};
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::config::ConfigArgs;
+use crate::drawing::DrawingArgs;
+use crate::input::{Input, InputArgs};
+use crate::output;
+use crate::progress::Bar;
+
+/// A file with more functions than this is drawn whole only on request.
+const MOST_UNASKED: usize = 50;
+
+/// Draw the stack frame of a function
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  callframe show example.c\n  callframe show --steps --target i686-linux-gnu example.c main\n  callframe show /usr/lib/x86_64-linux-gnu/libc.so.6 qsort_r"
+)]
+pub struct Show {
+    /// An object, archive, library, executable or source file
+    file: PathBuf,
+
+    /// Symbols, demangled names or addresses [default: every function of a small file]
+    #[arg(value_name = "FUNCTION")]
+    functions: Vec<String>,
+
+    /// Draw the frame again after each instruction that changes it
+    #[arg(long)]
+    steps: bool,
+
+    /// Draw every function, however many there are
+    #[arg(long, conflicts_with = "functions")]
+    all: bool,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    drawing: DrawingArgs,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Svg,
+}
+
+/// The output of `show`.
+#[derive(Serialize, JsonSchema)]
+pub struct Frames {
+    frames: Vec<Shown>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Shown {
+    #[serde(flatten)]
+    frame: Frame,
+    /// The member of an archive, or the slice of a universal file.
+    member: Option<String>,
+    /// Only with `--steps`.
+    #[serde(flatten)]
+    steps: Option<Steps>,
+}
+
+/// A function, and the index of the member that holds it.
+type Chosen = (usize, Function);
+
+impl Show {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let (config, inputs) = (self.config.load()?, self.input.load(&self.file)?);
+        let (frames, outcome) = std::thread::scope(|scope| {
+            if let [only] = &inputs[..] {
+                scope.spawn(|| only.debug.preload());
+            }
+            let programs: Vec<Program> = inputs.par_iter().map(|input| input.program(&config)).collect();
+            let (chosen, outcome) = self.choose(&programs)?;
+            let show = |&(member, function): &Chosen| self.show(&inputs[member], &programs[member], function);
+            anyhow::Ok((chosen.par_iter().map(show).collect::<Vec<_>>(), outcome))
+        })?;
+        if frames.is_empty() && outcome == Outcome::Failed {
+            return Ok(outcome);
+        }
+        let mut out = output::stdout();
+        match self.format {
+            Format::Json => output::print_json(Frames { frames })?,
+            Format::Text => render::text(&mut out, &frames, self.drawing)?,
+            Format::Svg => out.write_all(render::svg(&frames).as_bytes())?,
+        }
+        out.flush()?;
+        Ok(outcome)
+    }
+
+    fn show(&self, input: &Input, program: &Program, function: Function) -> Shown {
+        let analysis = program.analyse(function);
+        let frame = Frame::of(program, &analysis, Some(&input.debug));
+        let steps = self.steps.then(|| Steps::of(program, &analysis, &frame, Some(&input.debug)));
+        Shown { frame, member: input.image.member().map(Into::into), steps }
+    }
+
+    /// A name that is not found is reported, and does not stop the rest.
+    fn choose(&self, programs: &[Program]) -> anyhow::Result<(Vec<Chosen>, Outcome)> {
+        if self.functions.is_empty() {
+            return Ok((self.everything(programs)?, Outcome::Done));
+        }
+        let (mut chosen, mut outcome) = (Vec::new(), Outcome::Done);
+        for query in &self.functions {
+            match find(programs, query) {
+                Ok(found) => chosen.extend(found),
+                Err(error) => {
+                    output::report_error(&error.context(self.file.display().to_string()));
+                    outcome = Outcome::Failed;
+                }
+            }
+        }
+        Ok((chosen, outcome))
+    }
+
+    fn everything(&self, programs: &[Program]) -> anyhow::Result<Vec<Chosen>> {
+        let (file, count) = (self.file.display(), programs.iter().map(|it| it.functions().all().len()).sum::<usize>());
+        if count > MOST_UNASKED && !self.all && self.format != Format::Json {
+            bail!("{file}: it has about {count} functions; name one (`callframe list` ranks them), or pass --all");
+        }
+        let bar = Bar::new();
+        let survey = |(member, program): (usize, &Program)| {
+            program.survey(&bar, |_| ()).into_iter().map(move |found| (member, found.function))
+        };
+        let chosen: Vec<Chosen> = programs.par_iter().enumerate().flat_map_iter(survey).collect();
+        if chosen.is_empty() {
+            output::note(format_args!("{file}: it has no functions"));
+        }
+        Ok(chosen)
+    }
+}
+
+/// Every member's match. If there is none, the most helpful member's reason.
+fn find(programs: &[Program], query: &str) -> anyhow::Result<Vec<Chosen>> {
+    let (mut found, mut errors) = (Vec::new(), Vec::new());
+    for (member, program) in programs.iter().enumerate() {
+        match program.find(query) {
+            Ok(functions) => found.extend(functions.into_iter().map(|function| (member, function))),
+            Err(error) => errors.push(error),
+        }
+    }
+    let helpfulness = |error: &LookupError| match error {
+        LookupError::Missing { near, .. } => u8::from(!near.is_empty()),
+        LookupError::Ambiguous { .. } => 3,
+        _ => 2,
+    };
+    if !found.is_empty() {
+        return Ok(found);
+    }
+    Err(errors
+        .into_iter()
+        .max_by_key(helpfulness)
+        .map_or_else(|| anyhow!("no function is called `{query}`"), Into::into))
+}

@@ -1,0 +1,68 @@
+//! Finds the stack protector's canary.
+
+use super::evidence::{Evidence, Touch};
+use super::model::{Slot, SlotKind};
+use super::{Layout, Subject};
+use crate::analysis::{BlockId, ComesBack, Exit, Value};
+use crate::isa::effect::{Effect, Extent, Flow, Memory, Space};
+
+/// How many jumps may lie between a failed comparison and its call.
+const MOST_HOPS: usize = 3;
+/// The canary is stored in the prologue, so only this many stores are tried as one.
+const MOST_CANDIDATES: usize = 64;
+
+pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
+    let words = || evidence.stores().filter(|store| store.size == subject.word);
+    let known = words().find(|store| store.value == Value::CANARY);
+    let checked = || words().take(MOST_CANDIDATES).find(|store| is_checked_like_one(subject, evidence, store));
+    if let Some(store) = known.or_else(checked) {
+        layout.claim(Slot::new(SlotKind::Canary, store.position, store.size));
+    }
+}
+
+/// Where the guard has no name, the canary is a word that is copied from memory once, and is only ever read to be
+/// compared with that memory, before a branch to a call that takes no arguments and never returns.
+fn is_checked_like_one(subject: &Subject, evidence: &Evidence, store: &Touch) -> bool {
+    let graph = &subject.analysis.graph;
+    let earlier = graph.instructions(store.block).iter().rev().filter(|decoded| decoded.address < store.site);
+    let mut effects = earlier.flat_map(|decoded| graph.effects(decoded).iter().rev());
+    let filler = effects.find(|effect| store.register.is_some() && effect.written() == store.register);
+    let Some(guard) = filler.and_then(|effect| guard_loaded_by(subject, effect)) else { return false };
+
+    let is_check = |block: BlockId| {
+        let mut effects = graph.instructions(block).iter().flat_map(|decoded| graph.effects(decoded));
+        graph.last(block).is_some_and(|last| matches!(last.instruction.flow, Flow::Branch { .. }))
+            && effects.any(|effect| guard_loaded_by(subject, effect) == Some(guard))
+            && graph.outgoing(block).any(|edge| gives_up(subject, edge.to))
+    };
+    let mut others = evidence.touches.iter().filter(|it| it.at == store.at && it.site != store.site).peekable();
+    others.peek().is_some() && others.all(|other| !other.is_store && is_check(other.block))
+}
+
+/// The space and displacement of a word that is loaded from outside the frame.
+fn guard_loaded_by(subject: &Subject, effect: &Effect) -> Option<(Space, i64)> {
+    let Effect::Load { from: Memory { base, index: None, space, displacement }, extent, .. } = *effect else {
+        return None;
+    };
+    let in_frame = base.is_some_and(|base| [subject.roles.stack_pointer, subject.roles.frame_pointer].contains(&base));
+    (extent == Extent::Bytes(subject.word as u16) && !in_frame).then_some((space, displacement))
+}
+
+fn gives_up(subject: &Subject, start: BlockId) -> bool {
+    let (graph, convention) = (&subject.analysis.graph, subject.analysis.convention);
+    let only_successor = |&block: &BlockId| {
+        let mut edges = graph.outgoing(block);
+        edges.next().filter(|_| edges.next().is_none()).map(|edge| edge.to)
+    };
+    let first_argument = convention.integer_arguments.first().copied().unwrap_or(subject.roles.stack_pointer);
+    for block in std::iter::successors(Some(start), only_successor).take(MOST_HOPS) {
+        let mut effects = graph.instructions(block).iter().flat_map(|decoded| graph.effects(decoded));
+        if effects.any(|effect| effect.written() == Some(first_argument)) {
+            return false;
+        }
+        if let Exit::Call(call) = &graph.block(block).exit {
+            return call.comes_back != ComesBack::Yes;
+        }
+    }
+    false
+}
