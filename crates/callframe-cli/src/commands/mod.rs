@@ -1,6 +1,7 @@
 //! A module for each subcommand: its arguments, and how its result is printed.
 
 mod abi;
+mod check;
 mod list;
 mod locate;
 mod show;
@@ -21,6 +22,7 @@ pub enum Outcome {
 pub enum Command {
     List(list::List),
     Show(show::Show),
+    Check(check::Check),
     Where(locate::Where),
     Abi(abi::Abi),
 }
@@ -30,6 +32,7 @@ impl Command {
         match self {
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
+            Self::Check(command) => command.run(),
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
         }

@@ -1,0 +1,104 @@
+//! `callframe check`: judges the files as one link, gathers what was found, and prints it.
+
+mod diagnostic;
+mod json;
+mod results;
+mod text;
+
+use std::path::PathBuf;
+
+use callframe::check::{self, Settings, Severity, Unit};
+use clap::{Args, ValueEnum};
+
+use super::Outcome;
+use crate::config::ConfigArgs;
+use crate::input::{InputArgs, Loaded};
+use crate::output;
+use crate::progress::Bar;
+use results::Results;
+
+/// Prove that functions keep their calling convention
+#[derive(Args)]
+#[command(after_help = "Exits with 1 if there is an error. `callframe explain` lists the rules.\n\n\
+                        Example:\n  callframe check --deny undecided main.o blend.o")]
+pub struct Check {
+    /// Objects, archives, libraries, executables, source files or folders. They are checked as one link
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Fail on these too, and not only on errors
+    #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
+    deny: Vec<Denied>,
+
+    /// Report each function that needs unwind information and has none
+    #[arg(long)]
+    require_unwind: bool,
+
+    /// List each function that could not be decided, with the reason
+    #[arg(long)]
+    undecided: bool,
+
+    /// Print every warning, and not just the first few of each rule
+    #[arg(long)]
+    all_warnings: bool,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Denied {
+    Warnings,
+    Undecided,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Check {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let config = self.config.load()?;
+        let Loaded { inputs, outcome } = self.input.load_all(&self.files);
+        let units: Vec<Unit> =
+            inputs.iter().map(|input| Unit { image: &input.image, options: input.options(&config) }).collect();
+        let judgements = check::check(&units, Settings { require_unwind: self.require_unwind }, &Bar::new());
+        config.note_stale_declarations();
+
+        let results = Results::gather(&inputs, &judgements);
+
+        let printed = match self.format {
+            Format::Json => output::print_json(json::Report::of(&results)),
+            Format::Text if inputs.is_empty() && outcome == Outcome::Failed => Ok(()),
+            Format::Text => text::print(&results, &config, self.text_options()),
+        };
+        // A reader that stops early must not turn a failed check into a passed one.
+        printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+        Ok(outcome.max(if self.fails(&results) { Outcome::Findings } else { Outcome::Done }))
+    }
+
+    fn text_options(&self) -> text::Options {
+        text::Options {
+            all_warnings: self.all_warnings,
+            list_undecided: self.undecided,
+            deny_warnings: self.deny.contains(&Denied::Warnings),
+            deny_undecided: self.deny.contains(&Denied::Undecided),
+        }
+    }
+
+    fn fails(&self, results: &Results) -> bool {
+        results.count(Severity::Error) > 0
+            || self.deny.contains(&Denied::Warnings) && results.count(Severity::Warning) > 0
+            || self.deny.contains(&Denied::Undecided) && !results.undecided.is_empty()
+    }
+}
