@@ -31,3 +31,5 @@ pub mod register;
 pub mod target;
 #[doc(hidden)]
 pub mod units;
+#[doc(hidden)]
+pub mod unwind;

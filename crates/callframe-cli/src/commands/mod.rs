@@ -5,6 +5,7 @@ mod check;
 mod list;
 mod locate;
 mod show;
+mod unwind;
 
 use clap::Subcommand;
 
@@ -23,6 +24,7 @@ pub enum Command {
     List(list::List),
     Show(show::Show),
     Check(check::Check),
+    Unwind(unwind::Unwind),
     Where(locate::Where),
     Abi(abi::Abi),
 }
@@ -33,6 +35,7 @@ impl Command {
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
             Self::Check(command) => command.run(),
+            Self::Unwind(command) => command.run(),
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
         }

@@ -1,0 +1,195 @@
+//! `callframe unwind`: how to find the caller from each instruction.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use callframe::analysis::{Analysis, Program};
+use callframe::listing::gaps_of;
+use callframe::unwind::{self, Named, Row, UnwoundFunction, cfi};
+use clap::{Args, ValueEnum};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::config::{Config, ConfigArgs};
+use crate::input::{Input, InputArgs};
+use crate::output::{self, BOLD, DIM, WARNING, plain};
+use crate::progress::Bar;
+
+/// Work out from the code how to find the caller from each instruction
+#[derive(Args)]
+#[command(after_help = "Example:\n  callframe unwind --format cfi blend.o blend")]
+pub struct Unwind {
+    /// An object, archive, library, executable or source file
+    file: PathBuf,
+
+    /// A symbol, a demangled name or an address [default: every function]
+    function: Option<String>,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    /// Assembler directives, each after the instruction that it follows
+    Cfi,
+}
+
+/// The output of `unwind`.
+#[derive(Serialize, JsonSchema)]
+pub struct Unwinding {
+    functions: Vec<MemberFunction>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MemberFunction {
+    /// The member of an archive, or the slice of a universal file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    member: Option<String>,
+    #[serde(flatten)]
+    function: UnwoundFunction,
+}
+
+impl Unwind {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let (config, inputs) = (self.config.load()?, self.input.load(&self.file)?);
+        let unwound = |program: &Program, analysis: &Analysis| MemberFunction {
+            member: program.image().member().map(String::from),
+            function: UnwoundFunction::of(program, analysis),
+        };
+        let mut out = output::stdout();
+        match self.format {
+            Format::Json => output::print_json(Unwinding { functions: self.read(&inputs, &config, unwound)? })?,
+            Format::Text => {
+                for (index, function) in self.read(&inputs, &config, unwound)?.iter().enumerate() {
+                    write!(out, "{}", if index == 0 { "" } else { "\n" })?;
+                    print_table(&mut out, function)?;
+                }
+            }
+            Format::Cfi => {
+                let functions = self.read(&inputs, &config, directives)?;
+                writeln!(out, "/* Each .skip stands for the code up to and including the instruction beside it. */")?;
+                functions.iter().try_for_each(|text| write!(out, "{text}"))?;
+            }
+        }
+        out.flush()?;
+        Ok(Outcome::Done)
+    }
+
+    /// What `read` makes of each function that was asked for.
+    fn read<T: Send>(
+        &self,
+        inputs: &[Input],
+        config: &Config,
+        read: impl Fn(&Program, &Analysis) -> T + Sync,
+    ) -> anyhow::Result<Vec<T>> {
+        let (bar, mut results, mut miss) = (Bar::new(), Vec::new(), None);
+        for program in inputs.iter().map(|input| input.program(config)) {
+            match self.function.as_deref().map(|name| program.find(name)) {
+                None => {
+                    results.extend(program.survey(&bar, |one| read(&program, one)).into_iter().map(|one| one.result))
+                }
+                Some(Ok(found)) => results.extend(found.into_iter().map(|one| read(&program, &program.analyse(one)))),
+                Some(Err(error)) => miss = miss.or(Some(error)),
+            }
+        }
+        match miss {
+            Some(error) if results.is_empty() => Err(error).with_context(|| self.file.display().to_string()),
+            _ => Ok(results),
+        }
+    }
+}
+
+fn print_table(out: &mut impl Write, MemberFunction { member, function }: &MemberFunction) -> std::io::Result<()> {
+    let origin = [member, &function.section].into_iter().flatten().map(|text| format!("  {}", plain(text)));
+    writeln!(out, "{BOLD}{}{BOLD:#}{DIM}{}{DIM:#}", plain(&function.name), origin.collect::<String>())?;
+
+    // A register gets a column once it is anywhere but in its own place.
+    let mut columns = vec![Named::RETURN_ADDRESS];
+    let entry = function.rows.first().map(|row| &row.rule.in_register.0[..]).unwrap_or_default();
+    for rule in function.rows.iter().map(|row| &row.rule) {
+        let moved = entry.iter().map(|held| held.0).filter(|&name| rule.in_register.get(name) != Some(name));
+        for name in rule.saved.0.iter().map(|saved| saved.0).chain(moved) {
+            if !columns.contains(&name) {
+                columns.push(name);
+            }
+        }
+    }
+    let header = ["from", "to", "CFA"].into_iter().chain(columns.iter().map(|name| name.name)).map(String::from);
+    let rows = function.rows.iter().map(|row| cells(row, function, &columns));
+    let lines: Vec<Vec<String>> = [header.collect()].into_iter().chain(rows).collect();
+    let widths: Vec<usize> =
+        (0..lines[0].len()).map(|at| lines.iter().map(|line| line[at].len()).max().unwrap_or(0)).collect();
+    for (index, line) in lines.iter().enumerate() {
+        let text: String = line.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+        let style = if index == 0 { DIM } else { anstyle::Style::new() };
+        writeln!(out, "{style}{}{style:#}", text.trim_end())?;
+    }
+    for gap in &function.gaps {
+        writeln!(out, "  {WARNING}incomplete at {}: {}{WARNING:#}", gap.address, gap.reason)?;
+    }
+    Ok(())
+}
+
+fn cells(row: &Row, function: &UnwoundFunction, columns: &[Named]) -> Vec<String> {
+    let rule = &row.rule;
+    let start = match &row.section {
+        Some(section) if row.section != function.section => format!("{}+{}", plain(section), row.start),
+        _ => row.start.to_string(),
+    };
+    let bases = rule.cfa.0.iter().map(|(register, offset)| format!("{register}{offset:+}"));
+    let ways: Vec<String> = bases.chain(rule.cfa_indirect.map(|indirect| indirect.to_string())).collect();
+    let home = |&name: &Named| match (rule.saved.get(name), rule.saved_at.get(name), rule.in_register.get(name)) {
+        (Some(offset), ..) => format!("[CFA{offset}]"),
+        (_, Some(location), _) => format!("[{location}]"),
+        (.., Some(holder)) => holder.to_string(),
+        _ => "?".into(),
+    };
+    let cfa = if ways.is_empty() { "?".into() } else { ways.join(", ") };
+    [start, row.end.to_string(), cfa].into_iter().chain(columns.iter().map(home)).collect()
+}
+
+/// A function's directives, as text that assembles.
+fn directives(program: &Program, analysis: &Analysis) -> String {
+    let comment = |text: &str| format!("/* {} */", plain(text).replace("*/", "* /"));
+    let shown = |address| program.image().place(address).address;
+    let name = program.name_at(analysis.function.address);
+    let mut lines = Vec::new();
+    for procedure in unwind::cfi::procedures(program, analysis) {
+        let cfi::Procedure { start, end, changes } = procedure;
+        let part = if start == analysis.function.address { "" } else { "a part of " };
+        lines.extend([
+            String::new(),
+            comment(&format!("{part}{name}, at {}", shown(start))),
+            "\t.cfi_startproc".into(),
+        ]);
+        let mut position = start;
+        for change in changes {
+            if let Some(after) = change.after {
+                let instruction = format!("{}: {}", shown(after), program.disassemble(after).unwrap_or_default());
+                lines.push(format!(".skip {:<4} {}", change.at - position, comment(&instruction)));
+                position = change.at;
+            }
+            lines.extend(change.directives.iter().map(|directive| match &directive.meaning {
+                Some(meaning) => format!("\t{}  {}", directive.text, comment(meaning)),
+                None => format!("\t{}", directive.text),
+            }));
+        }
+        lines.extend([format!(".skip {:<4} {}", end - position, comment("the rest")), "\t.cfi_endproc".into()]);
+    }
+    let gaps = gaps_of(program, analysis);
+    lines.extend(gaps.iter().map(|gap| comment(&format!("incomplete at {}: {}", gap.address, gap.reason))));
+    lines.join("\n") + "\n"
+}
