@@ -174,6 +174,10 @@ impl Gatherer<'_> {
             return last.size += size;
         }
         let (before, after) = (step.before.get(roles.stack_pointer), step.after.get(roles.stack_pointer));
+        // What a helper pushes is gone when it returns.
+        if matches!(step.exit, Exit::Call(_)) && at.has_base_of(after) && at.offset() < after.offset() {
+            return;
+        }
         let is_live = |slot: Value| !slot.has_base_of(before) || slot.offset() >= before.offset();
         let moved = if access.is_store { at == after } else { at == before };
         self.evidence.touches.push(Touch {
@@ -194,8 +198,8 @@ impl Gatherer<'_> {
         let (sp, before) = (self.subject.roles.stack_pointer, step.before);
         match *effect {
             Effect::Set { to, .. } if to == sp => self.evidence.sp_sources |= effect.read().collect(),
-            // The sum of a stack address and an unknown index.
-            Effect::Set { to, .. } if !step.after.get(to).is_stack() && !self.is_number(step.after.get(to)) => {
+            // The sum of a stack address and an unknown index. The difference of two is a constant.
+            Effect::Set { to, .. } if !step.after.get(to).is_stack() && step.after.get(to).as_constant().is_none() => {
                 effect.read().for_each(|source| self.note_pointer(step, before.get(source), false));
             }
             Effect::Use(register) if register != sp => self.note_pointer(step, before.get(register), false),
@@ -216,11 +220,6 @@ impl Gatherer<'_> {
             self.written.insert(register);
             self.stepping_stones.remove(register);
         }
-    }
-
-    /// The difference of two stack addresses is a size.
-    fn is_number(&self, value: Value) -> bool {
-        value.as_constant().is_some()
     }
 
     fn note_passed(&mut self, step: &Step, carries: impl Fn(Register) -> bool) {

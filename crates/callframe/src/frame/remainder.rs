@@ -64,6 +64,9 @@ struct Remainder<'a> {
     /// The bytes that are loaded or stored by name, joined where accesses overlap.
     cells: Ranges,
     loaded: Ranges,
+    stored: Ranges,
+    /// Stored from a register.
+    spilled: Ranges,
     stores: FxHashMap<i64, Vec<&'a Touch>>,
 }
 
@@ -79,12 +82,14 @@ impl<'a> Remainder<'a> {
             pointers: pointers.filter(|&offset| offset < 0 && !variables.contains(offset)).collect(),
             cells: touches().map(Touch::bytes).collect(),
             loaded: touches().filter(|touch| !touch.is_store).map(Touch::bytes).collect(),
+            stored: touches().filter(|touch| touch.is_store).map(Touch::bytes).collect(),
+            spilled: touches().filter(|touch| touch.is_store && touch.register.is_some()).map(Touch::bytes).collect(),
             stores,
         }
     }
 
     fn is_stored_and_loaded(&self, cell: &Range<i64>) -> bool {
-        self.stores.contains_key(&cell.start) && self.loaded.overlaps(cell)
+        self.stored.overlaps(cell) && self.loaded.overlaps(cell)
     }
 
     fn out_of_reach(&self, bytes: Range<i64>, slots: &mut Vec<Slot>) {
@@ -117,7 +122,7 @@ impl<'a> Remainder<'a> {
         let stores = self.stores.get(&cell.start).map_or(&[][..], Vec::as_slice);
         let entry_value = stores.first().and_then(|store| store.value.as_entry());
         let register = entry_value.map(|register| self.subject.name_of(register));
-        let is_spill = self.is_stored_and_loaded(&cell) && is_private && stores.iter().any(|it| it.register.is_some());
+        let is_spill = self.is_stored_and_loaded(&cell) && is_private && self.spilled.overlaps(&cell);
         let is_loaded = self.loaded.overlaps(&cell);
         let slot = Slot { register, ..plain(if is_spill { SlotKind::Spill } else { SlotKind::Unnamed }, cell) };
         match (stores.first(), register) {

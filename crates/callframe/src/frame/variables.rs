@@ -1,5 +1,7 @@
 //! Places the variables that debug information describes, as far as the code bears it out.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 
 use super::bases::Bases;
@@ -8,7 +10,7 @@ use super::model::{Slot, SlotKind};
 use super::ranges::Ranges;
 use super::{Layout, Subject};
 use crate::analysis::{Footing, Position};
-use crate::debuginfo::{Location, Storage, Variable};
+use crate::debuginfo::{Location, SourceFunction, Storage, Variable};
 
 pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout: &mut Layout) {
     let Some(source) = subject.source else { return };
@@ -17,6 +19,8 @@ pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout
     let lowest_pointer = evidence.pointers.iter().map(|pointer| pointer.position.offset.0).min().unwrap_or(0);
     let touched: Ranges = evidence.touches.iter().map(Touch::bytes).collect();
     let floor = -((subject.analysis.frame_size + subject.analysis.convention.red_zone).0 as i64);
+
+    let homes = homes(subject, source, &bases);
 
     let (mut slots, mut seen) = (Vec::new(), FxHashSet::default());
     for (index, variable) in source.variables.iter().enumerate() {
@@ -45,7 +49,13 @@ pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout
             let is_real = match location.code {
                 _ if bytes.start >= 0 => true,
                 None => is_used || bytes.start >= -(subject.analysis.frame_size.0 as i64),
-                Some(_) => is_used && !pushed.overlaps(&bytes),
+                Some(ref code) => {
+                    let is_copy = |(home, owner): &(Range<i64>, &Variable)| {
+                        let is_part = home.start <= bytes.start && bytes.end <= home.end && *home != bytes;
+                        is_part && owner.in_scope_at(code.start)
+                    };
+                    is_used && !pushed.overlaps(&bytes) && !homes.iter().any(is_copy)
+                }
             };
             let fits = floor <= bytes.start && (bytes.end <= 0 || bytes.start >= 0) && !layout.claimed.overlaps(&bytes);
             if is_real && fits && seen.insert((bytes, slot.name.clone(), slot.inlined_from.clone())) {
@@ -56,6 +66,18 @@ pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout
     let (named, pointers): (Vec<Slot>, _) = slots.into_iter().partition(|slot| slot.variable.is_some());
     named.into_iter().for_each(|slot| layout.share(slot));
     pointers.into_iter().for_each(|slot| layout.claim(slot));
+}
+
+/// The bytes of the variables that stay in one place.
+fn homes<'a>(subject: &Subject, source: &'a SourceFunction, bases: &Bases) -> Vec<(Range<i64>, &'a Variable)> {
+    let home = |variable: &'a Variable| {
+        let [Location { code: None, piece: None, storage: Storage::Memory(pointer) }] = variable.locations[..] else {
+            return None;
+        };
+        let start = subject.analysis.position(bases.resolve(pointer, None)?)?.offset;
+        Some((start.0..(start + variable.ty.size?).0, variable))
+    };
+    source.variables.iter().filter_map(home).collect()
 }
 
 fn stored(subject: &Subject, variable: &Variable, index: usize, location: &Location, at: Position) -> Option<Slot> {

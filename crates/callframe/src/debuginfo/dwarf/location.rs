@@ -89,11 +89,17 @@ impl Locator {
             Operation::Register { register } => Storage::Register(self.isa.dwarf_register(register.0)?),
             Operation::RegisterOffset { register, offset, base_type: gimli::UnitOffset(0) } => {
                 let register = self.isa.dwarf_register(register.0)?;
-                // LLVM, whose frame base is a register, takes no account of what is pushed for a call.
-                let is_resting = register == self.isa.roles().stack_pointer
-                    && matches!(frame_base, Some(Pointer { base: Base::FrameRegister(_), .. }));
-                let base = if is_resting { Base::FrameRegister(register) } else { Base::Register(register) };
-                Storage::Memory(Pointer { base, offset })
+                // LLVM's frame base is not the CFA, and its sp takes no account of what is pushed for a call.
+                let is_sp = register == self.isa.roles().stack_pointer;
+                match frame_base {
+                    Some(resting_sp @ Pointer { base: Base::Cfa, offset: ..0 }) if is_sp => {
+                        moved(Storage::Memory(resting_sp), offset)?
+                    }
+                    Some(Pointer { base: Base::FrameRegister(_), .. }) if is_sp => {
+                        Storage::Memory(Pointer { base: Base::FrameRegister(register), offset })
+                    }
+                    _ => Storage::Memory(Pointer { base: Base::Register(register), offset }),
+                }
             }
             Operation::FrameOffset { offset } => moved(Storage::Memory(frame_base?), offset)?,
             Operation::CallFrameCFA => Storage::Memory(Pointer { base: Base::Cfa, offset: 0 }),

@@ -24,7 +24,7 @@ impl Narrator<'_> {
     pub fn before_call(&self) -> String {
         let convention = self.subject.analysis.convention;
         let incoming = self.frame.slots.iter().filter(|slot| slot.kind == SlotKind::IncomingArgument);
-        let names: Option<Vec<String>> = incoming.clone().map(|slot| slot.name.clone()).collect();
+        let names: Option<Vec<String>> = incoming.clone().rev().map(|slot| slot.name.clone()).collect();
         let mut deeds = Vec::new();
         if let [first, .., last] = convention.integer_arguments {
             let [first, last] = [first, last].map(|&register| self.subject.name_of(register));
