@@ -24,6 +24,8 @@ pub mod listing;
 #[doc(hidden)]
 pub mod locate;
 #[doc(hidden)]
+pub mod parameters;
+#[doc(hidden)]
 pub mod process;
 #[doc(hidden)]
 pub mod register;

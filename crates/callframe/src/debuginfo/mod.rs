@@ -14,9 +14,10 @@ mod warnings;
 
 use std::sync::{Arc, OnceLock};
 
-pub use model::{Base, Language, Location, Pointer, SourceFrame, SourceFunction, SourceLine, Storage, Variable};
+pub use model::{Base, Language, Location, Pointer, RecordedSignature, SourceFrame, SourceFunction, SourceLine, Storage, Variable};
 pub use types::{Member, Shape, Type};
 
+use crate::abi::types::DataModel;
 use crate::image::Image;
 use crate::units::Address;
 use outline::Outline;
@@ -27,6 +28,7 @@ trait Format: Send + Sync {
     fn line_at(&self, address: Address) -> Option<SourceLine>;
     fn outline_at(&self, address: Address) -> Option<Arc<Outline>>;
     fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>>;
+fn signature_at(&self, _: Address, _: DataModel) -> Option<RecordedSignature> { None }
 }
 
 /// An image's debug information. Addresses are the image's own.
@@ -90,7 +92,12 @@ impl DebugInfo {
         self.format()?.function_at(address)
     }
 
-    /// What has gone wrong since the last call. Each warning names the file.
+    /// The prototype of the real function whose code holds `address`. Only DWARF gives one.
+pub fn signature_at(&self, address: Address) -> Option<RecordedSignature> {
+self.format()?.signature_at(address, DataModel(self.image.target()))
+}
+
+/// What has gone wrong since the last call. Each warning names the file.
     pub fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::types::Type;
+use crate::abi::types::Signature;
 use crate::register::Register;
 use crate::units::{Address, ByteSize};
 
@@ -66,6 +67,15 @@ impl SourceFunction {
         };
         self.parameters().map(declare).chain(self.variadic.then(|| "...".into())).collect::<Vec<_>>().join(", ")
     }
+}
+
+/// A function's prototype, in the types that placement works on.
+#[derive(Clone, Debug)]
+pub struct RecordedSignature {
+/// `None` if the debug information leaves types out.
+pub signature: Option<Signature>,
+/// The compiler, in its own words.
+pub producer: String,
 }
 
 /// The language whose spelling names and types follow.

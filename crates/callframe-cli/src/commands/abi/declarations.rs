@@ -1,6 +1,5 @@
 //! The answer for C declarations: reads the text, and places its functions on each target.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
@@ -12,7 +11,7 @@ use callframe::abi::placement::{self, Options};
 use callframe::abi::triple;
 use callframe::abi::types::{Prototype, records_in};
 
-use super::{Abi, Answer};
+use super::{Abi, answer::Answer};
 use crate::output;
 
 const MAX_TEXT: u64 = 64 << 20;
@@ -24,7 +23,7 @@ pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
     if targets.is_empty() {
         targets.push(triple::host().context("the rules of this machine are not known; choose a --target")?);
     }
-    let (mut calls, mut types, mut incomplete) = (Groups::default(), Groups::default(), false);
+    let mut answer = Answer::default();
     for &target in &targets {
         let on_target =
             triple::name(target).filter(|_| targets.len() > 1).map_or(String::new(), |name| format!(" on {name}"));
@@ -48,45 +47,20 @@ pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
         );
         for function in &functions {
             match placement::place(function, target, Options { extra: &extra, avx: arguments.avx }) {
-                Ok(call) => calls.add(function.name.clone(), call),
+                Ok(call) => answer.calls.add(function.name.clone(), call),
                 Err(cause) => {
                     let context = format!("{origin}: cannot place `{}`{on_target}", function.name);
                     output::report_error(&anyhow::Error::new(cause).context(context));
-                    incomplete = true;
+                    answer.incomplete = true;
                 }
             }
         }
         let signatures = functions.iter().map(|function| &function.signature);
         let used = signatures.flat_map(|it| it.parameters.iter().chain(&extra).map(|one| &one.ty).chain([&it.result]));
         let all = declarations.records.iter().filter(|_| arguments.functions.is_empty());
-        // Anonymous records share a name, so their turn among those of that name tells them apart.
-        let mut turns = HashMap::new();
-        for layout in records_in(declarations.model, all.chain(used)) {
-            let turn = turns.entry(layout.name.clone()).and_modify(|turn| *turn += 1).or_insert(0);
-            types.add(format!("{} {turn}", layout.name), layout);
-        }
+        answer.add_types(records_in(declarations.model, all.chain(used)));
     }
-    Ok(Some(Answer { calls: calls.groups, types: types.groups, incomplete }))
-}
-
-/// Items gathered by key, in the order in which the keys first come.
-struct Groups<T> {
-    groups: Vec<Vec<T>>,
-    indexes: HashMap<String, usize>,
-}
-
-impl<T> Default for Groups<T> {
-    fn default() -> Self {
-        Self { groups: Vec::new(), indexes: HashMap::new() }
-    }
-}
-
-impl<T> Groups<T> {
-    fn add(&mut self, key: String, item: T) {
-        let index = *self.indexes.entry(key).or_insert(self.groups.len());
-        self.groups.resize_with(self.indexes.len(), Vec::new);
-        self.groups[index].push(item);
-    }
+    Ok(Some(answer))
 }
 
 /// Where the text comes from, and the text.

@@ -1,5 +1,7 @@
 //! `abi`: where each argument of a function goes.
 
+mod answer;
+mod compiled;
 mod declarations;
 mod layout;
 mod stack;
@@ -7,7 +9,7 @@ mod table;
 mod text;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use callframe::abi::placement::Call;
 use callframe::abi::triple;
@@ -17,6 +19,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
+use crate::config::ConfigArgs;
 use crate::output::{self, Format};
 
 /// Say where each argument goes, how structures are laid out, and what the symbol is called
@@ -25,11 +28,16 @@ use crate::output::{self, Format};
   callframe abi 'struct pt { double x, y; }; struct pt scale(struct pt p, int by);'
   callframe abi --target x86_64-linux-gnu --target x86_64-windows-msvc 'long f(int a, double b);'
   callframe abi --variadic 'int, double' 'int printf(const char *format, ...);'
-  cc -E /usr/include/stdlib.h | callframe abi --function ldiv")]
+  cc -E /usr/include/stdlib.h | callframe abi --function ldiv
+  callframe abi libshapes.so Circle::bounds")]
 pub struct Abi {
-    /// C declarations [default: standard input]
-    #[arg(value_name = "DECLARATIONS", conflicts_with = "file")]
+    /// C declarations, or a file [default: standard input]
+    #[arg(value_name = "DECLARATIONS|FILE", conflicts_with = "file")]
     input: Option<String>,
+
+    /// Functions of FILE, a binary or a C or C++ source, whose prototypes come from debug information
+    #[arg(value_name = "FUNCTION", conflicts_with = "functions")]
+    compiled: Vec<String>,
 
     /// Read the declarations from a file
     #[arg(long, value_name = "PATH")]
@@ -57,6 +65,17 @@ pub struct Abi {
     /// Draw with ASCII characters only
     #[arg(long)]
     ascii: bool,
+
+    /// Build a source FILE with these flags [default: -O0 -g]
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, requires = "compiled")]
+    cflags: Option<String>,
+
+    /// Take this calling convention for FILE in place of its own
+    #[arg(long, value_name = "NAME", requires = "compiled")]
+    convention: Option<String>,
+
+    #[command(flatten)]
+    config: ConfigArgs,
 }
 
 #[derive(Clone)]
@@ -77,20 +96,22 @@ pub struct Report {
     types: Vec<RecordLayout>,
 }
 
-/// Each function and each record, with an entry for each target that has it.
-#[derive(Default)]
-struct Answer {
-    calls: Vec<Vec<Call>>,
-    types: Vec<Vec<RecordLayout>>,
-    /// Whether something was left out, and its error printed.
-    incomplete: bool,
-}
-
 impl Abi {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let Some(answer) = declarations::answer(&self)? else { return Ok(Outcome::Failed) };
+        let answer = match self.input.as_deref().filter(|_| !self.compiled.is_empty()) {
+            Some(path) if Path::new(path).exists() || path.contains(['.', '/']) && !path.contains(['(', '{']) => {
+                Some(compiled::answer(&self, Path::new(path))?)
+            }
+            Some(text) => anyhow::bail!(
+                "there is no file `{text}`; if these are declarations, put them all in one pair of quotes"
+            ),
+            None => declarations::answer(&self)?,
+        };
+        let Some(answer) = answer else { return Ok(Outcome::Failed) };
         match self.format {
-            Format::Json => output::print_json(Report { calls: answer.calls.concat(), types: answer.types.concat() })?,
+            Format::Json => {
+                output::print_json(Report { calls: answer.calls.groups.concat(), types: answer.types.groups.concat() })?
+            }
             Format::Text => {
                 let mut out = output::stdout();
                 text::write(&mut out, &answer, self.ascii)?;

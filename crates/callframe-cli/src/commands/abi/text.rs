@@ -6,19 +6,19 @@ use anstyle::Style;
 use callframe::abi::placement::{Call, Value};
 
 use super::table::Table;
-use super::{Answer, layout, stack};
+use super::{answer::Answer, layout, stack};
 use crate::output::{BOLD, DIM, NOTE, WARNING, plain};
 
 pub fn write(out: &mut impl Write, answer: &Answer, ascii: bool) -> io::Result<()> {
     let mut separators = std::iter::once("").chain(std::iter::repeat("\n"));
-    for (calls, separator) in answer.calls.iter().zip(&mut separators) {
+    for (calls, separator) in answer.calls.groups.iter().zip(&mut separators) {
         writeln!(out, "{separator}{BOLD}{}{BOLD:#}", plain(&calls[0].prototype))?;
         match &calls[..] {
             [call] => one_target(out, call, ascii)?,
             calls => side_by_side(out, calls, ascii)?,
         }
     }
-    for (layouts, separator) in answer.types.iter().zip(separators) {
+    for (layouts, separator) in answer.types.groups.iter().zip(separators) {
         write!(out, "{separator}")?;
         layout::write(out, layouts)?;
     }
@@ -70,7 +70,10 @@ fn side_by_side(out: &mut impl Write, calls: &[Call], ascii: bool) -> io::Result
     table.compare("convention".into(), calls.iter().map(|call| call.convention_name.into()));
     table.compare("symbol".into(), calls.iter().map(|call| call.symbol.clone()));
     for (row, (label, _)) in columns[0].iter().enumerate() {
-        table.compare(label.clone(), columns.iter().map(|column| column[row].1.location.to_string()));
+        table.compare(
+            label.clone(),
+            columns.iter().map(|column| column.get(row).map_or("-".into(), |(_, value)| value.location.to_string())),
+        );
     }
     if calls.iter().any(|call| call.vector_count.is_some()) {
         let count = |call: &Call| call.vector_count.map_or("-".into(), |count| format!("al = {count}"));

@@ -3,14 +3,15 @@
 mod report;
 pub(super) mod site;
 
+pub(crate) use site::register_name;
 pub use report::{Call, Home, Location, Piece, Value};
 
 use super::convention::{aapcs64, i386, microsoft_x64, system_v};
-use super::types::{DataModel, Float, Kind, Parameter, Prototype, Signature, Type};
+use super::types::{ConventionAttributes, DataModel, Float, Kind, Parameter, Prototype, Signature, Type};
 use super::{Convention, triple};
 use crate::target::{Arch, Platform, Target};
 use crate::units::ByteSize;
-use site::{Argument, Site, register_name};
+use site::{Argument, Site};
 
 /// The most members, at all depths, in a type that is passed by value.
 const MAX_MEMBERS: u64 = 100_000;
@@ -138,7 +139,10 @@ fn check_placeable(model: DataModel, ty: &Type) -> Result<(), Unplaceable> {
         None if ty.extent().members > MAX_MEMBERS => {
             format!("`{}` has over {MAX_MEMBERS} members, which is the limit", ty.spelling)
         }
-        None if model.size(ty) <= 16 && ty.contains(&is_odd_vector) => {
+        None if !ty.is_nontrivial() && ty.contains(&|inner| inner.incompleteness().is_some()) => {
+format!("`{}` holds a type whose layout is not known", ty.spelling)
+}
+None if model.size(ty) <= 16 && ty.contains(&is_odd_vector) => {
             format!("compilers do not agree on where a vector as small as that in `{}` goes", ty.spelling)
         }
         None => return Ok(()),
@@ -155,7 +159,9 @@ fn choose_convention(
     let has_regparm = signature.convention.regparm.is_some_and(|count| count > 0);
     let Some(name) = signature.convention.name.filter(|name| *name != "cdecl").or(has_regparm.then_some("regparm"))
     else {
-        return Ok((default, None));
+        // The kernel's default on i386 is regparm, which a variadic function or an attribute overrides.
+let is_plain = target.arch == Arch::I386 && (signature.variadic || signature.convention != ConventionAttributes::default());
+return Ok((if is_plain { named("cdecl") } else { default }, None));
     };
     let no_effect = |place: &str| Some(format!("`{name}` has no effect on {place}"));
     Ok(match (name, target.arch) {
@@ -172,6 +178,6 @@ fn choose_convention(
         ("aarch64_sve_pcs", Arch::Aarch64) => (&aapcs64::SVE, None),
         ("stdcall" | "fastcall" | "thiscall" | "regparm" | "aarch64_vector_pcs" | "aarch64_sve_pcs", arch)
         | ("sysv_abi", arch @ Arch::Aarch64) => (default, no_effect(&arch.to_string())),
-        _ => return Err(Unplaceable(format!("the rules of `{name}` on {} are not known to callframe", target.arch))),
+        _ => return Err(Unplaceable(format!("it has {}, whose rules on {} are not known to callframe", if name.contains(' ') { name.into() } else { format!("the convention `{name}`") }, target.arch))),
     })
 }

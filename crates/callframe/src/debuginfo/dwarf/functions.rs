@@ -131,7 +131,7 @@ fn full_name(function: &Entry) -> Option<Arc<str>> {
 }
 
 /// With link-time optimisation, the language is that of the unit that declares the function.
-fn language(function: &Entry) -> Language {
+pub fn language(function: &Entry) -> Language {
     let stated = function.lineage().filter_map(|entry| entry.unit.root().ok()?.value(gimli::DW_AT_language)).last();
     let Some(Value::Language(language)) = stated else { return Language::Other };
     match language.static_string().and_then(|name| name.strip_prefix("DW_LANG_")) {

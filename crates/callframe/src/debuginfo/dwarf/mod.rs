@@ -4,6 +4,7 @@ mod entry;
 mod functions;
 mod lines;
 mod location;
+mod prototype;
 mod sections;
 mod split;
 mod types;
@@ -16,9 +17,10 @@ use gimli::{DebugInfoOffset, Result, UnitOffset};
 use rustc_hash::FxHashSet;
 
 use super::memo::Memo;
-use super::model::{SourceFunction, SourceLine};
+use super::model::{RecordedSignature, SourceFunction, SourceLine};
 use super::outline::{Outline, RangeMap};
 use super::{Format, Warnings, search};
+use crate::abi::types::DataModel;
 use crate::image::Image;
 use crate::isa::{self, Isa};
 use crate::units::Address;
@@ -156,7 +158,13 @@ impl Format for Dwarf {
         facts.outlines.get(entry, || self.read_entries(offset, &facts, read))
     }
 
-    fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
+    fn signature_at(&self, address: Address, model: DataModel) -> Option<RecordedSignature> {
+let (offset, facts) = self.unit_at(address)?;
+let entry = self.function_entry(offset, &facts, address)?;
+self.read_entries(offset, &facts, |unit| Ok(Some(prototype::signature(&unit.entry(entry)?, model))))
+}
+
+fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
         let (offset, facts) = self.unit_at(address)?;
         let (entry, lines) = (self.function_entry(offset, &facts, address)?, self.lines(offset, &facts));
         let read = |unit: &Unit| Ok(Some(Arc::new(functions::source_function(&unit.entry(entry)?, lines, self.isa)?)));

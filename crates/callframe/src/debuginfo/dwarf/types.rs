@@ -178,12 +178,12 @@ impl TypeReader {
 }
 
 /// The entry that `DW_AT_type` names, or its definition in a type unit.
-fn referent<'f, 'a>(user: &Entry<'f, 'a>) -> Option<Entry<'f, 'a>> {
+pub fn referent<'f, 'a>(user: &Entry<'f, 'a>) -> Option<Entry<'f, 'a>> {
     let entry = user.follow(gimli::DW_AT_type)?;
     Some(entry.follow(gimli::DW_AT_signature).unwrap_or(entry))
 }
 
-fn is_alias(entry: &Entry) -> bool {
+pub fn is_alias(entry: &Entry) -> bool {
     matches!(
         entry.tag(),
         gimli::DW_TAG_typedef

@@ -1,0 +1,70 @@
+//! The answer for functions in a binary, from their debug information.
+
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use callframe::abi::parse::Declarations;
+use callframe::abi::placement::Options;
+use callframe::{abi, parameters};
+
+use super::{Abi, answer::Answer};
+use crate::input::InputArgs;
+use crate::output;
+
+pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
+    let config = arguments.config.load()?;
+    let targets = arguments.targets().into_iter().filter_map(abi::triple::name).map(|name| name.parse().ok());
+    let targets: Vec<_> = if arguments.targets.is_empty() { vec![None] } else { targets.collect() };
+    let mut answer = Answer::default();
+    for target in targets {
+        let reader = InputArgs {
+            target,
+            cflags: arguments.cflags.clone(),
+            convention: arguments.convention.clone(),
+            arch: target.map(|it| it.target.arch),
+        };
+        let inputs = reader.load(path)?;
+        let programs: Vec<_> = inputs.iter().map(|input| (input, input.program(&config))).collect();
+        for query in &arguments.compiled {
+            let (found, missed): (Vec<_>, Vec<_>) = programs
+                .iter()
+                .map(|(input, program)| (input, program, program.find(query)))
+                .partition(|it| it.2.is_ok());
+            if let Some((_, _, Err(error))) = missed.into_iter().next().filter(|_| found.is_empty()) {
+                return Err(anyhow!(error).context(path.display().to_string()));
+            }
+            for (input, program, functions) in found {
+                let actual = input.image.target();
+                ensure!(
+                    target.is_none_or(|it| it.target.platform == actual.platform),
+                    "{}: it was not built for that --target; leave the option out",
+                    input.name()
+                );
+                let extra = Declarations::parse("", actual)?
+                    .parse_arguments(arguments.variadic.as_deref().unwrap_or_default())
+                    .context("--variadic")?;
+                for (turn, function) in functions?.into_iter().enumerate() {
+                    match parameters::of(
+                        program,
+                        &input.debug,
+                        &program.analyse(function),
+                        Options { extra: &extra, avx: arguments.avx },
+                    ) {
+                        Ok(placed) => {
+                            answer.calls.add(format!("{} {query} {turn}", input.name()), placed.call);
+                            answer.add_types(placed.types);
+                        }
+                        Err(cause) => {
+                            let name = program.name_at(function.address);
+                            output::report_error(
+                                &anyhow!(cause).context(format!("{}: cannot place `{name}`", input.name())),
+                            );
+                            answer.incomplete = true;
+                        }
+                    }
+                }
+            }
+        }
+    }
+    Ok(answer)
+}
