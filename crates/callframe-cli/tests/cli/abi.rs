@@ -1,0 +1,155 @@
+//! `abi`, from declarations and from debug information. The library's tests compare its rules with compilers.
+
+use serde_json::{Value, json};
+
+use crate::support::{Compiler, I686, Run, Scratch, X86_64, callframe, command, fixture, items, json, tool};
+
+/// A value's places, with `*` before those of its address.
+fn place(value: &Value) -> String {
+    let home = |piece: &Value| piece["register"].as_str().map_or_else(|| format!("+{}", piece["stack"]), Into::into);
+    let homes: Vec<String> = items(&value["pieces"]).iter().map(home).collect();
+    format!("{}{}", if value["by_reference"] == true { "*" } else { "" }, homes.join(" "))
+}
+
+/// `parameter, parameter -> result`.
+fn places(call: &Value) -> String {
+    let parameters: Vec<String> = items(&call["parameters"]).iter().map(place).collect();
+    format!("{} -> {}", parameters.join(", "), place(&call["result"])).trim().into()
+}
+
+fn declared(target: &str, source: &str) -> Value {
+    json("abi", &[&"--target", &target, &source])
+}
+
+#[test]
+fn reads_a_header_as_it_is_pasted() {
+    let header = "\u{feff}#ifndef SHAPES_H\r\n#define SHAPES_H\r\n#include <stdint.h>\r\n\
+        #ifdef __cplusplus\r\nextern \"C\" {\r\n#endif\r\n\
+        enum { SIDES = 1 << 2, CORNERS = SIDES * sizeof(int16_t) / 2 }; // don't expand\r\n\
+        #pragma pack(push, 2)\r\n\
+        typedef struct { char tag; union { int32_t n; float x; }; uint8_t corner[CORNERS]; } shape;\r\n\
+        #pragma pack(pop)\r\n\
+        static inline int one(void) { return '}' - 124; }\r\n\
+        /* a function that returns a pointer to a function */\r\n\
+        void (*on(shape, int (__stdcall *)(int), const char *const names[static 2]))(double)\r\n\
+        #endif\r\n";
+    let report = declared(X86_64, header);
+    let call = &report["calls"][1];
+    assert_eq!(call["prototype"], "void (*on(shape, int (*)(int), const char *const names[]))(double)");
+    assert_eq!(places(call), "+0, rdi, rsi -> rax");
+    let shape = &report["types"][1];
+    assert_eq!((&shape["name"], &shape["size"], &shape["alignment"]), (&json!("shape"), &json!(10), &json!(2)));
+    assert_eq!(shape["padding"], json!([{ "offset": 1, "size": 1 }]));
+}
+
+#[test]
+fn a_convention_belongs_to_the_function_that_it_stands_by() {
+    let source = "char *__stdcall a(int); int b(int (__fastcall *)(int)); int (__stdcall *c(int))(char);
+        typedef int __fastcall kind(int, long long); kind d; int e(short) __attribute__((stdcall));
+        int __stdcall f(int, ...); int g(int) __asm__(\"other\");";
+    let report = declared("i686-pc-windows-msvc", source);
+    let symbols: Vec<_> = items(&report["calls"]).iter().map(|call| call["symbol"].as_str().unwrap()).collect();
+    assert_eq!(symbols, ["_a@4", "_b", "_c", "@d@12", "_e@4", "_f", "other"]);
+}
+
+#[test]
+fn variadic_arguments_follow_each_platform() {
+    let targets = "x86_64-linux-gnu,x86_64-windows-msvc,aarch64-apple-darwin";
+    let report = json("abi", &[&"--target", &targets, &"--variadic", &"float, char", &"int printf(const char *, ...)"]);
+    let [linux, windows, apple] = items(&report["calls"]) else { panic!("{report}") };
+    assert_eq!((places(linux), &linux["vector_count"]), ("rdi, xmm0, rsi -> rax".into(), &json!(1)));
+    assert_eq!((places(windows), &windows["parameters"][1]["copy"]), ("rcx, xmm1, r8 -> rax".into(), &json!("rdx")));
+    assert_eq!(places(apple), "x0, +0, +8 -> x0");
+}
+
+#[test]
+fn text_gives_reasons_the_stack_and_differences() {
+    let source = "struct big { char c; long long a[2]; }; int f(struct big b, __int128 n)";
+    callframe(&[&"abi", &"--ascii", &"--target", &X86_64, &source])
+        .expect_stdout("over 16 bytes, so in memory")
+        .expect_stdout("+0    24  | b  struct big | <- sp before the call")
+        .expect_stdout("1     7  (padding)");
+    callframe(&[&"abi", &"--target", &X86_64, &"--target", &"x86_64-windows-msvc", &source])
+        .expect_stdout("* b              stack+0           address in rcx")
+        .expect_stdout("  (result)       rax               rax");
+    callframe(&[&"abi", &"--target", &X86_64, &"void f(int, int, int, int, int, __int128, int)"])
+        .expect_stdout("compilers differ: this is what gcc 12 does; clang 19");
+}
+
+#[test]
+fn a_mistake_is_pointed_at() {
+    let deep = format!("int {}f{}(void);", "(".repeat(5000), ")".repeat(5000));
+    let doubling: String = (1..60).map(|n| format!("union u{n} {{ union u{} a, b; }};", n - 1)).collect();
+    let doubling = format!("union u0 {{ int a; }}; {doubling} void f(union u59);");
+    for (source, message) in [
+        ("int f(int a,\n  DWORD b);", "unknown type `DWORD`\n --> <argument>:2:3"),
+        ("int WINAPI f(int);", "`WINAPI` looks like a macro"),
+        ("#define N 4\nstruct s { int a[N]; };", "`N` is a macro"),
+        ("#ifdef WIDE\nlong f(void);\n#endif", "needs a preprocessor"),
+        ("struct s; void f(struct s);", "`struct s` is not defined"),
+        ("struct s { int a : 33; };", "33 bits do not fit"),
+        ("struct s { char a[1LL << 40][1LL << 40]; };", "the limit"),
+        ("int __vectorcall f(int);", "`vectorcall`"),
+        (&deep, "100 levels deep"),
+        (&doubling, "members, which is the limit"),
+    ] {
+        callframe(&[&"abi", &"--target", &X86_64, &source]).expect_status(2).expect_stderr(message);
+    }
+}
+
+#[test]
+fn reads_the_preprocessed_system_headers() {
+    let scratch = Scratch::new();
+    let names = ["stdio", "stdlib", "math", "signal", "complex", "wchar"];
+    let source = scratch.write("all.c", names.map(|name| format!("#include <{name}.h>\n")).concat());
+    let text = scratch.write("all.i", tool("cc", &[&"-E", &source]));
+    let input = std::fs::File::open(text).unwrap();
+    let report = Run::of(command(&[&"abi", &"--format", &"json", &"--function", &"lldiv"]).stdin(input)).json();
+    assert_eq!((items(&report["calls"]).len(), &report["types"][0]["size"]), (1, &json!(16)));
+}
+
+#[test]
+fn debug_information_and_the_declaration_agree() {
+    let source = fixture("abi/conventions.c");
+    let text = std::fs::read_to_string(&source).unwrap();
+    let from_text = json("abi", &[&text.split('#').next().unwrap()]);
+    let compiled = json("abi", &[&source, &"plain"]);
+    assert_eq!(places(&compiled["calls"][0]), places(&from_text["calls"][0]));
+    assert_eq!(compiled["types"], from_text["types"]);
+    callframe(&[&"abi", &source, &"plain", &"--cflags", &"-O0"]).expect_status(2).expect_stderr("compile it with -g");
+    callframe(&[&"abi", &source, &"plain", &"--cflags", &"-g1"]).expect_status(2).expect_stderr("has no types");
+}
+
+#[test]
+#[ignore = "needs clang-19 and gcc for x86-64 and i686"]
+fn finds_conventions_that_debug_information_leaves_out() {
+    let scratch = Scratch::new();
+    for (target, function, expected) in [
+        (X86_64, "microsoft", "win64: rcx, rdx, r8 -> rax"),
+        (I686, "standard", "stdcall: +0, +4, +8 -> eax"),
+        (I686, "fast", "fastcall: ecx, edx, +0 -> eax"),
+        (I686, "registers", "regparm: eax, edx, ecx -> eax"),
+    ] {
+        for (compiler, flags) in [Compiler::Gcc(target), Compiler::Clang(target)].into_iter().flat_map(|it| [(it, "-g"), (it, "-g -O2")]) {
+            let object = scratch.object(compiler, &fixture("abi/conventions.c"), flags);
+            let call = &json("abi", &[&object, &function])["calls"][0];
+            assert_eq!(format!("{}: {}", call["convention"].as_str().unwrap(), places(call)), expected, "{compiler:?} {flags}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs clang-19 and g++ for x86-64"]
+fn classes_that_cannot_be_copied_go_by_reference() {
+    let scratch = Scratch::new();
+    for (compiler, flags) in [(Compiler::Gcc(X86_64), "-g -O2"), (Compiler::Clang(X86_64), "-g -fstandalone-debug")] {
+        let object = scratch.object(compiler, &fixture("abi/classes.cpp"), flags);
+        let report = json("abi", &[&object, &"outline", &"classes", &"members"]);
+        let [outline, classes, members] = items(&report["calls"]) else { panic!("{report}") };
+        assert_eq!(places(outline), "rsi, rdx rcx, r8 -> *rdi");
+        assert_eq!(outline["parameters"][0]["name"], "this");
+        assert_eq!(outline["symbol"], "_ZNK6shapes6Circle7outlineE4Pairi");
+        assert_eq!(places(classes), "*rdi, rsi, *rdx, *rcx, r8, xmm0 xmm1 ->");
+        assert_eq!(places(members), ", rdi, rsi rdx, rcx -> rax");
+    }
+}
