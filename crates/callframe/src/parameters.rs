@@ -20,7 +20,12 @@ pub struct Parameters {
 }
 
 /// Places the parameters of an analysed function.
-pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Options) -> Result<Parameters, Unplaceable> {
+pub fn of(
+    program: &Program,
+    debug: &DebugInfo,
+    analysis: &Analysis,
+    options: Options,
+) -> Result<Parameters, Unplaceable> {
     let refuse = |why: &str| Err(Unplaceable(why.into()));
     let (address, target) = (analysis.function.address, program.image().target());
     let Some((source, recorded)) = debug.function_at(address).zip(debug.signature_at(address)) else {
@@ -29,15 +34,25 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Op
     let symbol = program.symbol_at(address);
     match source.language {
         Language::C | Language::Cxx => {}
-        Language::Rust => return refuse("Rust has no stable calling convention, and DWARF does not say which functions are `extern \"C\"`; for one that is, give its C declaration instead"),
-        Language::Other => return refuse("it is not written in C or C++, so its language gives it no known convention"),
+        Language::Rust => {
+            return refuse(
+                "Rust has no stable calling convention, and DWARF does not say which functions are `extern \"C\"`; for one that is, give its C declaration instead",
+            );
+        }
+        Language::Other => {
+            return refuse("it is not written in C or C++, so its language gives it no known convention");
+        }
     }
     let Some(signature) = recorded.signature else {
         return refuse("the debug information has no types; compile it with -g, not -g1 or -gline-tables-only");
     };
-    let is_clone = symbol.is_some_and(|name| [".isra", ".constprop", ".part", ".cold", ".specialized"].iter().any(|mark| name.contains(mark)));
+    let is_clone = symbol.is_some_and(|name| {
+        [".isra", ".constprop", ".part", ".cold", ".specialized"].iter().any(|mark| name.contains(mark))
+    });
     if is_clone || analysis.function.is_part {
-        return refuse("it is a copy or a part that the optimiser made, and need not take the parameters of its source");
+        return refuse(
+            "it is a copy or a part that the optimiser made, and need not take the parameters of its source",
+        );
     }
     let by_gcc = recorded.producer.starts_with("GNU");
     check_rules_apply(&signature, target, symbol.unwrap_or_default(), by_gcc)?;
@@ -46,7 +61,8 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Op
     let callee = program.callee(address);
     let pops = callee.pops.filter(|_| callee.returns && target.arch == Arch::I386);
     let fits = |call: &Call| {
-        pops.is_none_or(|pops| i64::from(pops) == call.callee_pops.0 as i64) && sightings.iter().all(|seen| seen.fits(call))
+        pops.is_none_or(|pops| i64::from(pops) == call.callee_pops.0 as i64)
+            && sightings.iter().all(|seen| seen.fits(call))
     };
     let place = |convention: ConventionAttributes| {
         let signature = Arc::new(Signature { convention, ..signature.clone() });
@@ -60,10 +76,14 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Op
     let mut call = place(stated)?;
     if !fits(&call) {
         let Some(other) = alternatives(target.arch).filter_map(|convention| place(convention).ok()).find(fits) else {
-            return refuse("its code does not take its parameters as any known convention would; the compiler may have given it a private one");
+            return refuse(
+                "its code does not take its parameters as any known convention would; the compiler may have given it a private one",
+            );
         };
         call = other;
-        call.notes.push("the convention is not recorded; this is the one that fits the code and the parameters' locations".into());
+        call.notes.push(
+            "the convention is not recorded; this is the one that fits the code and the parameters' locations".into(),
+        );
     }
     if let Some(disagreement) = call.disagreements.first().filter(|_| !by_gcc) {
         let (_, how) = disagreement.split_once("; ").unwrap_or_default();
@@ -115,10 +135,14 @@ fn check_rules_apply(signature: &Signature, target: Target, symbol: &str, by_gcc
 fn alternatives(arch: Arch) -> impl Iterator<Item = ConventionAttributes> {
     let choices: &[(&str, u8)] = match arch {
         Arch::X86_64 => &[("ms_abi", 0), ("sysv_abi", 0)],
-        Arch::I386 => &[("cdecl", 0), ("stdcall", 0), ("fastcall", 0), ("thiscall", 0), ("cdecl", 3), ("cdecl", 2), ("cdecl", 1)],
+        Arch::I386 => {
+            &[("cdecl", 0), ("stdcall", 0), ("fastcall", 0), ("thiscall", 0), ("cdecl", 3), ("cdecl", 2), ("cdecl", 1)]
+        }
         Arch::Aarch64 => &[],
     };
-    choices.iter().map(|&(name, count)| ConventionAttributes { name: Some(name), regparm: (count > 0).then_some(count) })
+    choices
+        .iter()
+        .map(|&(name, count)| ConventionAttributes { name: Some(name), regparm: (count > 0).then_some(count) })
 }
 
 /// Where the file shows some of a parameter to be when the function is entered.
@@ -133,7 +157,9 @@ impl Sighting {
         pieces.any(|piece| match (&piece.home, &self.home) {
             (Home::Stack(start), Home::Stack(seen)) => (*start..*start + piece.size).contains(seen),
             (Home::Register(_), Home::Stack(seen)) => *seen < call.home_area,
-            (Home::Register(name), Home::Register(seen)) => name == seen || name.get(1..) == seen.get(1..) && name.contains("mm"),
+            (Home::Register(name), Home::Register(seen)) => {
+                name == seen || name.get(1..) == seen.get(1..) && name.contains("mm")
+            }
             (Home::Stack(_), Home::Register(_)) => false,
         })
     }
@@ -144,8 +170,13 @@ fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, co
     // Unoptimised code gives only the slot that a parameter is spilled to, so the first store there tells.
     let (mut stores, mut kept) = (Vec::new(), Vec::new());
     program.replay_blocks(analysis, analysis.blocks().into_iter().take(1), |step| {
-        stores.extend(step.accesses.iter().filter(|access| access.is_store).map(|access| (access.at, step.after.read(access.at))));
-        kept = (0..32).map(Register::general).filter(|&register| step.before.get(register) == Value::entry(register)).collect();
+        stores.extend(
+            step.accesses.iter().filter(|access| access.is_store).map(|access| (access.at, step.after.read(access.at))),
+        );
+        kept = (0..32)
+            .map(Register::general)
+            .filter(|&register| step.before.get(register) == Value::entry(register))
+            .collect();
     });
     let in_register = |register: Register| {
         (!analysis.convention.preserved.contains(register)).then(|| Home::Register(register_name(arch, register, 0)))
@@ -154,8 +185,12 @@ fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, co
     for (parameter, variable) in source.parameters().enumerate().take(count) {
         for location in variable.locations_at(address) {
             let home = match location.storage {
-                Storage::Register(register) if location.code.is_some() || kept.contains(&register) => in_register(register),
-                Storage::Memory(Pointer { base: Base::Cfa, offset: offset @ 0.. }) => Some(Home::Stack(ByteSize(offset as u64))),
+                Storage::Register(register) if location.code.is_some() || kept.contains(&register) => {
+                    in_register(register)
+                }
+                Storage::Memory(Pointer { base: Base::Cfa, offset: offset @ 0.. }) => {
+                    Some(Home::Stack(ByteSize(offset as u64)))
+                }
                 Storage::Memory(Pointer { base: Base::Cfa, offset }) => {
                     let first = stores.iter().find(|(at, _)| at.as_cfa_offset() == Some(CfaOffset(offset)));
                     first.and_then(|(_, value)| value.as_entry()).and_then(in_register)
@@ -163,7 +198,8 @@ fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, co
                 _ => None,
             };
             // A value with no bytes may be said to be anywhere.
-            sightings.extend(home.filter(|_| variable.ty.size > Some(ByteSize(1))).map(|home| Sighting { parameter, home }));
+            sightings
+                .extend(home.filter(|_| variable.ty.size > Some(ByteSize(1))).map(|home| Sighting { parameter, home }));
         }
     }
     sightings

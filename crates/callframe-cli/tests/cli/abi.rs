@@ -130,10 +130,16 @@ fn finds_conventions_that_debug_information_leaves_out() {
         (I686, "fast", "fastcall: ecx, edx, +0 -> eax"),
         (I686, "registers", "regparm: eax, edx, ecx -> eax"),
     ] {
-        for (compiler, flags) in [Compiler::Gcc(target), Compiler::Clang(target)].into_iter().flat_map(|it| [(it, "-g"), (it, "-g -O2")]) {
+        for (compiler, flags) in
+            [Compiler::Gcc(target), Compiler::Clang(target)].into_iter().flat_map(|it| [(it, "-g"), (it, "-g -O2")])
+        {
             let object = scratch.object(compiler, &fixture("abi/conventions.c"), flags);
             let call = &json("abi", &[&object, &function])["calls"][0];
-            assert_eq!(format!("{}: {}", call["convention"].as_str().unwrap(), places(call)), expected, "{compiler:?} {flags}");
+            assert_eq!(
+                format!("{}: {}", call["convention"].as_str().unwrap(), places(call)),
+                expected,
+                "{compiler:?} {flags}"
+            );
         }
     }
 }

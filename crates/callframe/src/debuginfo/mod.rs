@@ -14,7 +14,9 @@ mod warnings;
 
 use std::sync::{Arc, OnceLock};
 
-pub use model::{Base, Language, Location, Pointer, RecordedSignature, SourceFrame, SourceFunction, SourceLine, Storage, Variable};
+pub use model::{
+    Base, Language, Location, Pointer, RecordedSignature, SourceFrame, SourceFunction, SourceLine, Storage, Variable,
+};
 pub use types::{Member, Shape, Type};
 
 use crate::abi::types::DataModel;
@@ -28,7 +30,9 @@ trait Format: Send + Sync {
     fn line_at(&self, address: Address) -> Option<SourceLine>;
     fn outline_at(&self, address: Address) -> Option<Arc<Outline>>;
     fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>>;
-fn signature_at(&self, _: Address, _: DataModel) -> Option<RecordedSignature> { None }
+    fn signature_at(&self, _: Address, _: DataModel) -> Option<RecordedSignature> {
+        None
+    }
 }
 
 /// An image's debug information. Addresses are the image's own.
@@ -93,11 +97,11 @@ impl DebugInfo {
     }
 
     /// The prototype of the real function whose code holds `address`. Only DWARF gives one.
-pub fn signature_at(&self, address: Address) -> Option<RecordedSignature> {
-self.format()?.signature_at(address, DataModel(self.image.target()))
-}
+    pub fn signature_at(&self, address: Address) -> Option<RecordedSignature> {
+        self.format()?.signature_at(address, DataModel(self.image.target()))
+    }
 
-/// What has gone wrong since the last call. Each warning names the file.
+    /// What has gone wrong since the last call. Each warning names the file.
     pub fn take_warnings(&self) -> Vec<String> {
         self.warnings.take()
     }

@@ -72,10 +72,10 @@ impl SourceFunction {
 /// A function's prototype, in the types that placement works on.
 #[derive(Clone, Debug)]
 pub struct RecordedSignature {
-/// `None` if the debug information leaves types out.
-pub signature: Option<Signature>,
-/// The compiler, in its own words.
-pub producer: String,
+    /// `None` if the debug information leaves types out.
+    pub signature: Option<Signature>,
+    /// The compiler, in its own words.
+    pub producer: String,
 }
 
 /// The language whose spelling names and types follow.

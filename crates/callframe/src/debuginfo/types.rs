@@ -84,9 +84,11 @@ impl Type {
     }
 
     /// The text on each side of a declared name.
-pub(super) fn name_parts(&self) -> (&str, &str) { self.name.split_at(self.name_position) }
+    pub(super) fn name_parts(&self) -> (&str, &str) {
+        self.name.split_at(self.name_position)
+    }
 
-/// A C declaration of `name` with this type: `char path[300]`.
+    /// A C declaration of `name` with this type: `char path[300]`.
     pub fn declare(&self, name: &str) -> String {
         let (before, after) = self.name.split_at(self.name_position);
         let gap = if name.is_empty() || before.ends_with(['*', '&']) { "" } else { " " };

@@ -3,8 +3,8 @@
 mod report;
 pub(super) mod site;
 
-pub(crate) use site::register_name;
 pub use report::{Call, Home, Location, Piece, Value};
+pub(crate) use site::register_name;
 
 use super::convention::{aapcs64, i386, microsoft_x64, system_v};
 use super::types::{ConventionAttributes, DataModel, Float, Kind, Parameter, Prototype, Signature, Type};
@@ -140,9 +140,9 @@ fn check_placeable(model: DataModel, ty: &Type) -> Result<(), Unplaceable> {
             format!("`{}` has over {MAX_MEMBERS} members, which is the limit", ty.spelling)
         }
         None if !ty.is_nontrivial() && ty.contains(&|inner| inner.incompleteness().is_some()) => {
-format!("`{}` holds a type whose layout is not known", ty.spelling)
-}
-None if model.size(ty) <= 16 && ty.contains(&is_odd_vector) => {
+            format!("`{}` holds a type whose layout is not known", ty.spelling)
+        }
+        None if model.size(ty) <= 16 && ty.contains(&is_odd_vector) => {
             format!("compilers do not agree on where a vector as small as that in `{}` goes", ty.spelling)
         }
         None => return Ok(()),
@@ -160,8 +160,9 @@ fn choose_convention(
     let Some(name) = signature.convention.name.filter(|name| *name != "cdecl").or(has_regparm.then_some("regparm"))
     else {
         // The kernel's default on i386 is regparm, which a variadic function or an attribute overrides.
-let is_plain = target.arch == Arch::I386 && (signature.variadic || signature.convention != ConventionAttributes::default());
-return Ok((if is_plain { named("cdecl") } else { default }, None));
+        let is_plain = target.arch == Arch::I386
+            && (signature.variadic || signature.convention != ConventionAttributes::default());
+        return Ok((if is_plain { named("cdecl") } else { default }, None));
     };
     let no_effect = |place: &str| Some(format!("`{name}` has no effect on {place}"));
     Ok(match (name, target.arch) {
@@ -178,6 +179,12 @@ return Ok((if is_plain { named("cdecl") } else { default }, None));
         ("aarch64_sve_pcs", Arch::Aarch64) => (&aapcs64::SVE, None),
         ("stdcall" | "fastcall" | "thiscall" | "regparm" | "aarch64_vector_pcs" | "aarch64_sve_pcs", arch)
         | ("sysv_abi", arch @ Arch::Aarch64) => (default, no_effect(&arch.to_string())),
-        _ => return Err(Unplaceable(format!("it has {}, whose rules on {} are not known to callframe", if name.contains(' ') { name.into() } else { format!("the convention `{name}`") }, target.arch))),
+        _ => {
+            return Err(Unplaceable(format!(
+                "it has {}, whose rules on {} are not known to callframe",
+                if name.contains(' ') { name.into() } else { format!("the convention `{name}`") },
+                target.arch
+            )));
+        }
     })
 }

@@ -123,19 +123,19 @@ pub struct ConventionAttributes {
 }
 
 impl ConventionAttributes {
-/// The attributes that give a function this convention.
-pub fn selecting(convention: &super::Convention) -> Self {
-let name = match convention.id {
-"win64" => "ms_abi",
-"sysv" => "sysv_abi",
-"aapcs64-vector" => "aarch64_vector_pcs",
-"aapcs64-sve" => "aarch64_sve_pcs",
-"regparm" => return Self { name: None, regparm: Some(3) },
-id @ ("cdecl" | "stdcall" | "fastcall" | "thiscall") => id,
-_ => return Self::default(),
-};
-Self { name: Some(name), regparm: None }
-}
+    /// The attributes that give a function this convention.
+    pub fn selecting(convention: &super::Convention) -> Self {
+        let name = match convention.id {
+            "win64" => "ms_abi",
+            "sysv" => "sysv_abi",
+            "aapcs64-vector" => "aarch64_vector_pcs",
+            "aapcs64-sve" => "aarch64_sve_pcs",
+            "regparm" => return Self { name: None, regparm: Some(3) },
+            id @ ("cdecl" | "stdcall" | "fastcall" | "thiscall") => id,
+            _ => return Self::default(),
+        };
+        Self { name: Some(name), regparm: None }
+    }
 }
 
 /// A declared function.
@@ -159,9 +159,11 @@ impl Spelling {
         Self { before: name.into(), after: String::new() }
     }
 
-    pub fn around(before: &str, after: &str) -> Self { Self { before: before.into(), after: after.into() } }
+    pub fn around(before: &str, after: &str) -> Self {
+        Self { before: before.into(), after: after.into() }
+    }
 
-/// A pointer or reference to this type. `mark` is the `*` or `&`, with any qualifiers.
+    /// A pointer or reference to this type. `mark` is the `*` or `&`, with any qualifiers.
     pub fn pointer(&self, mark: &str) -> Self {
         let gap = if self.before.ends_with(['*', '&']) { "" } else { " " };
         let (open, close) = if self.after.starts_with(['[', '(']) { ("(", ")") } else { ("", "") };

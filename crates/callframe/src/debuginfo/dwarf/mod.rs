@@ -159,12 +159,12 @@ impl Format for Dwarf {
     }
 
     fn signature_at(&self, address: Address, model: DataModel) -> Option<RecordedSignature> {
-let (offset, facts) = self.unit_at(address)?;
-let entry = self.function_entry(offset, &facts, address)?;
-self.read_entries(offset, &facts, |unit| Ok(Some(prototype::signature(&unit.entry(entry)?, model))))
-}
+        let (offset, facts) = self.unit_at(address)?;
+        let entry = self.function_entry(offset, &facts, address)?;
+        self.read_entries(offset, &facts, |unit| Ok(Some(prototype::signature(&unit.entry(entry)?, model))))
+    }
 
-fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
+    fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
         let (offset, facts) = self.unit_at(address)?;
         let (entry, lines) = (self.function_entry(offset, &facts, address)?, self.lines(offset, &facts));
         let read = |unit: &Unit| Ok(Some(Arc::new(functions::source_function(&unit.entry(entry)?, lines, self.isa)?)));

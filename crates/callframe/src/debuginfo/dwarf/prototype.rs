@@ -22,7 +22,8 @@ pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
     let language = language(function);
     let mut reader = Reader { model, names: TypeReader::new(language), records: FxHashMap::default(), depth: 0 };
     let is_pack = |child: &Entry| child.tag() == gimli::DW_TAG_GNU_formal_parameter_pack;
-    let children = function.children().into_iter().flat_map(|child| if is_pack(&child) { child.children() } else { vec![child] });
+    let children =
+        function.children().into_iter().flat_map(|child| if is_pack(&child) { child.children() } else { vec![child] });
     let is_prototyped = function.lineage().any(|entry| entry.flag(gimli::DW_AT_prototyped));
     let mut parameters = Vec::new();
     for entry in children.filter(|child| child.tag() == gimli::DW_TAG_formal_parameter) {
@@ -35,7 +36,9 @@ pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
     let result = reader.type_of(function);
     let roots = || function.lineage().filter_map(|entry| entry.unit.root().ok());
     // With `-g1` there are functions and nothing else, which would make each look like `void f(void)`.
-    let is_bare = |entry: &Entry| matches!(entry.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_variable | gimli::DW_TAG_namespace);
+    let is_bare = |entry: &Entry| {
+        matches!(entry.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_variable | gimli::DW_TAG_namespace)
+    };
     let has_types = is_prototyped
         || !parameters.is_empty()
         || !matches!(result.kind, Kind::Void)
@@ -57,7 +60,10 @@ pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
     };
     let producer = roots().filter_map(|root| root.string(gimli::DW_AT_producer)).last().unwrap_or_default();
     let convention = ConventionAttributes { name, regparm: None };
-    RecordedSignature { signature: has_types.then_some(Signature { result, parameters, variadic, convention }), producer }
+    RecordedSignature {
+        signature: has_types.then_some(Signature { result, parameters, variadic, convention }),
+        producer,
+    }
 }
 
 struct Reader {
@@ -92,19 +98,28 @@ impl Reader {
     fn kind(&mut self, described: &described::Type, entry: &Entry) -> Option<Kind> {
         let size = described.size.map(|size| size.0).filter(|size| *size <= MAX_SIZE);
         let name = entry.string(gimli::DW_AT_name).unwrap_or_default();
-        let integer = |size: u64, signed| (size.is_power_of_two() && size <= 16).then_some(Kind::Integer { size: size as u8, signed });
+        let integer = |size: u64, signed| {
+            (size.is_power_of_two() && size <= 16).then_some(Kind::Integer { size: size as u8, signed })
+        };
         let complex = |part| Kind::Complex(Arc::new(Type::new(part, "")));
         Some(match &*described.shape {
             Shape::Boolean => Kind::Bool,
-            Shape::Integer { signed } | Shape::Character { signed } | Shape::Enumeration { signed, .. } => integer(size?, *signed)?,
+            Shape::Integer { signed } | Shape::Character { signed } | Shape::Enumeration { signed, .. } => {
+                integer(size?, *signed)?
+            }
             Shape::Pointer { .. } => Kind::Pointer,
             Shape::Float => self.float(size?, &name)?,
             Shape::Complex => complex(self.float(size? / 2, &name)?),
             Shape::Array { element, count, vector } => {
                 // All the dimensions of an array are in one entry.
-                let is_row = matches!(*element.shape, Shape::Array { .. }) && element.name != self.names.type_of(entry).name;
+                let is_row =
+                    matches!(*element.shape, Shape::Array { .. }) && element.name != self.names.type_of(entry).name;
                 let element = Arc::new(if is_row { self.convert(element, Some(entry)) } else { self.type_of(entry) });
-                if *vector { Kind::Vector { element, size: size.filter(|size| size.is_power_of_two())? } } else { Kind::Array { element, count: *count } }
+                if *vector {
+                    Kind::Vector { element, size: size.filter(|size| size.is_power_of_two())? }
+                } else {
+                    Kind::Array { element, count: *count }
+                }
             }
             Shape::Record { members, is_union, .. } => {
                 if let Some(known) = self.records.get(&entry.id()) {
@@ -126,11 +141,19 @@ impl Reader {
                     bit_width: None,
                 };
                 let body = self.measure(vec![word("function", 0), word("adjustment", size? / 2)], size?, &[], None);
-                Kind::Record(Arc::new(Record { is_union: false, name: described.name.clone().into(), body: body.into() }))
+                Kind::Record(Arc::new(Record {
+                    is_union: false,
+                    name: described.name.clone().into(),
+                    body: body.into(),
+                }))
             }
             _ if entry.tag() == gimli::DW_TAG_ptr_to_member_type => Kind::Pointer,
-            _ if entry.value(gimli::DW_AT_encoding) == Some(Value::Encoding(COMPLEX_INTEGER)) => complex(integer(size? / 2, true)?),
-            _ if entry.flag(gimli::DW_AT_declaration) => Kind::Record(Arc::new(Record { is_union: false, name: name.into(), body: OnceLock::new() })),
+            _ if entry.value(gimli::DW_AT_encoding) == Some(Value::Encoding(COMPLEX_INTEGER)) => {
+                complex(integer(size? / 2, true)?)
+            }
+            _ if entry.flag(gimli::DW_AT_declaration) => {
+                Kind::Record(Arc::new(Record { is_union: false, name: name.into(), body: OnceLock::new() }))
+            }
             _ => return None,
         })
     }
@@ -150,7 +173,9 @@ impl Reader {
         let children = record.children();
         let is_virtual = |child: &Entry| child.number(gimli::DW_AT_virtuality).is_some_and(|kind| kind != 0);
         let is_stored = |child: &&Entry| {
-            matches!(child.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) && !child.flag(gimli::DW_AT_declaration) && !is_virtual(child)
+            matches!(child.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance)
+                && !child.flag(gimli::DW_AT_declaration)
+                && !is_virtual(child)
         };
         let stored: Vec<&Entry> = children.iter().filter(is_stored).collect();
         (stored.len() == members.len()).then_some(())?;
@@ -180,7 +205,8 @@ impl Reader {
         let is_sound = |alignment: &u64| alignment.is_power_of_two() && *alignment <= MAX_SIZE;
         let own = |field: &Field| self.model.alignment(&field.ty);
         let fits = |limit: u64| {
-            let is_aligned = |field: &Field| field.bit_width.is_some() || field.offset().is_multiple_of(own(field).min(limit));
+            let is_aligned =
+                |field: &Field| field.bit_width.is_some() || field.offset().is_multiple_of(own(field).min(limit));
             size.is_multiple_of(limit) && fields.iter().all(is_aligned)
         };
         let widest = fields.iter().map(own).max().unwrap_or(1);
@@ -188,7 +214,15 @@ impl Reader {
         let natural_alignment = asked.iter().copied().filter(is_sound).fold(packed, u64::max);
         let alignment = natural_alignment.max(stated.filter(is_sound).unwrap_or(1));
         let required_alignment = asked.iter().copied().chain(stated).max().unwrap_or(0);
-        Body { extent: Extent::of(&fields), fields, size, alignment, natural_alignment, required_alignment, ..Body::default() }
+        Body {
+            extent: Extent::of(&fields),
+            fields,
+            size,
+            alignment,
+            natural_alignment,
+            required_alignment,
+            ..Body::default()
+        }
     }
 }
 
@@ -202,11 +236,14 @@ fn has_nontrivial_members(class: &Entry, children: &[Entry]) -> bool {
     let class_name = class.string(gimli::DW_AT_name).unwrap_or_default();
     let constructor = class_name.split('<').next();
     let copies = |method: &&Entry| {
-        let parameters: Vec<Entry> = method.children().into_iter().filter(|it| !it.flag(gimli::DW_AT_artificial)).collect();
-        let is_reference = |it: &Entry| matches!(it.tag(), gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type);
+        let parameters: Vec<Entry> =
+            method.children().into_iter().filter(|it| !it.flag(gimli::DW_AT_artificial)).collect();
+        let is_reference =
+            |it: &Entry| matches!(it.tag(), gimli::DW_TAG_reference_type | gimli::DW_TAG_rvalue_reference_type);
         let [only] = &parameters[..] else { return false };
         let source = past_aliases(only).filter(is_reference).and_then(|reference| past_aliases(&reference));
-        method.string(gimli::DW_AT_name).as_deref() == constructor && source.is_some_and(|source| source.id() == class.id())
+        method.string(gimli::DW_AT_name).as_deref() == constructor
+            && source.is_some_and(|source| source.id() == class.id())
     };
     let destroys = |method: &&Entry| method.string(gimli::DW_AT_name).is_some_and(|name| name.starts_with('~'));
     let is_deleted = |method: &&Entry| method.flag(gimli::DW_AT_deleted);
@@ -216,5 +253,6 @@ fn has_nontrivial_members(class: &Entry, children: &[Entry]) -> bool {
     };
     let methods = || children.iter().filter(|child| child.tag() == gimli::DW_TAG_subprogram);
     let copiers: Vec<&Entry> = methods().filter(copies).collect();
-    methods().filter(destroys).chain(copiers.iter().copied()).any(is_written) || (!copiers.is_empty() && copiers.iter().all(is_deleted))
+    methods().filter(destroys).chain(copiers.iter().copied()).any(is_written)
+        || (!copiers.is_empty() && copiers.iter().all(is_deleted))
 }
