@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::abi::placement::{self, Call, Home, Options, Unplaceable, register_name};
 use crate::abi::types::{ConventionAttributes, DataModel, Kind, Prototype, RecordLayout, Signature, Type, records_in};
-use crate::analysis::{Analysis, Program, Value};
+use crate::analysis::{Analysis, Program, State, Value};
 use crate::debuginfo::{Base, DebugInfo, Language, Pointer, SourceFunction, Storage};
 use crate::register::Register;
 use crate::target::{Arch, Platform, Target};
@@ -167,17 +167,16 @@ impl Sighting {
 
 fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, count: usize) -> Vec<Sighting> {
     let (address, arch) = (analysis.function.address, program.image().target().arch);
-    // Unoptimised code gives only the slot that a parameter is spilled to, so the first store there tells.
-    let (mut stores, mut kept) = (Vec::new(), Vec::new());
-    program.replay_blocks(analysis, analysis.blocks().into_iter().take(1), |step| {
-        stores.extend(
-            step.accesses.iter().filter(|access| access.is_store).map(|access| (access.at, step.after.read(access.at))),
-        );
-        kept = (0..32)
-            .map(Register::general)
-            .filter(|&register| step.before.get(register) == Value::entry(register))
-            .collect();
+    // Unoptimised code gives only the slot that a parameter is spilled to, so the first store there tells. On i386 a
+    // call that loads the program counter may end the first block before the spills.
+    let (mut stores, mut settled) = (Vec::new(), State::blank(arch.word_size()));
+    program.replay_blocks(analysis, analysis.blocks().into_iter().take(2), |step| {
+        for access in step.accesses.iter().filter(|access| access.is_store) {
+            stores.push((access.at, step.after.read(access.at)));
+            settled.clone_from(step.after);
+        }
     });
+    let is_kept = |register: Register| stores.is_empty() || settled.get(register) == Value::entry(register);
     let in_register = |register: Register| {
         (!analysis.convention.preserved.contains(register)).then(|| Home::Register(register_name(arch, register, 0)))
     };
@@ -185,15 +184,23 @@ fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, co
     for (parameter, variable) in source.parameters().enumerate().take(count) {
         for location in variable.locations_at(address) {
             let home = match location.storage {
-                Storage::Register(register) if location.code.is_some() || kept.contains(&register) => {
-                    in_register(register)
-                }
-                Storage::Memory(Pointer { base: Base::Cfa, offset: offset @ 0.. }) => {
-                    Some(Home::Stack(ByteSize(offset as u64)))
-                }
-                Storage::Memory(Pointer { base: Base::Cfa, offset }) => {
-                    let first = stores.iter().find(|(at, _)| at.as_cfa_offset() == Some(CfaOffset(offset)));
-                    first.and_then(|(_, value)| value.as_entry()).and_then(in_register)
+                Storage::Register(register) if location.code.is_some() || is_kept(register) => in_register(register),
+                Storage::Memory(Pointer { base, offset }) => {
+                    let slot = match base {
+                        Base::Cfa => Value::at_cfa(CfaOffset(0)),
+                        Base::FrameRegister(register) if location.code.is_none() => settled.get(register),
+                        _ => continue,
+                    }
+                    .plus(offset);
+                    match slot.as_cfa_offset() {
+                        Some(CfaOffset(offset @ 0..)) => Some(Home::Stack(ByteSize(offset as u64))),
+                        Some(_) => stores
+                            .iter()
+                            .find(|(at, _)| *at == slot)
+                            .and_then(|(_, value)| value.as_entry())
+                            .and_then(in_register),
+                        None => None,
+                    }
                 }
                 _ => None,
             };
