@@ -32,6 +32,8 @@ pub mod register;
 #[doc(hidden)]
 pub mod target;
 #[doc(hidden)]
+pub mod trace;
+#[doc(hidden)]
 pub mod units;
 #[doc(hidden)]
 pub mod unwind;

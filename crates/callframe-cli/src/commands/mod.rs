@@ -5,6 +5,7 @@ mod check;
 mod list;
 mod locate;
 mod show;
+mod trace;
 mod unwind;
 
 use clap::Subcommand;
@@ -27,6 +28,7 @@ pub enum Command {
     Unwind(unwind::Unwind),
     Where(locate::Where),
     Abi(abi::Abi),
+    Trace(trace::Trace),
 }
 
 impl Command {
@@ -38,6 +40,7 @@ impl Command {
             Self::Unwind(command) => command.run(),
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
+            Self::Trace(command) => command.run(),
         }
     }
 }

@@ -17,7 +17,7 @@ pub struct DrawingArgs {
 }
 
 /// Text from a binary, made safe and cut to at most `width` columns.
-fn fitted(text: &str, width: usize) -> String {
+pub fn fitted(text: &str, width: usize) -> String {
     let text = crate::output::plain(text);
     if unicode_width::UnicodeWidthStr::width(&*text) <= width {
         return text.into_owned();

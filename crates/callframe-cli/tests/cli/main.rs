@@ -3,4 +3,6 @@
 mod abi;
 mod image;
 mod support;
+mod trace;
+mod transcripts;
 mod usage;

@@ -2,6 +2,7 @@
 
 mod auxv;
 mod core_file;
+pub mod debuggee;
 mod elf_layout;
 mod link_map;
 #[cfg(target_os = "linux")]

@@ -1,0 +1,88 @@
+//! A recording as JSON.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use callframe::isa;
+use callframe::process::debuggee::End;
+use callframe::register::Register;
+use callframe::target::Arch;
+use callframe::trace::{Ending, Flag, Phase, Recording, Slot};
+use callframe::units::Address;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// A recorded run. Its addresses are those of the process.
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
+    program: String,
+    arch: Arch,
+    /// Subtract this from an address in the program to get the one that `objdump -d` shows.
+    load_bias: Address,
+    /// The registers before the first step. A vector register is its low 64 bits.
+    registers: BTreeMap<&'static str, Address>,
+    steps: Vec<Step<'a>>,
+    /// Every version of every stack slot.
+    slots: &'a [Slot],
+    ending: Ending,
+    /// The program's exit status, if it exited.
+    exit_status: Option<i32>,
+    /// The signal that killed the program, if one did.
+    signal: Option<String>,
+}
+
+/// One instruction. `pc`, `sp` and `depth` are as they were before it.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TraceStep")]
+struct Step<'a> {
+    pc: Address,
+    function: &'a str,
+    sp: Address,
+    /// 0 in the first function.
+    depth: usize,
+    instruction: &'a str,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    phase: Phase,
+    sentence: &'a str,
+    /// The registers that it changed, with their new values.
+    registers: BTreeMap<&'static str, Address>,
+    flags: &'a [Flag],
+}
+
+impl<'a> Report<'a> {
+    pub fn of(recording: &'a Recording, program: &Path) -> Self {
+        let arch = recording.convention.arch;
+        let named = |values: &[(Register, u64)]| {
+            values.iter().map(|&(register, value)| (isa::of(arch).register_name(register), Address(value))).collect()
+        };
+        let steps = recording.steps.iter().enumerate().map(|(index, step)| {
+            let before = recording.moment(index);
+            let code = &recording.code[&before.pc];
+            Step {
+                pc: before.pc,
+                function: &code.function,
+                sp: before.sp,
+                depth: recording.callers(before.frame).next().map_or(0, |frame| frame.depth),
+                instruction: &code.text,
+                file: code.line.as_ref().map(|line| &*line.file),
+                line: code.line.as_ref().map(|line| line.line),
+                phase: step.phase,
+                sentence: &step.sentence,
+                registers: named(&step.registers),
+                flags: &step.flags,
+            }
+        });
+        Self {
+            program: program.display().to_string(),
+            arch,
+            load_bias: Address(recording.load_bias),
+            registers: named(&recording.start_registers),
+            steps: steps.collect(),
+            slots: &recording.slots,
+            ending: recording.ending,
+            exit_status: if let Some(End::Exited(status)) = recording.end { Some(status) } else { None },
+            signal: if let Some(End::Killed(number)) = recording.end { Some(super::signal_name(number)) } else { None },
+        }
+    }
+}

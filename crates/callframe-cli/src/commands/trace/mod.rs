@@ -1,0 +1,200 @@
+//! `callframe trace`: records a run, and shows the stack at each step.
+
+mod drawing;
+pub mod json;
+mod page;
+mod sources;
+mod text;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use callframe::analysis::{LookupError, Program};
+use callframe::image::{self, Symbol};
+use callframe::process::Signal;
+use callframe::process::debuggee::End;
+use callframe::target::Arch;
+use callframe::trace::{self, Ending, Options, Recording, Scope};
+use callframe::units::Address;
+use clap::{Args, ValueEnum};
+
+use super::Outcome;
+use crate::config::Config;
+use crate::drawing::DrawingArgs;
+use crate::input::{Input, InputArgs};
+use crate::output::{self, Format};
+
+const MOST_STEPS: u32 = 5_000_000;
+
+/// Run a program, and watch its calls happen on the real stack
+#[derive(Args)]
+#[command(after_help = "Examples:
+  callframe trace examples/add.c
+  callframe trace --from parse --output trace.html -- ./server --port 8080")]
+pub struct Trace {
+    /// Write a page that steps through the run. It is one file, and works offline
+    #[arg(long, short, value_name = "PAGE.html")]
+    output: Option<PathBuf>,
+
+    /// Record the first call of this function [default: main, or else the entry point]
+    #[arg(long, value_name = "FUNCTION")]
+    from: Option<String>,
+
+    /// Which calls to follow [default: lines, or program if the first function has none]
+    #[arg(long, value_name = "CODE")]
+    into: Option<Followed>,
+
+    /// Run this function at full speed, unrecorded. May be repeated
+    #[arg(long, value_name = "FUNCTION")]
+    over: Vec<String>,
+
+    /// Stop the program after this many steps, and keep what was recorded
+    #[arg(long, value_name = "N", default_value_t = 100_000)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_STEPS)))]
+    max_steps: u32,
+
+    /// Draw the stack after every instruction that changes it
+    #[arg(long)]
+    steps: bool,
+
+    /// Where an AArch64 program's loader and libraries are [default: $QEMU_LD_PREFIX, or /usr/aarch64-linux-gnu]
+    #[arg(long, value_name = "FOLDER")]
+    sysroot: Option<PathBuf>,
+
+    #[command(flatten)]
+    drawing: DrawingArgs,
+
+    /// With json, the program's own standard output goes to standard error
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    /// A Linux program, or a source file to build one from
+    program: PathBuf,
+
+    /// The program's arguments. Put `--` before the program if any starts with a dash
+    arguments: Vec<OsString>,
+
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Followed {
+    /// Code that has line information
+    Lines,
+    /// All code in the program's own file
+    Program,
+    /// Libraries too
+    All,
+}
+
+impl Trace {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        if let Some(folder) = self.output.as_deref().and_then(Path::parent).filter(|it| !it.as_os_str().is_empty()) {
+            std::fs::metadata(folder).with_context(|| format!("cannot write a page in {}", folder.display()))?;
+        }
+        // The host seldom has another instruction set's libraries where a program would look for them.
+        let is_foreign = self.input.target.is_some_and(|triple| triple.target.arch != Arch::X86_64);
+        let built = self.input.build_program(&self.program, if is_foreign { &["-static"] } else { &[] })?;
+        let path = built.as_ref().map_or_else(|| find_program(&self.program), |built| built.path.clone());
+        let input = self.input.load_one(&path)?;
+        trace::check_runnable(&input.image)?;
+        let (program, name) = (input.program(&Config::default()), || self.program.display().to_string());
+        let options = Options {
+            arguments: &self.arguments,
+            start: self.start(&input, &program).with_context(name)?,
+            max_steps: self.max_steps as usize,
+            scope: self.into.map(|into| match into {
+                Followed::Lines => Scope::Lines,
+                Followed::Program => Scope::Program,
+                Followed::All => Scope::All,
+            }),
+            over: &self.skipped(&program).with_context(name)?,
+            convention: input.convention,
+            sysroot: self.sysroot.as_deref(),
+            divert_output: self.format == Format::Json,
+        };
+        let recording = trace::record(&input.image, &input.debug, &options)?;
+
+        if let Some(path) = &self.output {
+            output::write_file(path, page::render(&recording, &self.program)?.as_bytes())?;
+            output::note(format_args!("wrote {}", path.display()));
+        }
+        match self.format {
+            Format::Json => output::print_json(json::Report::of(&recording, &self.program))?,
+            Format::Text if self.output.is_some() => text::print_summary(&recording)?,
+            Format::Text => text::print(&recording, self.steps, self.drawing)?,
+        }
+        let went_wrong = recording.steps.iter().any(|step| !step.flags.is_empty());
+        Ok(if went_wrong || matches!(recording.end, Some(End::Killed(_))) { Outcome::Findings } else { Outcome::Done })
+    }
+
+    fn start(&self, input: &Input, program: &Program) -> anyhow::Result<Address> {
+        let Some(name) = &self.from else { return main_function(input).context("it has no entry point") };
+        match program.find(name)?.as_slice() {
+            [function] => Ok(function.address),
+            several => {
+                let addresses: Vec<String> = several.iter().map(|function| function.address.to_string()).collect();
+                bail!("several functions are called `{name}`; give one of these addresses: {}", addresses.join(", "))
+            }
+        }
+    }
+
+    /// The full names of the functions that `--over` gives.
+    fn skipped(&self, program: &Program) -> anyhow::Result<Vec<String>> {
+        let mut names = Vec::new();
+        for name in &self.over {
+            match program.find(name) {
+                Err(LookupError::Imported { .. }) => names.push(name.clone()),
+                found => names.extend(found?.iter().map(|function| program.name_at(function.address).into())),
+            }
+        }
+        Ok(names)
+    }
+}
+
+/// `main`, or the entry point. A Rust program's own `main` is `crate::main`, which the other one leads to.
+fn main_function(input: &Input) -> Option<Address> {
+    let image = &input.image;
+    let code = || image.symbols().iter().filter(|it| image.name(it).contains("main") && image.is_code(it.address));
+    let is_rust_main = |symbol: &&Symbol| {
+        image::demangle(image.name(symbol)).strip_suffix("::main").is_some_and(|krate| !krate.contains(':'))
+    };
+    let main = code().find(is_rust_main).or_else(|| code().find(|symbol| image.name(symbol) == "main"));
+    main.map(|symbol| symbol.address).or(image.entry_point())
+}
+
+/// A bare name that is no file here is looked up as a shell would.
+fn find_program(name: &Path) -> PathBuf {
+    let search_path = std::env::var_os("PATH").filter(|_| name.components().count() == 1 && !name.exists());
+    let mut candidates = search_path.iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
+    candidates.find(|path| path.is_file()).unwrap_or_else(|| name.into())
+}
+
+/// What comes before the first step.
+fn opening(recording: &Recording) -> String {
+    format!("{} has just been entered.", recording.frames[0].function)
+}
+
+/// Why the recording stops where it does.
+fn closing(recording: &Recording) -> String {
+    let first = &recording.frames[0].function;
+    match (recording.ending, recording.end) {
+        (Ending::Returned, Some(End::Exited(status))) => {
+            format!("{first} is over, and the program went on to exit with status {status}.")
+        }
+        (Ending::Returned, Some(End::Killed(number))) => {
+            format!("{first} is over, and the program was later killed by {}.", signal_name(number))
+        }
+        (Ending::Returned, _) => format!("{first} is over, and the program was later stopped by Ctrl-C."),
+        (Ending::StepLimit, _) => "The recording stops at its limit; --max-steps raises that.".into(),
+        (Ending::Exited, _) => format!("The program exited before {first} returned."),
+        (Ending::Crashed, _) => "The program crashed.".into(),
+        (Ending::Interrupted, _) => "The recording was stopped by Ctrl-C.".into(),
+    }
+}
+
+fn signal_name(number: u32) -> String {
+    Signal { number, fault_address: None }.name()
+}

@@ -1,0 +1,94 @@
+//! Keeps the terminal sessions in the README and in docs/ true.
+//!
+//! A `console` block that follows the line `<!-- checked -->` is run, and its output is compared with the page's. Each
+//! `$ ` line is a shell command. A page's blocks share one empty folder, which holds a copy of `examples/`. Standard
+//! error is part of the output. Run with `CALLFRAME_REWRITE=1` to rewrite the blocks that are out of date.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{Run, Scratch, tool};
+
+const OPENING: &str = "<!-- checked -->\n```console\n";
+const CLOSING: &str = "```\n";
+const REWRITE: &str = "CALLFRAME_REWRITE";
+
+#[test]
+#[ignore = "needs the cross compilers and qemu"]
+fn pages_show_what_the_commands_print() {
+    let mut stale = Vec::new();
+    for path in pages() {
+        let page = fs::read_to_string(&path).unwrap();
+        let (current, differences) = refresh(&page);
+        if differences.is_empty() {
+            continue;
+        }
+        if std::env::var_os(REWRITE).is_some() {
+            fs::write(&path, current).unwrap();
+        } else {
+            stale.push(format!("{}:\n{}", path.display(), differences.join("\n")));
+        }
+    }
+    assert!(stale.is_empty(), "{}\nSet {REWRITE}=1 to rewrite these.", stale.join("\n"));
+}
+
+#[test]
+fn only_what_differs_between_runs_is_ignored() {
+    let block = |output: &str| format!("{OPENING}$ echo at 0x7ffc1234abcd 0x401000\n{output}\n{CLOSING}");
+    assert_eq!(refresh(&block("at   0x7ffe00000010 0x401000")).1.len(), 0);
+    let (rewritten, differences) = refresh(&block("at 0x7ffc1234abcd 0x401004"));
+    assert_eq!((rewritten, differences.len()), (block("at 0x7ffc1234abcd 0x401000"), 1));
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+fn pages() -> Vec<PathBuf> {
+    let folders = [root(), root().join("docs")];
+    let files = folders.iter().flat_map(|folder| fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|extension| extension == "md")).collect()
+}
+
+/// The page with its checked blocks brought up to date, and how each of those was wrong.
+fn refresh(page: &str) -> (String, Vec<String>) {
+    let scratch = Scratch::new();
+    tool("cp", &[&"-R", &root().join("examples"), &scratch.folder()]);
+    let mut parts = page.split(OPENING);
+    let (mut current, mut differences) = (parts.next().unwrap_or_default().to_owned(), Vec::new());
+    for part in parts {
+        let (shown, rest) = part.split_once(CLOSING).expect("a checked block is closed");
+        let commands = shown.lines().filter_map(|line| line.strip_prefix("$ "));
+        let real: String = commands.map(|command| format!("$ {command}\n{}", output(command, &scratch))).collect();
+        let is_true = essence(shown) == essence(&real);
+        if !is_true {
+            differences.push(format!("--- the page shows\n{shown}--- but the commands print\n{real}"));
+        }
+        current.extend([OPENING, if is_true { shown } else { &real }, CLOSING, rest]);
+    }
+    (current, differences)
+}
+
+fn output(command: &str, scratch: &Scratch) -> String {
+    let binaries = Path::new(env!("CARGO_BIN_EXE_callframe")).parent().unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("exec 2>&1 </dev/null; ulimit -c 0; {command}")]).current_dir(scratch.folder());
+    shell.env_clear().env("LC_ALL", "C.UTF-8");
+    shell.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
+    let printed = Run::of(&mut shell).stdout.replace(&format!("{}/", scratch.folder().display()), "");
+    printed.lines().map(|line| line.trim_end().to_owned() + "\n").collect()
+}
+
+/// The words of each line, without what differs between runs: stack and library addresses, and temporary folders.
+fn essence(text: &str) -> Vec<Vec<String>> {
+    let is_random = |piece: &str| {
+        let piece = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
+        piece.strip_prefix("0x").is_some_and(|digits| digits.len() >= 8 && u64::from_str_radix(digits, 16).is_ok())
+    };
+    let word = |word: &str| match word.strip_prefix("/tmp/callframe-") {
+        Some(path) => path.split_once('/').map_or("", |(_, file)| file).to_owned(),
+        None => word.split_inclusive(|c: char| !c.is_ascii_alphanumeric()).filter(|piece| !is_random(piece)).collect(),
+    };
+    text.lines().map(|line| line.split_whitespace().map(word).collect()).collect()
+}

@@ -1,0 +1,276 @@
+//! Drives the program: an instruction at a time where it is recorded, and at full speed elsewhere.
+
+use std::io;
+
+use super::activation::State;
+use super::code::Decoded;
+use super::observer::{Observer, Passage};
+use super::recording::{Ending, FlagKind, Recording};
+use super::{Options, Scope};
+use crate::isa::Link;
+use crate::isa::effect::{Effect, Flow, Mode};
+use crate::process::Signal;
+use crate::process::debuggee::{Debuggee, End, Stop};
+use crate::register::{Bank, Register};
+use crate::units::Address;
+
+/// Functions that go on somewhere other than at their return address, so that no breakpoint can wait for them.
+const UNWINDERS: [&str; 10] = [
+    "longjmp",
+    "siglongjmp",
+    "longjmp_chk",
+    "libc_siglongjmp",
+    "libc_longjmp",
+    "cxa_throw",
+    "cxa_rethrow",
+    "Unwind_Resume",
+    "Unwind_RaiseException",
+    "Unwind_Resume_or_Rethrow",
+];
+/// How many instructions an unwinder is followed for.
+const LONGEST_UNWINDING: usize = 1_000_000;
+const SIGTRAP: u32 = 5;
+
+/// Why a step did not finish.
+enum Halt {
+    Ended(End),
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Recorder<'a> {
+    debuggee: Box<dyn Debuggee>,
+    observer: Observer<'a>,
+    options: &'a Options<'a>,
+    scope: Scope,
+    vectors: Vec<u8>,
+    /// The function that the step under way is running at full speed.
+    callee: Option<String>,
+    /// The last signal of the step under way, and where it struck.
+    signal: Option<(Signal, Address)>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(debuggee: Box<dyn Debuggee>, observer: Observer<'a>, options: &'a Options, vectors: Vec<u8>) -> Self {
+        let has_lines = observer.code.has_lines(observer.state.general.pc);
+        let scope = options.scope.unwrap_or(if has_lines { Scope::Lines } else { Scope::Program });
+        Self { debuggee, observer, options, scope, vectors, callee: None, signal: None }
+    }
+
+    pub fn run(mut self) -> io::Result<Recording> {
+        while !self.observer.activations.is_empty() || self.is_astray() {
+            if self.observer.steps.len() >= self.options.max_steps {
+                return Ok(self.observer.into_recording(Ending::StepLimit, None));
+            }
+            (self.callee, self.signal) = (None, None);
+            match self.step() {
+                Ok(()) => {}
+                Err(Halt::Ended(end)) => return Ok(self.end_with(end)),
+                Err(Halt::Failed(_)) if self.debuggee.is_interrupted() => return Ok(self.end_with(End::Interrupted)),
+                // Another thread may have ended the program between two requests.
+                Err(Halt::Failed(error)) if error.kind() != io::ErrorKind::Other => {
+                    let end = self.debuggee.finish().map_err(|_| error)?;
+                    return Ok(self.end_with(end));
+                }
+                Err(Halt::Failed(error)) => return Err(error),
+            }
+        }
+        // Its buffered output is written only when it exits.
+        let end = self.debuggee.finish()?;
+        Ok(self.observer.into_recording(Ending::Returned, Some(end)))
+    }
+
+    /// Whether the first function has just returned to something that is not code, so that a crash comes next.
+    fn is_astray(&self) -> bool {
+        let flags = self.observer.steps.last().map_or(&[][..], |step| &step.flags);
+        flags.iter().any(|flag| flag.kind == FlagKind::StrayReturn)
+            && self.observer.code.file_at(self.observer.state.general.pc).is_none()
+    }
+
+    fn end_with(mut self, end: End) -> Recording {
+        let inside = self.callee.as_ref().map(|callee| format!("Calls {callee}, and before that returns the program"));
+        let subject = inside.unwrap_or_else(|| "The program".into());
+        let (ending, sentence) = match end {
+            End::Exited(status) => (Ending::Exited, format!("{subject} exits with status {status}.")),
+            End::Interrupted => (Ending::Interrupted, format!("{subject} is stopped by Ctrl-C.")),
+            End::Killed(number) => {
+                let struck = self.signal.filter(|(signal, _)| signal.number == number);
+                let name = Signal { number, fault_address: None }.name();
+                let cause = match struck {
+                    Some((_, pc)) if self.observer.code.file_at(pc).is_none() => format!(": there is no code at {pc}"),
+                    Some((Signal { fault_address: Some(address), .. }, _)) => format!(" on touching {address}"),
+                    _ => String::new(),
+                };
+                (Ending::Crashed, format!("{subject} is killed by {name}{cause}."))
+            }
+        };
+        self.observer.last_step(sentence, self.callee.as_deref());
+        self.observer.into_recording(ending, Some(end))
+    }
+
+    fn step(&mut self) -> Result<(), Halt> {
+        let pc = self.observer.state.general.pc;
+        let decoded = self.observer.code.decode(pc, &*self.debuggee);
+        let passage = match &decoded {
+            Some(decoded) => self.execute(pc, decoded)?,
+            None => self.single_step().map(|()| Passage::Plain)?,
+        };
+        let mut after = State { general: self.debuggee.registers()?, vectors: self.observer.state.vectors };
+        let is_written = |number: u8| {
+            let writes = |effect: &Effect| matches!(effect.written().map(Register::bank), Some(Bank::Vector(n, _)) if n == number);
+            self.callee.is_some() || decoded.as_ref().is_none_or(|decoded| decoded.effects.iter().any(writes))
+        };
+        for &number in self.vectors.iter().filter(|&&number| is_written(number)) {
+            after.vectors[usize::from(number)] = self.debuggee.vector(number)?;
+        }
+        if let Some((signal, _)) = self.signal {
+            self.observer.remark(format!("Meanwhile it gets {}; a handler runs unrecorded.", signal.name()));
+        }
+        self.observer.step(decoded.as_deref(), passage, after, &*self.debuggee);
+        Ok(())
+    }
+
+    fn execute(&mut self, pc: Address, decoded: &Decoded) -> Result<Passage, Halt> {
+        let (next, sp) = (pc + decoded.instruction.length.into(), self.observer.sp());
+        // qemu's step over a system call takes the next instruction too.
+        if decoded.effects.contains(&Effect::Mode(Mode::SystemCall)) && decoded.instruction.flow == Flow::Next {
+            return self.run_until(&[next], Address(0)).map(|_| Passage::Plain);
+        }
+        self.single_step()?;
+        let may_repeat = decoded.effects.iter().any(is_unbounded);
+        if decoded.instruction.flow == Flow::Next && !may_repeat {
+            return Ok(Passage::Plain);
+        }
+        let target = self.debuggee.registers()?.pc;
+        match decoded.instruction.flow {
+            // A step makes just one round of a `rep` instruction.
+            Flow::Next if target == pc => self.run_until(&[next], Address(0)).map(|_| Passage::Plain),
+            // qemu takes a breakpoint instruction for the debugger's own.
+            Flow::Trap if target == pc => Err(Halt::Ended(End::Killed(SIGTRAP))),
+            Flow::Call(_) | Flow::CallTo(_) if target != next || self.observer.code.starts_function(target) => {
+                self.call(target, next, sp, false)
+            }
+            Flow::Jump(_) | Flow::JumpTo(_) | Flow::Branch { .. }
+                if target != next || decoded.instruction.flow == Flow::Jump(next) =>
+            {
+                match self.tail_call_to(target) {
+                    Some((return_address, cfa)) => self.call(target, return_address, cfa, true),
+                    None => Ok(Passage::Plain),
+                }
+            }
+            _ => Ok(Passage::Plain),
+        }
+    }
+
+    /// The return address and CFA that a jump to `target` hands on, if it is a tail call.
+    fn tail_call_to(&self, target: Address) -> Option<(Address, Address)> {
+        let (frame, code) = (self.observer.activations.last()?, &self.observer.code);
+        let return_address = frame.return_address.filter(|&address| address != target)?;
+        let pushed = if code.isa.roles().link == Link::Stack { code.isa.arch().word_size() } else { 0 };
+        let is_torn_down = self.observer.sp() + pushed.into() == frame.cfa;
+        let leaves =
+            || target != frame.entry.general.pc && (code.starts_function(target) || code.file_at(target).is_none());
+        (is_torn_down && leaves()).then_some((return_address, frame.cfa))
+    }
+
+    /// Decides what to do about the call that has just arrived at `target`.
+    fn call(&mut self, target: Address, return_address: Address, cfa: Address, tail: bool) -> Result<Passage, Halt> {
+        let code = &self.observer.code;
+        let callee = code.callee_name(target);
+        let is_wanted = !self.options.over.contains(&callee);
+        // A call through a wild pointer is followed, so that the crash is a step of its own.
+        if is_wanted && self.records(target) || self.debuggee.bytes(target, 1).is_none() {
+            return Ok(Passage::Into { tail });
+        }
+        let (is_helper, entry) = (code.is_helper(target), code.library_function(target).filter(|_| is_wanted));
+        let is_unwinder = UNWINDERS.contains(&callee.trim_start_matches('_')) || callee.starts_with("std::__throw_");
+        self.callee = Some(callee.clone());
+        if let Some(entry) = entry.filter(|_| self.scope == Scope::Lines) {
+            if self.run_until(&[entry, return_address], Address(0))? == entry {
+                return Ok(Passage::Into { tail });
+            }
+        } else if is_unwinder {
+            return self.follow_unwinder(cfa).map(|()| Passage::Unwound { callee });
+        } else {
+            // A helper such as a stack probe may come back with sp lowered.
+            self.run_until(&[return_address], if is_helper { Address(0) } else { cfa })?;
+        }
+        Ok(Passage::Over { callee, tail, is_helper: is_helper && !tail })
+    }
+
+    fn records(&self, address: Address) -> bool {
+        let code = &self.observer.code;
+        match self.scope {
+            Scope::Lines => code.has_lines(address),
+            Scope::Program => code.in_program(address) && !code.is_stub(address),
+            Scope::All => true,
+        }
+    }
+
+    /// Steps, recording nothing, until recorded code runs again in a frame at or above `cfa`.
+    fn follow_unwinder(&mut self, cfa: Address) -> Result<(), Halt> {
+        let (arch, outermost) = (self.observer.code.isa.arch(), self.observer.activations.first().map(|it| it.cfa));
+        for _ in 0..LONGEST_UNWINDING {
+            self.single_step()?;
+            let registers = self.debuggee.registers()?;
+            let sp = registers.sp(arch).unwrap_or_default();
+            if sp >= cfa && (Some(sp) > outermost || self.records(registers.pc)) {
+                return Ok(());
+            }
+        }
+        Err(Halt::Ended(self.debuggee.finish()?))
+    }
+
+    /// Runs one instruction, after the handlers of any signals that come first.
+    fn single_step(&mut self) -> Result<(), Halt> {
+        loop {
+            match self.debuggee.step()? {
+                Stop::Paused => return Ok(()),
+                Stop::Ended(end) => return Err(Halt::Ended(end)),
+                Stop::Signal(signal) => {
+                    let (pc, sp) = self.note_signal(signal)?;
+                    self.run_until(&[pc], sp)?;
+                    // A trap has already moved on to the next instruction.
+                    if signal.number == SIGTRAP {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Runs at full speed to one of `targets`, and says which. Visits with sp below `lowest_sp` are by deeper calls.
+    fn run_until(&mut self, targets: &[Address], lowest_sp: Address) -> Result<Address, Halt> {
+        loop {
+            match self.debuggee.run_to(targets)? {
+                Stop::Ended(end) => return Err(Halt::Ended(end)),
+                Stop::Signal(signal) => drop(self.note_signal(signal)?),
+                Stop::Paused => {
+                    let registers = self.debuggee.registers()?;
+                    if registers.sp(self.observer.code.isa.arch()) >= Some(lowest_sp) {
+                        return Ok(registers.pc);
+                    }
+                    self.single_step()?;
+                }
+            }
+        }
+    }
+
+    /// Takes a last look at the program, which the signal may kill. Gives its pc and sp.
+    fn note_signal(&mut self, signal: Signal) -> io::Result<(Address, Address)> {
+        let registers = self.debuggee.registers()?;
+        self.signal = Some((signal, registers.pc));
+        self.observer.catch_up(&*self.debuggee);
+        Ok((registers.pc, registers.sp(self.observer.code.isa.arch()).unwrap_or_default()))
+    }
+}
+
+fn is_unbounded(effect: &Effect) -> bool {
+    use crate::isa::effect::Extent::Unbounded;
+    matches!(effect, Effect::Load { extent: Unbounded, .. } | Effect::Store { extent: Unbounded, .. })
+}
