@@ -2,6 +2,7 @@
 
 mod abi;
 mod check;
+mod explain;
 mod list;
 mod locate;
 mod show;
@@ -26,6 +27,7 @@ pub enum Command {
     Show(show::Show),
     Check(check::Check),
     Unwind(unwind::Unwind),
+    Explain(explain::Explain),
     Where(locate::Where),
     Abi(abi::Abi),
     Trace(trace::Trace),
@@ -38,6 +40,7 @@ impl Command {
             Self::Show(command) => command.run(),
             Self::Check(command) => command.run(),
             Self::Unwind(command) => command.run(),
+            Self::Explain(command) => command.run(),
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
             Self::Trace(command) => command.run(),

@@ -1,8 +1,10 @@
 //! Judges every path of every function against its calling convention.
 
+mod explanation;
 mod report;
 mod rule;
 
+pub use explanation::{Example, Explanation};
 pub use report::{Doubt, Finding, Judgement, Label, Verdict};
 pub use rule::{Rule, Severity};
 
