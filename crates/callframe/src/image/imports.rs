@@ -14,11 +14,13 @@ pub struct Import {
     pub weak: bool,
     /// It is marked `STO_AARCH64_VARIANT_PCS`.
     pub variant_convention: bool,
+    /// On 32-bit Windows, its name or its library says that it is a cdecl function.
+    pub pops_nothing: bool,
 }
 
 impl Import {
     pub(super) fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), weak: false, variant_convention: false }
+        Self { name: name.into(), weak: false, variant_convention: false, pops_nothing: false }
     }
 }
 

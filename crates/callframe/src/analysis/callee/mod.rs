@@ -156,7 +156,8 @@ impl Program<'_> {
         } else if let Some(linked) = name.zip(self.options.externals.as_ref()).and_then(|(name, find)| find(name)) {
             callee = Callee { address: Some(address), sight: Sight::Linked, ..linked };
         } else if let (Some(name), None) = (name, callee.pops) {
-            callee.pops = known::pops(name, image.plain_name(name));
+            let is_cdecl = image.import_at(address).is_some_and(|import| import.pops_nothing);
+            callee.pops = is_cdecl.then_some(0).or_else(|| known::pops(name, image.plain_name(name)));
         }
         callee.helper = helper.map(Arc::new).or(callee.helper);
         callee.returns &= !self.is_said_not_to_return(address);

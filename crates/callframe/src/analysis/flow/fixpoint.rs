@@ -309,7 +309,9 @@ impl<'p> Fixpoint<'p> {
             return true;
         };
         let is_known = self.graph.has_edge(from, to, kind);
-        let changed = if is_known && !self.graph.is_join(to) {
+        // A loop whose way in was refused would otherwise drift for ever.
+        let is_only_way = is_known && !self.graph.is_join(to) && !self.refused.iter().any(|refused| refused.1 == to);
+        let changed = if is_only_way {
             self.snapshots.replace(snapshot, state)
         } else if self.snapshots.get(snapshot, self.program.roles.stack_pointer) != self.machine.sp(state) {
             self.settle_conflict(from, to, kind, state);

@@ -4,6 +4,7 @@
 //! unseen callee pops. A run that learns one is thrown away, and the next starts from the entry knowing it.
 
 mod bounds;
+mod cleanup;
 mod code;
 mod conflicts;
 mod exit;

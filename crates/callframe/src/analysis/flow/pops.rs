@@ -162,7 +162,7 @@ impl Fixpoint<'_> {
         effects.into_iter().any(|effect| self.moves_sp(effect).is_some_and(|amount| amount > 0))
     }
 
-    fn moves_sp(&self, effect: &Effect) -> Option<i64> {
+    pub(super) fn moves_sp(&self, effect: &Effect) -> Option<i64> {
         let sp = self.program.roles.stack_pointer;
         match *effect {
             Effect::Set { to, operation, left, right: Operand::Constant(amount), .. } if to == sp && left == sp => {
@@ -190,6 +190,15 @@ impl Fixpoint<'_> {
         state.set(sp, start);
 
         let (mut at_last, mut pushed, mut top) = (start, 0, Value::UNKNOWN);
+        // A control-flow guard's check comes between the arguments and the call.
+        let mut before = self.graph.incoming(block).filter(|edge| edge.kind == EdgeKind::AfterCall);
+        let is_check = |exit: &Exit| matches!(exit, Exit::Call(call) if call.callee.helper.is_some() && !call.callee.sight.is_in_image());
+        if let Some(edge) = before.find(|edge| is_check(&self.graph.block(edge.from).exit) && !self.aligns_calls()) {
+            let instructions =
+                self.graph.instructions(edge.from).iter().rev().map(|decoded| self.graph.effects(decoded));
+            let moves = instructions.filter_map(|effects| effects.iter().find_map(|effect| self.moves_sp(effect)));
+            pushed = moves.take_while(|&amount| amount == -i64::from(self.machine.word)).map(|amount| -amount).sum();
+        }
         for decoded in self.graph.instructions(block) {
             at_last = state.get(sp);
             let mut stored = None;
@@ -262,10 +271,9 @@ impl Fixpoint<'_> {
             ))
         });
         let pushed = motions.get(&call)?.pushed;
-        match moves.next()? {
-            (amount, false) if amount < 0 && pushed == 0 => Some(-amount),
-            (amount, false) if amount > 0 && (amount == pushed || amount == word) => Some(0),
-            _ => None,
+        match moves.next() {
+            Some((amount, false)) if amount < 0 && pushed == 0 => Some(-amount),
+            _ => self.cleans_up(next, pushed)?.then_some(0),
         }
     }
 

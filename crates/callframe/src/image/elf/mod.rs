@@ -131,6 +131,7 @@ fn import(table: &Symbols, symbol: &RawSymbol, arch: Arch) -> Import {
         name: text(unversioned(table, symbol).0),
         weak: symbol.info.st_bind() == elf::STB_WEAK && symbol.section.is_none(),
         variant_convention: has_variant_convention(symbol, arch),
+        pops_nothing: false,
     }
 }
 

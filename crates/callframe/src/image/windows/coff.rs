@@ -172,18 +172,23 @@ fn symbol_values<'a, Coff: CoffHeader>(
             let address = if symbol.section_number() != pe::IMAGE_SYM_UNDEFINED {
                 Address(symbol.value().into())
             } else if let Some(imported) = name.strip_prefix("__imp_") {
-                linker.got_slot(image.imports.add(Import::named(imported)))
+                linker.got_slot(image.imports.add(import(imported)))
             } else if let Some(routine) = name.strip_suffix("_fptr").filter(|name| name.contains("__guard_")) {
                 linker.got_slot(image.imports.add(Import::named(routine)))
             } else if image.plain_name(&name) == "__ImageBase" {
                 IMAGE_BASE
             } else {
-                image.imports.add(Import { weak: default.is_some(), ..Import::named(name) })
+                image.imports.add(Import { weak: default.is_some(), ..import(&name) })
             };
             Value { address, in_section: 0 }
         });
     }
     values.into()
+}
+
+/// Every convention but cdecl decorates a C name with its argument bytes. MinGW's C++ names do not say.
+fn import(name: &str) -> Import {
+    Import { pops_nothing: !name.contains(['@', '?']) && !name.starts_with("__Z"), ..Import::named(name) }
 }
 
 /// Applies one relocation to a section at `start`. If it writes an address, gives the slot, its size and the address.

@@ -13,6 +13,9 @@ use crate::image::symbols::{Binding, SymbolKind};
 use crate::target::Arch;
 use crate::units::Address;
 
+/// How the names of the C runtime's libraries start. Their C functions are cdecl.
+const C_RUNTIMES: [&str; 4] = ["api-ms-win-crt-", "msvcr", "ucrtbase", "vcruntime"];
+
 /// Each word that the loader fills, and its value.
 type Slots = Vec<(Address, Address)>;
 
@@ -92,6 +95,8 @@ fn imports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image, slots: 
     let string = |image: &Image, at: Address| text(c_string(image.bytes_at(at).unwrap_or_default(), 0));
     for fields in libraries {
         let [library, names, first] = fields.map(|field| image.base + field.into());
+        let library = string(image, library);
+        let is_c_runtime = C_RUNTIMES.iter().any(|prefix| library.to_ascii_lowercase().starts_with(prefix));
         let mut offset = 0;
         while let Some(entry) = image.unsigned_at(names + offset, word).filter(|&entry| entry != 0) {
             if slots.len() > image.data.len() / usize::from(word) {
@@ -99,9 +104,10 @@ fn imports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image, slots: 
             }
             let name = match entry >> (8 * word - 1) {
                 0 => decorated(&string(image, image.base + entry + 2), image),
-                _ => format!("{}#{}", string(image, library), entry & 0xffff),
+                _ => format!("{library}#{}", entry & 0xffff),
             };
-            slots.push((first + offset, image.imports.add(Import::named(name))));
+            let pops_nothing = is_c_runtime && !name.contains(['@', '?']) && !name.ends_with("CxxThrowException");
+            slots.push((first + offset, image.imports.add(Import { pops_nothing, ..Import::named(name) })));
             offset += u64::from(word);
         }
         image.memory.frozen.push(first..first + offset);
