@@ -1,7 +1,11 @@
 //! Tests of the `callframe` command, as one binary so that it is linked once.
 
 mod abi;
+mod debug_information;
+mod frames;
 mod image;
+mod show;
+mod sources;
 mod support;
 mod trace;
 mod transcripts;

@@ -123,12 +123,12 @@ impl<'a> Remainder<'a> {
         let entry_value = stores.first().and_then(|store| store.value.as_entry());
         let register = entry_value.map(|register| self.subject.name_of(register));
         let is_spill = self.is_stored_and_loaded(&cell) && is_private && self.spilled.overlaps(&cell);
-        let is_loaded = self.loaded.overlaps(&cell);
+        let is_only_written = !self.loaded.overlaps(&cell);
         let slot = Slot { register, ..plain(if is_spill { SlotKind::Spill } else { SlotKind::Unnamed }, cell) };
         match (stores.first(), register) {
             (Some(store), _) if store.value == Value::at_cfa(Default::default()) => slot.noting("holds the CFA"),
             (_, Some(register)) if !is_spill => slot.noting(format!("set from {register}")),
-            (Some(_), None) if !is_loaded => slot.noting("only written"),
+            (_, None) if is_only_written => slot.noting("only written"),
             _ => slot,
         }
     }

@@ -74,9 +74,12 @@ impl Fixpoint<'_> {
         calls.sort_by_key(|&id| self.graph.block(id).start - self.function.address);
 
         let blocks: Vec<BlockId> = self.graph.reached().map(|(id, _)| id).collect();
+        // Running blocks from a made-up sp would leave their anchors counted from it.
+        let terms = self.machine.terms.clone();
         let motions: FxHashMap<BlockId, Motion> =
             blocks.iter().filter_map(|&id| Some((id, self.motion(id)?))).collect();
-        let count = self.graph.block_count() + self.machine.terms.anchors().count() + 1;
+        let scratch_terms = std::mem::replace(&mut self.machine.terms, terms);
+        let count = self.graph.block_count() + scratch_terms.anchors().count() + 1;
         let mut known = Differences((0..count).map(|variable| (variable, 0)).collect());
         let entry_sp = (self.variable_of(AnchorId::CFA), -i64::from(self.machine.word));
         known.equate((BlockId::ENTRY.index(), 0), entry_sp);

@@ -25,15 +25,15 @@ impl Narrator<'_> {
         let convention = self.subject.analysis.convention;
         let incoming = self.frame.slots.iter().filter(|slot| slot.kind == SlotKind::IncomingArgument);
         let names: Option<Vec<String>> = incoming.clone().rev().map(|slot| slot.name.clone()).collect();
-        let mut deeds = Vec::new();
+        let (count, mut deeds) = (incoming.count(), Vec::new());
         if let [first, .., last] = convention.integer_arguments {
             let [first, last] = [first, last].map(|&register| self.subject.name_of(register));
-            let which = if incoming.clone().next().is_some() { "the first" } else { "any" };
+            let which = if count > 0 { "the first" } else { "any" };
             deeds.push(format!("put {which} arguments in registers ({first} to {last} for integers and pointers)"));
         }
-        if incoming.count() > 0 {
-            let names = names.map_or("arguments".into(), |names| joined(&names));
-            deeds.push(format!("put {names} on the stack, the last at the highest address"));
+        if count > 0 {
+            let order = if count > 1 { ", the last at the highest address" } else { "" };
+            deeds.push(format!("put {} on the stack{order}", names.map_or("arguments".into(), |names| joined(&names))));
         }
         if convention.home_area.0 > 0 {
             deeds.push(format!("left {} bytes of home area", convention.home_area));
@@ -76,8 +76,8 @@ impl Narrator<'_> {
                     movement => clauses.extend(movement),
                 }
                 // `leave` moves sp before it pops.
-                let popped_from = accesses.iter().find(|access| !access.touch.is_store && !access.touch.moves_sp);
-                if self.subject.roles.link == Link::Stack && popped_from.is_some() && self.movement(step).is_some() {
+                let is_leave = matches!(accesses, [only] if !only.touch.is_store && !only.touch.moves_sp);
+                if is_leave && self.subject.roles.link == Link::Stack && !changed.is_empty() && clauses.len() == 2 {
                     clauses.pop();
                     clauses.insert(0, format!("frees the frame by setting {} from the frame pointer", self.sp_name()));
                 }
