@@ -49,7 +49,7 @@ pub fn outgoing<'a>(subject: &Subject, evidence: &'a Evidence, layout: &Layout) 
     let loaded: Ranges = evidence.loads().filter(|load| subject.is_in_fixed_part(load.at)).map(Touch::bytes).collect();
     let pointed_at: FxHashSet<Value> = evidence.pointers.iter().map(|pointer| pointer.at).collect();
     let may_be = |store: &Touch| {
-        let is_local = loaded.overlaps(&store.bytes()) || pointed_at.contains(&store.at);
+        let is_local = loaded.overlaps(&store.bytes()) || pointed_at.contains(&store.at) || store.reads_pc;
         store.is_store
             && store.size > 0
             && store.bytes().end <= 0

@@ -31,6 +31,8 @@ pub struct Touch {
     pub register: Option<Register>,
     /// For a store, whether a live slot already holds the value.
     pub is_duplicate: bool,
+    /// A call to the next instruction, which is how i386 code learns its own address.
+    pub reads_pc: bool,
 }
 
 impl Touch {
@@ -131,6 +133,7 @@ impl Gatherer<'_> {
         step.effects.iter().for_each(|effect| self.note_effect(step, effect));
         match step.exit {
             Exit::Call(call) if call.callee.helper.is_none() => self.note_call(step, call.sp),
+            Exit::TailCall(_) => self.note_arguments(step),
             Exit::Return { .. } => {
                 let kept = self.evidence.kept.unwrap_or(self.subject.roles.all);
                 self.evidence.kept = Some(kept.iter().filter(|&it| step.after.get(it) == Value::entry(it)).collect());
@@ -190,6 +193,7 @@ impl Gatherer<'_> {
             moves_sp: roles.link == Link::Stack && before != after && moved,
             value: access.value.trusted(),
             register,
+            reads_pc: access.is_store && access.value.as_address() == Some(step.decoded.end()),
             is_duplicate: step.before.slot_holding(access.value).is_some_and(|slot| slot != at && is_live(slot)),
         });
     }
@@ -231,7 +235,7 @@ impl Gatherer<'_> {
         }
     }
 
-    fn note_call(&mut self, step: &Step, sp: Value) {
+    fn note_arguments(&mut self, step: &Step) {
         let convention = self.subject.analysis.convention;
         let arguments = convention.integer_arguments;
         // Static functions take arguments in registers even where the convention has none.
@@ -239,6 +243,12 @@ impl Gatherer<'_> {
             [] => !convention.preserved.contains(register),
             _ => arguments.contains(&register) || convention.hidden_arguments.contains(&register),
         });
+    }
+
+    fn note_call(&mut self, step: &Step, sp: Value) {
+        self.note_arguments(step);
+        let convention = self.subject.analysis.convention;
+        let arguments = convention.integer_arguments;
         let start = self.evidence.calls.last().map_or(0, |call| call.touches.end);
         let fills = |registers: &[Register]| registers.last().is_some_and(|&last| self.written.contains(last));
         let fills_registers = arguments.is_empty() || fills(arguments) || fills(convention.vector_arguments);
