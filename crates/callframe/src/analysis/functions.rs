@@ -41,15 +41,15 @@ pub fn parent_name(symbol: &str) -> Option<&str> {
 }
 
 /// The function starts of an image, in address order.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Functions {
     list: Vec<Function>,
     index: FxHashMap<Address, u32>,
 }
 
 impl Functions {
-    /// Those that symbols, unwind tables and headers name, and those in `found`.
-    pub(super) fn new(image: &Image, found: &[Address]) -> Self {
+    /// Those that symbols, unwind tables and headers name.
+    pub(super) fn new(image: &Image) -> Self {
         let mut starts: Vec<(Address, Option<Address>, Source)> = Vec::new();
         let symbols = image.symbols().iter().filter(|symbol| names_a_function(image, symbol));
         starts.extend(symbols.map(|symbol| {
@@ -59,7 +59,7 @@ impl Functions {
             let source = unwind.parent.map_or(Source::Table, Source::PartOf);
             (unwind.range.start, Some(unwind.range.end), source)
         }));
-        let others = image.entry_point().into_iter().chain(image.function_starts().iter().chain(found).copied());
+        let others = image.entry_point().into_iter().chain(image.function_starts().iter().copied());
         starts.extend(others.map(|address| (address, None, Source::Other)));
         starts.sort_by_key(|&(address, ..)| address);
 
@@ -89,6 +89,19 @@ impl Functions {
             }
             list.push(function);
         }
+        Self::indexed(list)
+    }
+
+    /// These and the functions in `found`, which also gives an end to those that have none.
+    pub(super) fn with(&self, image: &Image, found: Vec<Range<Address>>) -> Self {
+        let sized = |range: Range<Address>| Function { is_sized: true, ..describe(image, range.start, range.end) };
+        let mut list: Vec<Function> = found.into_iter().map(sized).chain(self.list.iter().copied()).collect();
+        list.sort_by_key(|function| function.address);
+        list.dedup_by_key(|function| function.address);
+        Self::indexed(list)
+    }
+
+    fn indexed(list: Vec<Function>) -> Self {
         let index = list.iter().zip(0..).map(|(function, index)| (function.address, index)).collect();
         Self { list, index }
     }

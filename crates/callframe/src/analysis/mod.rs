@@ -12,6 +12,7 @@
 //! Stores through unknown pointers, and callees, are assumed to spare the slots that hold saved registers.
 
 mod callee;
+mod discover;
 mod domain;
 mod flow;
 mod functions;

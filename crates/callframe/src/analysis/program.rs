@@ -37,14 +37,14 @@ pub struct Program<'a> {
 impl<'a> Program<'a> {
     pub fn new(image: &'a Image, options: Options) -> Self {
         let isa = isa::of(image.target().arch);
-        let functions = Functions::new(image, &[]);
+        let functions = Functions::new(image);
         let is_guard = |name: &str| CANARY_SYMBOLS.contains(&image.plain_name(name));
         let data = image.symbols().iter().filter(|symbol| symbol.kind != image::SymbolKind::Function);
         let defined = data.filter(|symbol| is_guard(image.name(symbol))).map(|symbol| symbol.address);
         let imported = image.imports().filter(|(_, import)| is_guard(&import.name)).map(|(address, _)| address);
         let code = || image.sections().iter().filter(|section| section.executable).map(|section| &section.range);
         let may_pop = Convention::all_for(image.target()).any(|convention| convention.cleanup == Cleanup::Callee);
-        Self {
+        let mut program = Self {
             image,
             isa,
             roles: isa.roles(),
@@ -55,7 +55,15 @@ impl<'a> Program<'a> {
             guards: defined.chain(imported).collect(),
             code: code().map(|range| range.start).min().unwrap_or_default()
                 ..code().map(|range| range.end).max().unwrap_or_default(),
-        }
+        };
+        program.discover();
+        program
+    }
+
+    /// Replaces the list of functions, and forgets the summaries that rested on it.
+    pub(super) fn set_functions(&mut self, functions: Functions) {
+        self.callees = Callees::new(functions.all().len(), self.callees.may_pop);
+        self.functions = functions;
     }
 
     pub fn image(&self) -> &'a Image {

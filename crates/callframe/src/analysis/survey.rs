@@ -131,7 +131,7 @@ impl Program<'_> {
     }
 
     /// Whether it calls out of the image with no aligned frame of its own, as only a part of a function does.
-    fn calls_without_a_frame(&self, analysis: &Analysis) -> bool {
+    pub(super) fn calls_without_a_frame(&self, analysis: &Analysis) -> bool {
         let alignment = analysis.convention.stack_alignment.0 as i64;
         analysis.graph.reached().any(|(_, block)| match (&block.exit, self.roles.link) {
             (Exit::Call(call), link) if !call.callee.sight.is_in_image() && call.callee.helper.is_none() => {

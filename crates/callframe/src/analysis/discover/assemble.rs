@@ -1,0 +1,146 @@
+//! Joins the pieces of a stretch into functions, and leaves out those that are none.
+
+use std::ops::Range;
+
+use super::piece::{Evidence, Piece};
+use crate::analysis::domain::{Kind, Value};
+use crate::analysis::flow::{BlockId, EdgeKind, Exit, GapReason};
+use crate::analysis::functions::Function;
+use crate::analysis::program::Program;
+use crate::analysis::result::Analysis;
+use crate::isa::effect::{Effect, Flow};
+use crate::units::Address;
+
+/// How far past a piece a table or a jump is followed. Functions are larger only where branches hold them together.
+const MOST_REACH: u64 = 1 << 17;
+
+/// The extents of the functions and cold parts among `pieces`.
+pub fn functions(program: &Program, pieces: &[Piece]) -> Vec<Range<Address>> {
+    let mut found: Vec<Range<Address>> = Vec::new();
+    // How far the last function is known to reach, its edges that lead further, and whether all since it is its own.
+    let (mut reach, mut edges, mut is_adjacent) = (Address(0), Vec::new(), false);
+    let last_undecodable = pieces.iter().rposition(|piece| !piece.is_decodable);
+    for (index, piece) in pieces.iter().enumerate() {
+        while let Some((_, to)) = edges.pop_if(|&mut (from, _)| from < piece.range.start) {
+            reach = reach.max(to);
+        }
+        let mut verdict =
+            if piece.range.start <= reach { Verdict::Continues } else { judge(program, &pieces[index..]) };
+        // Data now and then reads as a short function, but hardly ever all the way to the next real one.
+        if piece.evidence == Evidence::None
+            && last_undecodable.is_some_and(|last| index <= last)
+            && verdict == Verdict::Starts
+        {
+            verdict = Verdict::Unclear;
+        }
+        match (verdict, found.last_mut().filter(|_| is_adjacent)) {
+            (Verdict::Starts, _) => {
+                found.push(piece.range.clone());
+                (edges, is_adjacent) = (inner_edges(program, &pieces[index..]), true);
+            }
+            (Verdict::Continues, Some(last)) => {
+                last.end = piece.range.end;
+                if edges.is_empty() && piece.range.start > reach && piece.may_continue {
+                    edges = inner_edges_from(program, last.start, &pieces[index..]);
+                }
+            }
+            _ => is_adjacent = false,
+        }
+    }
+    found
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Starts,
+    Continues,
+    /// Data, or code that only an exception table leads to.
+    Unclear,
+}
+
+/// What the first of `pieces` is, given that no edge of the function before leads to it or past it.
+fn judge(program: &Program, pieces: &[Piece]) -> Verdict {
+    let piece = &pieces[0];
+    if piece.evidence == Evidence::Certain || piece.is_decodable && behaves_like_function(program, pieces) {
+        return Verdict::Starts;
+    }
+    match piece.previous {
+        Some(Flow::Call(target)) if program.callee(target).returns => Verdict::Continues,
+        Some(Flow::CallTo(_)) => Verdict::Continues,
+        _ if piece.is_decodable && matches!(piece.evidence, Evidence::FarJump | Evidence::NearJump) => Verdict::Starts,
+        _ => Verdict::Unclear,
+    }
+}
+
+/// Analyses from `start`, with room for all that the first of `pieces` may lead to.
+fn analyse(program: &Program, start: Address, pieces: &[Piece]) -> Analysis {
+    let own = &pieces[0];
+    let in_reach = pieces.partition_point(|piece| piece.range.start < own.range.end + MOST_REACH);
+    let end = pieces[..in_reach].last().filter(|_| own.may_continue).unwrap_or(own).range.end;
+    program.analyse(Function { address: start, end, is_sized: true, binding: None, is_part: false })
+}
+
+fn inner_edges(program: &Program, pieces: &[Piece]) -> Vec<(Address, Address)> {
+    inner_edges_from(program, pieces[0].range.start, pieces)
+}
+
+/// The forward edges that are no tail calls, the last first.
+fn inner_edges_from(program: &Program, start: Address, pieces: &[Piece]) -> Vec<(Address, Address)> {
+    if pieces.len() == 1 || !pieces[0].may_continue {
+        return Vec::new();
+    }
+    let analysis = analyse(program, start, pieces);
+    let (graph, machine) = (&analysis.graph, program.machine(&analysis));
+    let later = pieces[0].range.end..analysis.function.end;
+    let edges = graph.reached().flat_map(|(id, _)| graph.outgoing(id)).filter(|edge| {
+        later.contains(&graph.block(edge.to).start)
+            && match edge.kind {
+                EdgeKind::Table { .. } => true,
+                EdgeKind::Taken => !machine.is_unwound(&analysis.entry_state(edge.to)),
+                _ => false,
+            }
+    });
+    let mut edges: Vec<_> = edges.map(|edge| (graph.block(edge.from).start, graph.block(edge.to).start)).collect();
+    edges.retain(|(from, to)| (start..*to).contains(from));
+    edges.sort_unstable_by(|a, b| b.cmp(a));
+    edges
+}
+
+/// Whether the first of `pieces`, entered as a function, keeps the convention and leaves as functions do.
+fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
+    let analysis = analyse(program, pieces[0].range.start, pieces);
+    let (graph, convention) = (&analysis.graph, analysis.convention);
+    let keeps = |block: BlockId| {
+        let state = graph.last(block).and_then(|last| program.state_at(&analysis, last.address));
+        state.is_some_and(|state| state.keeps(convention.preserved))
+    };
+    let mut leaves = false;
+    for (id, block) in graph.reached() {
+        match &block.exit {
+            Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS || !keeps(id) => return false,
+            Exit::Gap(reason) if *reason != GapReason::UnresolvedJump => return false,
+            Exit::Within | Exit::Stop => {}
+            _ => leaves = true,
+        }
+    }
+    leaves && !program.calls_without_a_frame(&analysis) && !starts_with_stray_access(program, &analysis)
+}
+
+/// Whether the first block goes to memory through a register that holds no argument.
+fn starts_with_stray_access(program: &Program, analysis: &Analysis) -> bool {
+    let convention = analysis.convention;
+    let is_argument =
+        |register| convention.integer_arguments.iter().chain(convention.hidden_arguments).any(|&held| held == register);
+    let mut strays = false;
+    program.replay_blocks(analysis, [BlockId::ENTRY], |step| {
+        strays |= step.effects.iter().any(|effect| {
+            match effect {
+            Effect::Load { from: memory, .. } | Effect::Store { to: memory, .. } => memory.base.is_some_and(|base| {
+                matches!(step.before.get(base).kind(), Kind::Entry(held) if held.is_general() && !is_argument(held))
+            }),
+            _ => false,
+        }
+        });
+    });
+    strays
+}

@@ -1,0 +1,174 @@
+//! Reads gaps from end to end. It may be reading data, so all that it finds is evidence and nothing more.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::analysis::flow::Code;
+use crate::analysis::program::Program;
+use crate::image::Kind;
+use crate::isa::effect::{Effect, Flow, Operand, Operation};
+use crate::units::Address;
+
+/// The most bytes that a jump at the start of padding skips.
+const MOST_SKIPPED: u64 = 32;
+
+/// An instruction that the one before it does not fall into, unless that is a call which returns.
+#[derive(Clone, Copy)]
+pub struct Opening {
+    pub address: Address,
+    /// Where the code before it ends, padding apart.
+    pub previous_end: Address,
+    /// How the code before it ends. `None` at the start of a gap, at a listed function, or after bytes that are no code.
+    pub previous: Option<Flow>,
+}
+
+/// An instruction, and an address that it mentions.
+#[derive(Clone, Copy)]
+pub struct Mention {
+    pub from: Address,
+    pub to: Address,
+}
+
+/// Each list but `pointers` is in the order of the instructions.
+#[derive(Default)]
+pub struct Scan {
+    pub gaps: Vec<Range<Address>>,
+    pub openings: Vec<Opening>,
+    pub calls: Vec<Mention>,
+    pub jumps: Vec<Mention>,
+    pub branches: Vec<Mention>,
+    /// Addresses that instructions put in registers or memory.
+    pub formed: Vec<Mention>,
+    /// Addresses that data holds.
+    pub pointers: Vec<Address>,
+    pub indirect_jumps: Vec<Address>,
+    pub undecodable: Vec<Address>,
+}
+
+impl Scan {
+    pub fn of(program: &Program, gaps: &[Range<Address>]) -> Self {
+        let read = |mut scan: Self, gap| {
+            scan.read(program, gap);
+            scan
+        };
+        let mut scan = gaps.par_iter().fold(Self::default, read).reduce(Self::default, Self::joined);
+        scan.gaps = gaps.to_vec();
+        scan.pointers = pointers(program, &|address| scan.is_in_gap(address));
+        scan
+    }
+
+    fn is_in_gap(&self, address: Address) -> bool {
+        self.gaps.get(self.gaps.partition_point(|gap| gap.end <= address)).is_some_and(|gap| gap.start <= address)
+    }
+
+    fn joined(mut self, later: Self) -> Self {
+        self.openings.extend(later.openings);
+        self.calls.extend(later.calls);
+        self.jumps.extend(later.jumps);
+        self.branches.extend(later.branches);
+        self.formed.extend(later.formed);
+        self.indirect_jumps.extend(later.indirect_jumps);
+        self.undecodable.extend(later.undecodable);
+        self
+    }
+
+    fn read(&mut self, program: &Program, gap: &Range<Address>) {
+        let (mut code, mut effects, mut constants) = (Code::new(program), Vec::new(), Constants::new(program));
+        let all = program.functions.all();
+        let mut listed =
+            all[all.partition_point(|function| function.address < gap.start)..].iter().map(|f| f.address).peekable();
+        let step = u64::from(program.roles.instruction_alignment);
+        let mut from = Address(gap.start.0.checked_next_multiple_of(step).unwrap_or(gap.end.0));
+        // Set while only padding has come since the last instruction that may not fall through.
+        let mut open = Some((from, None));
+        while from < gap.end {
+            // A listed function puts a reading that data led astray back in step.
+            let is_listed = listed.next_if(|&start| start <= from).map(|start| from = start).is_some();
+            effects.clear();
+            let Some(instruction) = code.lift(from, &mut effects) else {
+                self.undecodable.push(from);
+                from = from + step;
+                open = Some((from, None));
+                continue;
+            };
+            let end = from + u64::from(instruction.length);
+            let is_filler = match instruction.flow {
+                Flow::Jump(to) => open.is_some() && (1..MOST_SKIPPED).contains(&(to - end)) && code.is_padding(end..to),
+                _ => instruction.is_padding && (open.is_some() || instruction.flow == Flow::Next),
+            };
+            if is_listed {
+                let previous_end = open.take().map_or(from, |open| open.0.min(from));
+                self.openings.push(Opening { address: from, previous_end, previous: None });
+            } else if let Some((previous_end, previous)) = open.take_if(|_| !is_filler) {
+                self.openings.push(Opening { address: from, previous_end, previous });
+            }
+            if is_listed || !is_filler {
+                match instruction.flow {
+                    Flow::Call(to) if to != end => self.calls.push(Mention { from, to }),
+                    Flow::Jump(to) => self.jumps.push(Mention { from, to }),
+                    Flow::Branch { target: to, .. } => self.branches.push(Mention { from, to }),
+                    Flow::JumpTo(_) => self.indirect_jumps.push(from),
+                    _ => {}
+                }
+                let formed = effects.iter().filter_map(|effect| constants.apply(effect));
+                self.formed.extend(formed.filter(|to| gap.contains(to)).map(|to| Mention { from, to }));
+                let goes_on =
+                    matches!(instruction.flow, Flow::Next | Flow::Branch { .. }) || instruction.flow == Flow::Call(end);
+                open = (!goes_on).then_some((end, Some(instruction.flow)));
+            }
+            from = end;
+        }
+    }
+}
+
+/// The constants that general registers were last given, whichever way control went.
+struct Constants {
+    registers: [Option<Address>; 32],
+    /// What position-independent code adds offsets to, where it has no way to name its own address.
+    got: Option<Address>,
+    /// Whether an address is built from its page and an offset.
+    is_paged: bool,
+}
+
+impl Constants {
+    fn new(program: &Program) -> Self {
+        let got = program.image.got_base().filter(|_| program.roles.stub_base.is_some());
+        Self { registers: [None; 32], got, is_paged: program.roles.instruction_alignment > 1 }
+    }
+
+    /// The address that the effect may form.
+    fn apply(&mut self, effect: &Effect) -> Option<Address> {
+        let value = match *effect {
+            Effect::Set { operation: Operation::Copy, right: Operand::Constant(value), .. }
+            | Effect::Store { value: Operand::Constant(value), .. } => Some(Address(value as u64)),
+            Effect::Set { operation: Operation::Add, left, right: Operand::Constant(offset), .. } => {
+                let base = self.got.or(self.registers.get(left.index()).copied().flatten());
+                base.map(|base| base.offset((offset as i32).into()))
+            }
+            _ => None,
+        };
+        if let Some(register) = effect.written().and_then(|written| self.registers.get_mut(written.index())) {
+            *register = value;
+        }
+        let is_page = |value: &Address| self.is_paged && value.0.is_multiple_of(4096);
+        value.filter(|value| !is_page(value))
+    }
+}
+
+/// The pointers in data that `is_wanted`, in order.
+fn pointers(program: &Program, is_wanted: &dyn Fn(Address) -> bool) -> Vec<Address> {
+    let image = program.image;
+    let mut found: Vec<Address> =
+        image.pointers().map(|pointer| pointer.1).filter(|&target| is_wanted(target)).collect();
+    // A program that loads at a fixed address has no relocations to mark its pointers.
+    if image.kind() == Kind::Executable && image.segments().first().is_some_and(|first| first.range.start.0 != 0) {
+        let data = image.sections().iter().filter(|section| !section.executable);
+        let words =
+            data.flat_map(|section| image.section_bytes(section).chunks_exact(image.target().arch.word_size().into()));
+        let values = words.map(|word| Address(word.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))));
+        found.extend(values.filter(|&value| is_wanted(value)));
+    }
+    found.sort_unstable();
+    found
+}
