@@ -110,14 +110,14 @@ fn inner_edges_from(program: &Program, start: Address, pieces: &[Piece]) -> Vec<
 fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
     let analysis = analyse(program, pieces[0].range.start, pieces);
     let (graph, convention) = (&analysis.graph, analysis.convention);
-    let keeps = |block: BlockId| {
-        let state = graph.last(block).and_then(|last| program.state_at(&analysis, last.address));
-        state.is_some_and(|state| state.keeps(convention.preserved))
-    };
+    let machine = program.machine(&analysis);
+    let last_state = |block: BlockId| graph.last(block).and_then(|last| program.state_at(&analysis, last.address));
+    let keeps = |block| last_state(block).is_some_and(|state| state.keeps(convention.preserved));
     let mut leaves = false;
     for (id, block) in graph.reached() {
         match &block.exit {
             Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS || !keeps(id) => return false,
+            Exit::TailCall(_) if !keeps(id) || !last_state(id).is_some_and(|state| machine.is_unwound(&state)) => return false,
             Exit::Gap(reason) if *reason != GapReason::UnresolvedJump => return false,
             Exit::Within | Exit::Stop => {}
             _ => leaves = true,

@@ -18,6 +18,7 @@ use super::program::Program;
 use crate::image::{Kind, SymbolKind};
 use crate::target::Platform;
 use crate::units::Address;
+use piece::Cutter;
 use scan::Scan;
 
 /// A shorter gap is alignment. Should it hold a function after all, a call to it still reveals that.
@@ -30,11 +31,11 @@ impl Program<'_> {
         if gaps.is_empty() {
             return;
         }
-        let stretches = piece::stretches(self, &Scan::of(self, &gaps));
-        // To judge a piece, the analysis must know roughly where its callees end.
+        let cutter = Cutter::new(self, Scan::of(self, &gaps));
+        // To say whether a call returns, the analysis must know roughly where its callee ends.
         let listed = self.functions.clone();
-        let certain = stretches.iter().filter_map(|pieces| Some(pieces.first()?.range.start..pieces.last()?.range.end));
-        self.set_functions(listed.with(self.image, certain.collect()));
+        self.set_functions(listed.with(self.image, cutter.stretches()));
+        let stretches = cutter.pieces(self);
         let found = stretches.par_iter().flat_map_iter(|pieces| assemble::functions(self, pieces)).collect();
         self.set_functions(listed.with(self.image, found));
     }

@@ -1,6 +1,10 @@
 //! Cuts gaps into the smallest runs of code that could each be a function.
 
+use std::mem::take;
 use std::ops::Range;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::scan::{Mention, Opening, Scan};
 use crate::analysis::program::Program;
@@ -34,28 +38,12 @@ pub struct Piece {
     pub is_decodable: bool,
 }
 
-/// The pieces of all gaps. They are grouped in stretches, whose edges no function crosses.
-pub fn stretches(program: &Program, scan: &Scan) -> Vec<Vec<Piece>> {
-    let mut cutter = Cutter { scan, evidence: vec![Evidence::None; scan.openings.len()], edges: Vec::new() };
-    let listed = program.functions.all().iter().filter(|function| !function.is_sized).map(|function| function.address);
-    listed.chain(scan.calls.iter().map(|call| call.to)).for_each(|start| cutter.note(start, Evidence::Certain));
-    scan.pointers.iter().for_each(|&pointer| cutter.note(pointer, Evidence::Pointer));
-    cutter.draw_edges();
-    for formed in &scan.formed {
-        cutter.note(formed.to, if cutter.is_near(formed) { Evidence::Pointer } else { Evidence::Formed });
-    }
-    cutter.draw_edges();
-    for jump in scan.jumps.iter().chain(&scan.branches) {
-        cutter.note(jump.to, if cutter.is_near(jump) { Evidence::NearJump } else { Evidence::FarJump });
-    }
-    cutter.cut()
-}
-
-struct Cutter<'a> {
-    scan: &'a Scan,
+/// Weighs a scan's evidence, and makes pieces of it.
+pub struct Cutter {
+    scan: Scan,
     /// For each opening.
     evidence: Vec<Evidence>,
-    /// Where stretches start and end, in order.
+    /// Where stretches start and end, in order. No function crosses one of these.
     edges: Vec<Address>,
 }
 
@@ -65,13 +53,62 @@ fn within<'a, T>(items: &'a [T], address: impl Fn(&T) -> Address, range: &Range<
     &rest[..rest.partition_point(|item| address(item) < range.end)]
 }
 
-impl Cutter<'_> {
+impl Opening {
+    /// Whether it comes straight after a call, with no padding between.
+    fn is_return_address(&self) -> bool {
+        self.previous_end == self.address && matches!(self.previous, Some(Flow::Call(_) | Flow::CallTo(_)))
+    }
+
+    fn is_returned_to(&self, program: &Program) -> bool {
+        self.is_return_address() && !matches!(self.previous, Some(Flow::Call(target)) if !program.callee(target).returns)
+    }
+}
+
+impl Cutter {
+    pub fn new(program: &Program, mut scan: Scan) -> Self {
+        let listed = program.functions.all().iter().filter(|function| !function.is_sized).map(|f| f.address);
+        let certain: Vec<Address> = listed.chain(scan.calls.iter().map(|call| call.to)).collect();
+        let (pointers, formed) = (take(&mut scan.pointers), take(&mut scan.formed));
+        let mut cutter = Self { evidence: vec![Evidence::None; scan.openings.len()], scan, edges: Vec::new() };
+        certain.into_iter().for_each(|start| cutter.note(start, Evidence::Certain));
+        cutter.draw_edges();
+        pointers.into_iter().for_each(|pointer| cutter.note(pointer, Evidence::Pointer));
+
+        // A number can equal a code address by chance, so it counts in full only where nothing else leads.
+        let jumps: Vec<Mention> = cutter.scan.jumps.iter().chain(&cutter.scan.branches).copied().collect();
+        let labels: FxHashSet<Address> = jumps.iter().filter(|jump| cutter.is_near(jump)).map(|jump| jump.to).collect();
+        for formed in formed {
+            let is_apart = |index: usize| !cutter.scan.openings[index].is_return_address();
+            let counts = !cutter.is_near(&formed) && !labels.contains(&formed.to) && cutter.opening_at(formed.to).is_some_and(is_apart);
+            cutter.note(formed.to, if counts { Evidence::Formed } else { Evidence::Pointer });
+        }
+        cutter.draw_edges();
+        for jump in &jumps {
+            if let Some(index) = cutter.opening_at(jump.to) {
+                let evidence = if cutter.is_near(jump) { Evidence::NearJump } else { Evidence::FarJump };
+                cutter.evidence[index] = cutter.evidence[index].max(evidence);
+            }
+        }
+        cutter
+    }
+
+    /// The extent of each stretch.
+    pub fn stretches(&self) -> Vec<Range<Address>> {
+        let ranges = self.edges.windows(2).map(|pair| pair[0]..pair[1]);
+        ranges.filter(|range| self.opening_at(range.start).is_some()).collect()
+    }
+
     fn opening_at(&self, address: Address) -> Option<usize> {
         self.scan.openings.binary_search_by_key(&address, |opening| opening.address).ok()
     }
 
+    /// A function may start with a no-op, which the scan took for padding.
     fn note(&mut self, address: Address, evidence: Evidence) {
-        if let Some(index) = self.opening_at(address) {
+        let index = self.scan.openings.partition_point(|opening| opening.address < address);
+        let Some(opening) = self.scan.openings.get_mut(index) else { return };
+        let is_in_padding = opening.previous_end < address || opening.previous_end == address && evidence == Evidence::Certain;
+        if opening.address == address || is_in_padding && self.evidence[index] == Evidence::None {
+            opening.address = address;
             self.evidence[index] = self.evidence[index].max(evidence);
         }
     }
@@ -94,39 +131,31 @@ impl Cutter<'_> {
     }
 
     /// For each opening, whether an edge that cannot be a tail call passes over it or comes to it from before.
-    fn crossed(&self) -> Vec<bool> {
-        let openings = &self.scan.openings;
-        let follows_call = |index: usize| matches!(openings[index].previous, Some(Flow::Call(_) | Flow::CallTo(_)));
-        let is_inner = |jump: &&Mention| {
-            self.opening_at(jump.to).is_none_or(|at| {
-                follows_call(at) && self.evidence[at] == Evidence::NearJump && openings[at].previous_end == jump.to
-            })
-        };
+    fn crossed(&self, program: &Program) -> Vec<bool> {
+        let Scan { openings, jumps, branches, .. } = &self.scan;
+        let is_label = |index: usize| self.evidence[index] == Evidence::NearJump && openings[index].is_returned_to(program);
+        let inner_jumps = jumps.iter().filter(|jump| self.is_near(jump) && self.opening_at(jump.to).is_none_or(is_label));
         let mut changes = vec![0_i32; openings.len() + 1];
-        for edge in self.scan.jumps.iter().filter(is_inner).chain(&self.scan.branches).filter(|edge| self.is_near(edge))
-        {
+        for edge in inner_jumps.chain(branches.iter().filter(|branch| self.is_near(branch))) {
             let after = |address| openings.partition_point(|opening| opening.address <= address);
             changes[after(edge.from.min(edge.to))] += 1;
             changes[after(edge.from.max(edge.to))] -= 1;
         }
-        let depths = changes.iter().scan(0, |depth, change| {
+        let is_crossed = |depth: &mut i32, change: &i32| {
             *depth += change;
             Some(*depth > 0)
-        });
-        depths.collect()
+        };
+        changes.iter().scan(0, is_crossed).collect()
     }
 
-    fn cut(&self) -> Vec<Vec<Piece>> {
-        let (scan, crossed) = (self.scan, self.crossed());
+    /// The pieces of each stretch.
+    pub fn pieces(&self, program: &Program) -> Vec<Vec<Piece>> {
+        let (scan, crossed) = (&self.scan, self.crossed(program));
         // Most calls return, so a cut after one needs a reason.
         let is_cut = |&(index, opening): &(usize, &Opening)| {
-            let follows_call = matches!(opening.previous, Some(Flow::Call(_) | Flow::CallTo(_)));
-            !crossed[index]
-                && (!follows_call
-                    || opening.previous_end < opening.address
-                    || self.evidence[index] > Evidence::NearJump)
+            !crossed[index] && (self.evidence[index] > Evidence::NearJump || !opening.is_returned_to(program))
         };
-        let cuts: Vec<(usize, &Opening)> = scan.openings.iter().enumerate().filter(is_cut).collect();
+        let cuts: Vec<(usize, &Opening)> = scan.openings.par_iter().enumerate().filter(is_cut).collect();
         let mut stretches: Vec<Vec<Piece>> = Vec::new();
         for (position, &(index, opening)) in cuts.iter().enumerate() {
             let gap = &scan.gaps[scan.gaps.partition_point(|gap| gap.end <= opening.address)];

@@ -115,6 +115,9 @@ impl Scan {
                 self.formed.extend(formed.filter(|to| gap.contains(to)).map(|to| Mention { from, to }));
                 let goes_on =
                     matches!(instruction.flow, Flow::Next | Flow::Branch { .. }) || instruction.flow == Flow::Call(end);
+                if matches!(instruction.flow, Flow::Return(_)) {
+                    constants.registers = [None; 32];
+                }
                 open = (!goes_on).then_some((end, Some(instruction.flow)));
             }
             from = end;
@@ -144,7 +147,7 @@ impl Constants {
             | Effect::Store { value: Operand::Constant(value), .. } => Some(Address(value as u64)),
             Effect::Set { operation: Operation::Add, left, right: Operand::Constant(offset), .. } => {
                 let base = self.got.or(self.registers.get(left.index()).copied().flatten());
-                base.map(|base| base.offset((offset as i32).into()))
+                base.filter(|base| self.got.is_some() || self.is_paged && base.0.is_multiple_of(4096)).map(|base| base.offset((offset as i32).into()))
             }
             _ => None,
         };

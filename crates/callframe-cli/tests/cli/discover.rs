@@ -1,0 +1,78 @@
+//! Finding functions with no symbols and no unwind table, against the same file while it still has them.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::support::{Compiler, LINUX_TARGETS, Scratch, address, fixture, items, json, tool};
+
+/// The name and the frame size of each function that can be followed, by address.
+fn frames(file: &Path) -> BTreeMap<u64, (String, u64)> {
+    let listing = json("list", &[&file]);
+    let complete = items(&listing["files"][0]["functions"]).iter().filter(|function| function["complete"] == true);
+    let entry = |function: &serde_json::Value| {
+        (address(&function["address"]), (function["name"].to_string(), function["frame_size"].as_u64().unwrap()))
+    };
+    complete.map(entry).collect()
+}
+
+/// The functions of `whole`, those of them that its bare copy lacks or gets wrong, and those that the copy invents.
+fn differences(objcopy: &str, whole: &Path) -> (usize, Vec<String>, Vec<u64>) {
+    let bare = whole.with_extension("bare");
+    tool(objcopy, &[&"--strip-all", &"-R.eh_frame", &"-R.eh_frame_hdr", &whole, &bare]);
+    let (real, found) = (frames(whole), frames(&bare));
+    let missed = real.iter().filter(|(address, (_, size))| found.get(address).is_none_or(|found| found.1 != *size));
+    let invented = found.keys().filter(|address| !real.contains_key(address));
+    (real.len(), missed.map(|(_, (name, _))| name.clone()).collect(), invented.copied().collect())
+}
+
+fn finds_every_function(compiler: Compiler, objcopy: &str, flags: &str) {
+    let scratch = Scratch::new();
+    let program = scratch.build(compiler, &[&fixture("discover/hidden.c")], flags, "program");
+    let (count, mut missed, invented) = differences(objcopy, &program);
+    // The C library's start-up code has stubs of one instruction, which nothing tells from padding.
+    missed.retain(|name| !name.starts_with("\"_"));
+    assert!(count > 10 && missed.is_empty() && invented.is_empty(), "{compiler:?} {flags}: {missed:?} {invented:x?}");
+}
+
+#[test]
+fn every_function_of_a_bare_program_is_found() {
+    finds_every_function(Compiler::Host, "objcopy", "-O2");
+}
+
+#[test]
+#[ignore = "needs the cross compilers, clang and llvm-objcopy"]
+fn every_function_of_a_bare_program_is_found_on_every_target() {
+    for compiler in Compiler::all_linux() {
+        for flags in ["-O2 -fPIE -pie", "-Os -fno-PIE -no-pie", "-O0"] {
+            finds_every_function(compiler, "llvm-objcopy-19", flags);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the cross compilers and llvm-objcopy"]
+fn nearly_every_function_of_a_static_c_library_is_found() {
+    for target in LINUX_TARGETS {
+        let scratch = Scratch::new();
+        let program = scratch.program(Compiler::Gcc(target), &[&fixture("discover/hidden.c")], "-O2");
+        let (count, missed, invented) = differences("llvm-objcopy-19", &program);
+        assert!((missed.len() + invented.len()) * 100 < count * 3, "{target}: {missed:?} {invented:x?} of {count}");
+    }
+}
+
+#[test]
+#[ignore = "needs the cross compilers and llvm-objcopy"]
+fn data_between_functions_is_not_taken_for_one() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let function = |number| {
+        let bytes: Vec<String> = (0..256).map(|_| random.u8(..).to_string()).collect();
+        format!(".globl f{number}\n.type f{number}, %function\nf{number}: ret\n.balign 16\n.byte {}\n", bytes.join(","))
+    };
+    let source: String = (0..100).map(function).collect();
+    for target in LINUX_TARGETS {
+        let scratch = Scratch::new();
+        let library = scratch.build(Compiler::Gcc(target), &[&scratch.write("a.s", &source)], "-shared -nostdlib -s", "a.so");
+        let listing = json("list", &[&library]);
+        assert_eq!(items(&listing["files"][0]["functions"]).len(), 100, "{target}");
+    }
+}

@@ -1,0 +1,140 @@
+//! `where`, on addresses that running programs print.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{AARCH64, Arguments, Compiler, I686, Run, Scratch, X86_64, address, callframe, command, fixture, items, json};
+
+fn traces_each_call(compiler: Compiler, flags: &str) {
+    let scratch = Scratch::new();
+    let program = scratch.program(compiler, &[&fixture("where/calls.c")], flags);
+    let printed = compiler.run(&program).expect_status(0).stdout;
+    assert_eq!(printed.lines().count(), 3);
+    for line in printed.lines() {
+        let text = line.split(' ').next().unwrap();
+        let place = &json("where", &[&program, &text])["places"][0];
+        let (function, callee) = (place["function"].as_str().unwrap(), place["call"]["callee"].as_str().unwrap_or("-"));
+        assert_eq!(format!("{text} {function} {} {callee}", place["line"]), line, "{compiler:?} {flags}");
+        let outer: Vec<_> = items(&place["inlined_into"]).iter().map(|source| &source["function"]).collect();
+        assert_eq!(outer, if function == "folded" { &["outer"][..] } else { &[] });
+
+        let call = &json("where", &[&"--exact", &program, &place["call"]["address"].as_str().unwrap()])["places"][0];
+        assert!(call["call"].is_null() && call["instruction"] == place["instruction"]);
+        let by_name = format!("{}+{:#x}", place["symbol"].as_str().unwrap(), place["offset"].as_u64().unwrap());
+        assert_eq!(&json("where", &[&program, &by_name])["places"][0], place);
+    }
+}
+
+#[test]
+fn a_return_address_is_traced_to_its_call() {
+    traces_each_call(Compiler::Host, "-g -O2");
+}
+
+#[test]
+#[ignore = "needs the cross compilers, clang and qemu"]
+fn a_return_address_is_traced_to_its_call_on_every_target() {
+    Compiler::all_linux().for_each(|compiler| traces_each_call(compiler, "-g -O2"));
+}
+
+fn with_log(scratch: &Scratch, log: &str, arguments: Arguments) -> Run {
+    Run::of(command(&[&"where"]).args(arguments).stdin(File::open(scratch.write("log", log)).unwrap()))
+}
+
+#[test]
+fn a_log_of_run_time_addresses_needs_the_base() {
+    let scratch = Scratch::new();
+    let library = scratch.build(Compiler::Host, &[&fixture("where/calls.c")], "-g -O1 -shared -fPIC", "libcalls.so");
+    let finish = address(&json("where", &[&library, &"finish"])["places"][0]["address"]);
+    let log = format!("\u{feff}started\r\n\r\nfault at 0x10 pc={:#x}\r\n", 0x7000_0000 + finish);
+    with_log(&scratch, &log, &[&library]).expect_status(2).expect_stderr("--base");
+    with_log(&scratch, &log, &[&library, &"--base", &"70000000"]).expect_stdout("started\n").expect_stdout("in finish at ");
+
+    let log = format!("./other(+{finish:#x})[0x7000]\n/lib/libcalls.so.1(+{finish:#x})[0x7000]\n");
+    let found = with_log(&scratch, &log, &[&library, &"--format", &"json"]).expect_status(0).json();
+    assert_eq!(items(&found["places"]).iter().map(|place| &place["log_line"]).collect::<Vec<_>>(), [2]);
+
+    let run = callframe(&[&"where", &library, &"0x7fffffff", &"finish", &"finnish+1"]).expect_status(2);
+    run.expect_stdout("finish+0x0").expect_stderr("no code at 0x7fffffff").expect_stderr("did you mean `finish`");
+}
+
+#[test]
+#[ignore = "needs the cross compilers"]
+fn a_kernel_trace_is_read_against_its_module() {
+    let scratch = Scratch::new();
+    let source = ".globl probe\n.type probe, @function\nprobe: push %rbx\ncall kmalloc\npop %rbx\nret\n.size probe, 8
+        .section .init.text, \"ax\"\n.type start, @function\nstart: call panic\n.size start, 5
+        .section .modinfo, \"a\"\n.asciz \"name=my_disk\"\n.section .gnu.linkonce.this_module, \"aw\"\n.quad 0\n";
+    let module = scratch.build(Compiler::Gcc(X86_64), &[&scratch.write("disk.s", source)], "-c", "my-disk.ko");
+    let log = "[ 1.5] RIP: 0010:probe+0x6/0x8 [my_disk]\n[ 1.5]  ? probe+0x6/0x8 [my_disk]\n[ 1.5]  probe+0x6/0x8 [other]
+        probe+0x6/0x8\n start+0x5/0x1000 [my_disk]\nRAX: 0000000000000006\n";
+    let found = with_log(&scratch, log, &[&module, &"--format", &"json"]).expect_status(0).json();
+    let brief = |place: &serde_json::Value| format!("{} {} {}", place["log_line"], place["section"], place["call"]["callee"]);
+    let places: Vec<_> = items(&found["places"]).iter().map(brief).collect();
+    assert_eq!(places, [r#"1 ".text" null"#, r#"2 ".text" "kmalloc""#, r#"5 ".init.text" "panic""#]);
+    with_log(&scratch, "probe+0x2/0x4 [my_disk]\n", &[&module]).expect_status(2).expect_stderr("the same build");
+}
+
+#[test]
+#[ignore = "needs the cross compilers"]
+fn bytes_that_only_look_like_a_call_are_not_one() {
+    let scratch = Scratch::new();
+    let source = scratch.write("a.s", ".globl f\nf: mov $0xd0ff0000, %eax\nret\n");
+    let object = scratch.object(Compiler::Gcc(X86_64), &source, "");
+    assert!(json("where", &[&object, &"f+5"])["places"][0]["call"].is_null());
+}
+
+/// Builds the Rust fixture against callframe-ip, for a cross target or the host.
+fn rust_program(scratch: &Scratch, target: Option<&str>, flags: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let rustc = |source: &Path, more: &str| {
+        let mut rustc = Command::new(target.map_or("rustc".into(), |_| root.join("scripts/cross-rustc")));
+        if let Some(target) = target {
+            let triple = target.replace("-linux", "-unknown-linux");
+            rustc.args([format!("--target={triple}"), format!("-Clinker={target}-gcc")]);
+        }
+        let common = "--edition=2024 -g -Crelocation-model=static -Ctarget-feature=+crt-static -L.";
+        rustc.current_dir(scratch.folder()).arg(source).args(format!("{common} {flags} {more}").split_whitespace());
+        Run::of(&mut rustc).expect_status(0);
+    };
+    rustc(&root.join("crates/callframe-ip/src/lib.rs"), "--crate-type=rlib --crate-name=callframe_ip");
+    rustc(&fixture("where/own_addresses.rs"), "--extern callframe_ip -o program");
+    scratch.path("program")
+}
+
+fn knows_its_own_addresses(target: Option<&'static str>, flags: &str) {
+    let (scratch, compiler) = (Scratch::new(), target.map_or(Compiler::Host, Compiler::Gcc));
+    let program = rust_program(&scratch, target, &format!("-Cforce-frame-pointers=yes {flags}"));
+    let printed = compiler.run(&program).expect_status(0).stdout;
+    let found = with_log(&scratch, &printed, &[&program, &"--format", &"json"]).expect_status(0).json();
+    let brief = |place: &serde_json::Value| {
+        let function = place["function"].as_str().unwrap().trim_start_matches("own_addresses::");
+        format!("{} {function} {}", place["address"].as_str().unwrap(), place["line"])
+    };
+    let places: Vec<_> = items(&found["places"]).iter().map(brief).collect();
+    assert_eq!(places, printed.lines().filter(|line| !line.is_empty()).collect::<Vec<_>>(), "{target:?} {flags}");
+    assert_eq!(places.len(), 6);
+}
+
+#[test]
+fn the_macros_give_a_programs_own_addresses() {
+    knows_its_own_addresses(None, "-O");
+}
+
+#[test]
+#[ignore = "needs scripts/cross-rustc, the cross compilers and qemu"]
+fn the_macros_give_a_programs_own_addresses_on_every_target() {
+    for (target, flags) in [(X86_64, ""), (I686, "-O"), (AARCH64, "-O"), (AARCH64, "")] {
+        knows_its_own_addresses(Some(target), flags);
+    }
+}
+
+#[test]
+#[ignore = "needs scripts/cross-rustc and the cross compilers"]
+fn the_macros_fail_loudly_without_frame_pointers() {
+    for target in [X86_64, I686] {
+        let scratch = Scratch::new();
+        let program = rust_program(&scratch, Some(target), "-O -Cforce-frame-pointers=no");
+        Compiler::Gcc(target).run(&program).expect_status(101).expect_stderr("force-frame-pointers=yes");
+    }
+}
