@@ -71,7 +71,8 @@ fn data_between_functions_is_not_taken_for_one() {
     let source: String = (0..100).map(function).collect();
     for target in LINUX_TARGETS {
         let scratch = Scratch::new();
-        let library = scratch.build(Compiler::Gcc(target), &[&scratch.write("a.s", &source)], "-shared -nostdlib -s", "a.so");
+        let library =
+            scratch.build(Compiler::Gcc(target), &[&scratch.write("a.s", &source)], "-shared -nostdlib -s", "a.so");
         let listing = json("list", &[&library]);
         assert_eq!(items(&listing["files"][0]["functions"]).len(), 100, "{target}");
     }

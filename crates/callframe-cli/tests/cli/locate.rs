@@ -4,7 +4,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{AARCH64, Arguments, Compiler, I686, Run, Scratch, X86_64, address, callframe, command, fixture, items, json};
+use crate::support::{
+    AARCH64, Arguments, Compiler, I686, Run, Scratch, X86_64, address, callframe, command, fixture, items, json,
+};
 
 fn traces_each_call(compiler: Compiler, flags: &str) {
     let scratch = Scratch::new();
@@ -48,7 +50,9 @@ fn a_log_of_run_time_addresses_needs_the_base() {
     let finish = address(&json("where", &[&library, &"finish"])["places"][0]["address"]);
     let log = format!("\u{feff}started\r\n\r\nfault at 0x10 pc={:#x}\r\n", 0x7000_0000 + finish);
     with_log(&scratch, &log, &[&library]).expect_status(2).expect_stderr("--base");
-    with_log(&scratch, &log, &[&library, &"--base", &"70000000"]).expect_stdout("started\n").expect_stdout("in finish at ");
+    with_log(&scratch, &log, &[&library, &"--base", &"70000000"])
+        .expect_stdout("started\n")
+        .expect_stdout("in finish at ");
 
     let log = format!("./other(+{finish:#x})[0x7000]\n/lib/libcalls.so.1(+{finish:#x})[0x7000]\n");
     let found = with_log(&scratch, &log, &[&library, &"--format", &"json"]).expect_status(0).json();
@@ -66,10 +70,12 @@ fn a_kernel_trace_is_read_against_its_module() {
         .section .init.text, \"ax\"\n.type start, @function\nstart: call panic\n.size start, 5
         .section .modinfo, \"a\"\n.asciz \"name=my_disk\"\n.section .gnu.linkonce.this_module, \"aw\"\n.quad 0\n";
     let module = scratch.build(Compiler::Gcc(X86_64), &[&scratch.write("disk.s", source)], "-c", "my-disk.ko");
-    let log = "[ 1.5] RIP: 0010:probe+0x6/0x8 [my_disk]\n[ 1.5]  ? probe+0x6/0x8 [my_disk]\n[ 1.5]  probe+0x6/0x8 [other]
+    let log =
+        "[ 1.5] RIP: 0010:probe+0x6/0x8 [my_disk]\n[ 1.5]  ? probe+0x6/0x8 [my_disk]\n[ 1.5]  probe+0x6/0x8 [other]
         probe+0x6/0x8\n start+0x5/0x1000 [my_disk]\nRAX: 0000000000000006\n";
     let found = with_log(&scratch, log, &[&module, &"--format", &"json"]).expect_status(0).json();
-    let brief = |place: &serde_json::Value| format!("{} {} {}", place["log_line"], place["section"], place["call"]["callee"]);
+    let brief =
+        |place: &serde_json::Value| format!("{} {} {}", place["log_line"], place["section"], place["call"]["callee"]);
     let places: Vec<_> = items(&found["places"]).iter().map(brief).collect();
     assert_eq!(places, [r#"1 ".text" null"#, r#"2 ".text" "kmalloc""#, r#"5 ".init.text" "panic""#]);
     with_log(&scratch, "probe+0x2/0x4 [my_disk]\n", &[&module]).expect_status(2).expect_stderr("the same build");

@@ -2,8 +2,10 @@
 
 mod abi;
 mod debug_information;
+mod discover;
 mod frames;
 mod image;
+mod locate;
 mod show;
 mod sources;
 mod support;

@@ -117,7 +117,9 @@ fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
     for (id, block) in graph.reached() {
         match &block.exit {
             Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS || !keeps(id) => return false,
-            Exit::TailCall(_) if !keeps(id) || !last_state(id).is_some_and(|state| machine.is_unwound(&state)) => return false,
+            Exit::TailCall(_) if !keeps(id) || !last_state(id).is_some_and(|state| machine.is_unwound(&state)) => {
+                return false;
+            }
             Exit::Gap(reason) if *reason != GapReason::UnresolvedJump => return false,
             Exit::Within | Exit::Stop => {}
             _ => leaves = true,

@@ -60,7 +60,8 @@ impl Opening {
     }
 
     fn is_returned_to(&self, program: &Program) -> bool {
-        self.is_return_address() && !matches!(self.previous, Some(Flow::Call(target)) if !program.callee(target).returns)
+        self.is_return_address()
+            && !matches!(self.previous, Some(Flow::Call(target)) if !program.callee(target).returns)
     }
 }
 
@@ -79,7 +80,9 @@ impl Cutter {
         let labels: FxHashSet<Address> = jumps.iter().filter(|jump| cutter.is_near(jump)).map(|jump| jump.to).collect();
         for formed in formed {
             let is_apart = |index: usize| !cutter.scan.openings[index].is_return_address();
-            let counts = !cutter.is_near(&formed) && !labels.contains(&formed.to) && cutter.opening_at(formed.to).is_some_and(is_apart);
+            let counts = !cutter.is_near(&formed)
+                && !labels.contains(&formed.to)
+                && cutter.opening_at(formed.to).is_some_and(is_apart);
             cutter.note(formed.to, if counts { Evidence::Formed } else { Evidence::Pointer });
         }
         cutter.draw_edges();
@@ -106,7 +109,8 @@ impl Cutter {
     fn note(&mut self, address: Address, evidence: Evidence) {
         let index = self.scan.openings.partition_point(|opening| opening.address < address);
         let Some(opening) = self.scan.openings.get_mut(index) else { return };
-        let is_in_padding = opening.previous_end < address || opening.previous_end == address && evidence == Evidence::Certain;
+        let is_in_padding =
+            opening.previous_end < address || opening.previous_end == address && evidence == Evidence::Certain;
         if opening.address == address || is_in_padding && self.evidence[index] == Evidence::None {
             opening.address = address;
             self.evidence[index] = self.evidence[index].max(evidence);
@@ -133,8 +137,10 @@ impl Cutter {
     /// For each opening, whether an edge that cannot be a tail call passes over it or comes to it from before.
     fn crossed(&self, program: &Program) -> Vec<bool> {
         let Scan { openings, jumps, branches, .. } = &self.scan;
-        let is_label = |index: usize| self.evidence[index] == Evidence::NearJump && openings[index].is_returned_to(program);
-        let inner_jumps = jumps.iter().filter(|jump| self.is_near(jump) && self.opening_at(jump.to).is_none_or(is_label));
+        let is_label =
+            |index: usize| self.evidence[index] == Evidence::NearJump && openings[index].is_returned_to(program);
+        let inner_jumps =
+            jumps.iter().filter(|jump| self.is_near(jump) && self.opening_at(jump.to).is_none_or(is_label));
         let mut changes = vec![0_i32; openings.len() + 1];
         for edge in inner_jumps.chain(branches.iter().filter(|branch| self.is_near(branch))) {
             let after = |address| openings.partition_point(|opening| opening.address <= address);

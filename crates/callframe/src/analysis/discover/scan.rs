@@ -147,7 +147,8 @@ impl Constants {
             | Effect::Store { value: Operand::Constant(value), .. } => Some(Address(value as u64)),
             Effect::Set { operation: Operation::Add, left, right: Operand::Constant(offset), .. } => {
                 let base = self.got.or(self.registers.get(left.index()).copied().flatten());
-                base.filter(|base| self.got.is_some() || self.is_paged && base.0.is_multiple_of(4096)).map(|base| base.offset((offset as i32).into()))
+                base.filter(|base| self.got.is_some() || self.is_paged && base.0.is_multiple_of(4096))
+                    .map(|base| base.offset((offset as i32).into()))
             }
             _ => None,
         };
