@@ -55,7 +55,7 @@ fn nearly_every_function_of_a_static_c_library_is_found() {
     for target in LINUX_TARGETS {
         let scratch = Scratch::new();
         let program = scratch.program(Compiler::Gcc(target), &[&fixture("discover/hidden.c")], "-O2");
-        let (count, missed, invented) = differences("llvm-objcopy-19", &program);
+        let (count, missed, invented) = differences(&format!("{target}-objcopy"), &program);
         assert!((missed.len() + invented.len()) * 100 < count * 3, "{target}: {missed:?} {invented:x?} of {count}");
     }
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::domain::Value;
-use super::flow::{self, Exit};
+use super::flow::{self, Call, Exit};
 use super::functions::Function;
 use super::program::Program;
 use super::result::Analysis;
@@ -132,14 +132,15 @@ impl Program<'_> {
 
     /// Whether it calls out of the image with no aligned frame of its own, as only a part of a function does.
     pub(super) fn calls_without_a_frame(&self, analysis: &Analysis) -> bool {
-        let alignment = analysis.convention.stack_alignment.0 as i64;
-        analysis.graph.reached().any(|(_, block)| match (&block.exit, self.roles.link) {
-            (Exit::Call(call), link) if !call.callee.sight.is_in_image() && call.callee.helper.is_none() => {
-                let is_bare = |offset: i64| if link == Link::Stack { offset % alignment != 0 } else { offset >= 0 };
-                call.sp.as_cfa_offset().is_some_and(|sp| is_bare(sp.0))
-            }
-            _ => false,
+        analysis.graph.reached().any(|(_, block)| {
+            matches!(&block.exit, Exit::Call(call) if !call.callee.sight.is_in_image() && self.has_no_frame_at(analysis, call))
         })
+    }
+
+    pub(super) fn has_no_frame_at(&self, analysis: &Analysis, call: &Call) -> bool {
+        let alignment = analysis.convention.stack_alignment.0 as i64;
+        let is_bare = |offset: i64| if self.roles.link == Link::Stack { offset % alignment != 0 } else { offset >= 0 };
+        call.callee.helper.is_none() && call.sp.as_cfa_offset().is_some_and(|sp| is_bare(sp.0))
     }
 }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::piece::{Evidence, Piece};
 use crate::analysis::domain::{Kind, Value};
-use crate::analysis::flow::{BlockId, EdgeKind, Exit, GapReason};
+use crate::analysis::flow::{BlockId, ComesBack, EdgeKind, Exit, GapReason};
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
 use crate::analysis::result::Analysis;
@@ -19,20 +19,11 @@ pub fn functions(program: &Program, pieces: &[Piece]) -> Vec<Range<Address>> {
     let mut found: Vec<Range<Address>> = Vec::new();
     // How far the last function is known to reach, its edges that lead further, and whether all since it is its own.
     let (mut reach, mut edges, mut is_adjacent) = (Address(0), Vec::new(), false);
-    let last_undecodable = pieces.iter().rposition(|piece| !piece.is_decodable);
     for (index, piece) in pieces.iter().enumerate() {
         while let Some((_, to)) = edges.pop_if(|&mut (from, _)| from < piece.range.start) {
             reach = reach.max(to);
         }
-        let mut verdict =
-            if piece.range.start <= reach { Verdict::Continues } else { judge(program, &pieces[index..]) };
-        // Data now and then reads as a short function, but hardly ever all the way to the next real one.
-        if piece.evidence == Evidence::None
-            && last_undecodable.is_some_and(|last| index <= last)
-            && verdict == Verdict::Starts
-        {
-            verdict = Verdict::Unclear;
-        }
+        let verdict = if piece.range.start <= reach { Verdict::Continues } else { judge(program, &pieces[index..]) };
         match (verdict, found.last_mut().filter(|_| is_adjacent)) {
             (Verdict::Starts, _) => {
                 found.push(piece.range.clone());
@@ -61,13 +52,13 @@ enum Verdict {
 /// What the first of `pieces` is, given that no edge of the function before leads to it or past it.
 fn judge(program: &Program, pieces: &[Piece]) -> Verdict {
     let piece = &pieces[0];
-    if piece.evidence == Evidence::Certain || piece.is_decodable && behaves_like_function(program, pieces) {
+    if piece.evidence == Evidence::Certain || !piece.is_near_data && behaves_like_function(program, pieces) {
         return Verdict::Starts;
     }
     match piece.previous {
         Some(Flow::Call(target)) if program.callee(target).returns => Verdict::Continues,
         Some(Flow::CallTo(_)) => Verdict::Continues,
-        _ if piece.is_decodable && matches!(piece.evidence, Evidence::FarJump | Evidence::NearJump) => Verdict::Starts,
+        _ if !piece.is_near_data && matches!(piece.evidence, Evidence::FarJump | Evidence::NearJump) => Verdict::Starts,
         _ => Verdict::Unclear,
     }
 }
@@ -118,6 +109,10 @@ fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
         match &block.exit {
             Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS || !keeps(id) => return false,
             Exit::TailCall(_) if !keeps(id) || !last_state(id).is_some_and(|state| machine.is_unwound(&state)) => {
+                return false;
+            }
+            // What is left of a function after one of its calls, or a landing pad.
+            Exit::Call(call) if call.comes_back == ComesBack::No && program.has_no_frame_at(&analysis, call) => {
                 return false;
             }
             Exit::Gap(reason) if *reason != GapReason::UnresolvedJump => return false,

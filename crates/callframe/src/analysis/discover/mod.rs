@@ -21,7 +21,7 @@ use crate::units::Address;
 use piece::Cutter;
 use scan::Scan;
 
-/// A shorter gap is alignment. Should it hold a function after all, a call to it still reveals that.
+/// Between unwind records, a shorter gap is alignment. Should it hold a function after all, a call to it still reveals that.
 const LEAST_GAP: u64 = 16;
 
 impl Program<'_> {
@@ -57,13 +57,14 @@ impl Program<'_> {
         let mut taken: Vec<_> = sized.chain(data).chain(image.data_in_code().iter().cloned()).collect();
         taken.sort_by_key(|range| range.start);
 
+        let least = if image.unwind_ranges().is_empty() { 1 } else { LEAST_GAP };
         let (mut gaps, mut code) = (Vec::new(), Code::new(self));
         for section in image.sections().iter().filter(|section| section.executable && !section.stubs) {
             let (mut at, end) = (section.range.start, section.range.start + image.section_bytes(section).len() as u64);
             let inside = &taken
                 [taken.partition_point(|range| range.start < at)..taken.partition_point(|range| range.start < end)];
             for range in inside.iter().chain([&(end..end)]) {
-                if at < range.start && range.start - at >= LEAST_GAP && !code.is_padding(at..range.start) {
+                if at < range.start && range.start - at >= least && !code.is_padding(at..range.start) {
                     gaps.push(at..range.start);
                 }
                 at = at.max(range.end);

@@ -11,6 +11,9 @@ use crate::analysis::program::Program;
 use crate::isa::effect::Flow;
 use crate::units::Address;
 
+/// How far from bytes that are no code a piece must be, if nothing holds its address.
+const DATA_MARGIN: u64 = 256;
+
 /// The best reason to think that code starts at an address, from the weakest up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
@@ -35,7 +38,7 @@ pub struct Piece {
     pub previous: Option<Flow>,
     /// Whether a table or a near jump may lead from it to a later piece.
     pub may_continue: bool,
-    pub is_decodable: bool,
+    pub is_near_data: bool,
 }
 
 /// Weighs a scan's evidence, and makes pieces of it.
@@ -168,12 +171,19 @@ impl Cutter {
             let next = cuts.get(position + 1).map(|cut| cut.1).filter(|next| next.address < gap.end);
             let range = opening.address..next.map_or(gap.end, |next| next.previous_end.max(opening.address + 1));
             let leaves = |jump: &Mention| jump.to >= range.end && self.is_near(jump);
+            // Data now and then reads as a short function, but hardly ever for long.
+            let margin = if self.evidence[index] >= Evidence::Pointer && self.evidence[index] != Evidence::FarJump {
+                0
+            } else {
+                DATA_MARGIN
+            };
+            let surroundings = Address(range.start.0.saturating_sub(margin))..range.end + margin;
             let piece = Piece {
                 evidence: self.evidence[index],
                 previous: opening.previous,
                 may_continue: !within(&scan.indirect_jumps, |&at| at, &range).is_empty()
                     || within(&scan.jumps, |jump| jump.from, &range).iter().any(leaves),
-                is_decodable: within(&scan.undecodable, |&at| at, &range).is_empty(),
+                is_near_data: !within(&scan.nonsense, |&at| at, &surroundings).is_empty(),
                 range,
             };
             let is_alongside =

@@ -43,7 +43,8 @@ pub struct Scan {
     /// Addresses that data holds.
     pub pointers: Vec<Address>,
     pub indirect_jumps: Vec<Address>,
-    pub undecodable: Vec<Address>,
+    /// Bytes that are no instruction, or one that no compiler would write there.
+    pub nonsense: Vec<Address>,
 }
 
 impl Scan {
@@ -69,7 +70,7 @@ impl Scan {
         self.branches.extend(later.branches);
         self.formed.extend(later.formed);
         self.indirect_jumps.extend(later.indirect_jumps);
-        self.undecodable.extend(later.undecodable);
+        self.nonsense.extend(later.nonsense);
         self
     }
 
@@ -87,7 +88,7 @@ impl Scan {
             let is_listed = listed.next_if(|&start| start <= from).map(|start| from = start).is_some();
             effects.clear();
             let Some(instruction) = code.lift(from, &mut effects) else {
-                self.undecodable.push(from);
+                self.nonsense.push(from);
                 from = from + step;
                 open = Some((from, None));
                 continue;
@@ -105,6 +106,13 @@ impl Scan {
             }
             if is_listed || !is_filler {
                 match instruction.flow {
+                    Flow::Leave => self.nonsense.push(from),
+                    // A call to a weak function that is absent goes to zero.
+                    Flow::Call(to) | Flow::Jump(to) | Flow::Branch { target: to, .. }
+                        if to.0 != 0 && !program.image.is_code(to) =>
+                    {
+                        self.nonsense.push(from);
+                    }
                     Flow::Call(to) if to != end => self.calls.push(Mention { from, to }),
                     Flow::Jump(to) => self.jumps.push(Mention { from, to }),
                     Flow::Branch { target: to, .. } => self.branches.push(Mention { from, to }),
