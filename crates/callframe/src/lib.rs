@@ -37,3 +37,5 @@ pub mod trace;
 pub mod units;
 #[doc(hidden)]
 pub mod unwind;
+#[doc(hidden)]
+pub mod walk;

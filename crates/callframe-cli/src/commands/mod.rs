@@ -1,6 +1,7 @@
 //! A module for each subcommand: its arguments, and how its result is printed.
 
 mod abi;
+mod backtrace;
 mod check;
 mod explain;
 mod list;
@@ -31,6 +32,7 @@ pub enum Command {
     Where(locate::Where),
     Abi(abi::Abi),
     Trace(trace::Trace),
+    Backtrace(backtrace::Args),
 }
 
 impl Command {
@@ -44,6 +46,7 @@ impl Command {
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
             Self::Trace(command) => command.run(),
+            Self::Backtrace(command) => command.run(),
         }
     }
 }

@@ -59,12 +59,15 @@ pub struct Mapping {
     pub file: Option<(PathBuf, u64)>,
 }
 
-impl Process {
-    pub fn mapping_at(&self, address: Address) -> Option<&Mapping> {
-        let after = self.mappings.partition_point(|mapping| mapping.range.start <= address);
-        self.mappings[..after].last().filter(|mapping| mapping.range.contains(&address))
+impl Mapping {
+    /// The one of the sorted `mappings` that holds `address`.
+    pub fn holding(mappings: &[Self], address: Address) -> Option<&Self> {
+        let after = mappings.partition_point(|mapping| mapping.range.start <= address);
+        mappings[..after].last().filter(|mapping| mapping.range.contains(&address))
     }
+}
 
+impl Process {
     pub fn modules(&self, search: FileSearch) -> Vec<Module> {
         find_modules(self.arch, &*self.memory, &self.mappings, &self.auxv, search)
     }

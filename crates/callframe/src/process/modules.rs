@@ -16,17 +16,22 @@ const LARGEST_VDSO: u64 = 1 << 20;
 pub struct Module {
     /// The path as the process knew it.
     pub path: PathBuf,
+    /// The addresses that it takes up.
     pub range: Range<Address>,
     /// What to add to an address in the file to get the address in the process.
     pub bias: u64,
     /// Whether this is the program itself.
     pub is_program: bool,
+    /// Whether this is the dynamic loader.
+    pub is_loader: bool,
+    /// Where its code can be read.
     pub origin: Origin,
 }
 
 /// Where a module's code can be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
+    /// A file on this machine.
     File(PathBuf),
     /// The whole file, copied from the process: the vDSO.
     Bytes(Vec<u8>),
@@ -38,7 +43,7 @@ pub enum Origin {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FileSearch<'a> {
     pub program: Option<&'a Path>,
-    /// A folder that stands for the process's root. A file that is not under it is sought at its own path.
+    /// A folder that stands for the process's root, or that holds its libraries. Their own paths are tried last.
     pub sysroot: Option<&'a Path>,
 }
 
@@ -106,7 +111,7 @@ impl Finder<'_> {
             if loaded.is_none() && !executable && !is_program {
                 continue;
             }
-            let mut candidate = self.candidate(path, is_program).require(|file| difference(file, loaded.as_ref()?));
+            let mut candidate = self.candidate(path, is_program, |file| difference(file, loaded.as_ref()?));
             let layout = loaded.as_ref().or(candidate.layout.as_ref().ok());
             let bias = start - layout.map_or(Address(0), |layout| layout.base);
             let end = layout.map_or(end, |layout| end.min(layout.end + bias));
@@ -114,7 +119,14 @@ impl Finder<'_> {
                 candidate = candidate.require(|file| self.program_difference(file, bias));
             }
             let origin = candidate.origin();
-            modules.push(Module { path: path.clone(), range: start..end, bias, is_program, origin });
+            modules.push(Module {
+                path: path.clone(),
+                range: start..end,
+                bias,
+                is_program,
+                is_loader: self.auxv.loader_bias == Some(bias),
+                origin,
+            });
         }
         modules
     }
@@ -122,7 +134,7 @@ impl Finder<'_> {
     fn by_link_map(&self) -> Option<Vec<Module>> {
         let named = self.auxv.program_name.and_then(|name| path_at(self.memory, name));
         let path = named.or(self.search.program.map(Path::to_owned))?;
-        let candidate = self.candidate(&path, true);
+        let candidate = self.candidate(&path, true, |_| None);
         let (entry, layout) = (self.auxv.entry_point?, candidate.layout.clone().ok());
         let bias = layout.as_ref().map_or(0, |layout| entry - layout.entry_point);
         let candidate = candidate.require(|file| self.program_difference(file, bias));
@@ -134,7 +146,7 @@ impl Finder<'_> {
         for link in links {
             // The loader's name is a string in the program's own code pages.
             let path = loader.clone().filter(|_| Some(link.bias) == self.auxv.loader_bias).unwrap_or(link.path);
-            let candidate = self.candidate(&path, false).require(|file| {
+            let candidate = self.candidate(&path, false, |file| {
                 let dynamic = file.dynamic.as_ref().map(|dynamic| dynamic.start + link.bias);
                 (dynamic != Some(link.dynamic)).then(|| "its layout is not that of the library that was loaded".into())
             });
@@ -154,7 +166,7 @@ impl Finder<'_> {
             }
             Err(_) => Address(bias)..inside,
         };
-        Module { path, range, bias, is_program, origin: file.origin() }
+        Module { path, range, bias, is_program, is_loader: self.auxv.loader_bias == Some(bias), origin: file.origin() }
     }
 
     fn vdso(&self) -> Option<Module> {
@@ -163,19 +175,30 @@ impl Finder<'_> {
         let size = layout.file_size.max(layout.end - layout.base).min(LARGEST_VDSO);
         let origin = Origin::Bytes(self.memory.bytes(start, size as usize)?);
         let (range, bias) = (start..start + size, start - layout.base);
-        Some(Module { path: "[vdso]".into(), range, bias, is_program: false, origin })
+        Some(Module { path: "[vdso]".into(), range, bias, is_program: false, is_loader: false, origin })
     }
 
-    fn candidate(&self, path: &Path, is_program: bool) -> Candidate {
+    /// The first file in which `fault` finds none, or else the first that exists.
+    fn candidate(&self, path: &Path, is_program: bool, fault: impl Fn(&ElfLayout) -> Option<String>) -> Candidate {
+        let open = |file: PathBuf| {
+            let layout = ElfLayout::of_file(&file).map_err(|error| error.to_string());
+            let other_arch = |layout: &ElfLayout| {
+                (layout.arch != self.arch).then(|| format!("it is for {}, not {}", layout.arch, self.arch))
+            };
+            Candidate { file, layout }.require(other_arch).require(&fault)
+        };
+        if let Some(given) = self.search.program.filter(|_| is_program) {
+            return open(given.to_owned());
+        }
         // The file may have been put back, and its build ID decides whether it is the same.
         let path = path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(path, Path::new);
-        let under_root = self.search.sysroot.map(|root| root.join(path.strip_prefix("/").unwrap_or(path)));
-        let given = self.search.program.filter(|_| is_program).map(Path::to_owned);
-        let file = given.or(under_root.filter(|file| file.exists())).unwrap_or_else(|| path.to_owned());
-        let layout = ElfLayout::of_file(&file).map_err(|error| error.to_string());
-        Candidate { file, layout }.require(|layout| {
-            (layout.arch != self.arch).then(|| format!("it is for {}, and the process for {}", layout.arch, self.arch))
-        })
+        let under_root = self.search.sysroot.into_iter().flat_map(|root| {
+            let name = Path::new(path.file_name().unwrap_or_default());
+            let tails = [path.strip_prefix("/").unwrap_or(path), path.strip_prefix("/usr").unwrap_or(name)];
+            [root.join(tails[0]), root.join(tails[1]), root.join("lib").join(name), root.join(name)]
+        });
+        let tried = under_root.filter(|file| file.is_file()).chain([path.to_owned()]).map(open);
+        tried.min_by_key(|candidate| candidate.layout.is_err()).expect("the path itself is always tried")
     }
 
     /// Compares what the kernel told the program, which is all there is where its first page was not kept.

@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
-use super::{Auxv, Mapping, Memory, path_from};
+use super::{Auxv, FileSearch, Mapping, Memory, Module, Origin, Process, path_from};
 use crate::target::Arch;
 use crate::units::Address;
 
@@ -55,4 +56,20 @@ pub fn status(thread: u32, field: &str) -> Option<String> {
     let text = fs::read(format!("/proc/{thread}/status")).ok()?;
     let text = String::from_utf8_lossy(&text);
     text.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+/// The modules of a running process. It may be in a container, and its program may have been replaced since it began.
+pub fn modules(process: &Process, search: FileSearch) -> Vec<Module> {
+    let folder = PathBuf::from(format!("/proc/{}", process.threads[0].id));
+    let (root, program) = (folder.join("root"), folder.join("exe"));
+    let is_apart = fs::read_link(folder.join("ns/mnt")).ok() != fs::read_link("/proc/self/ns/mnt").ok();
+    let search = FileSearch { sysroot: search.sysroot.or(is_apart.then_some(&root)), ..search };
+    let modules = process.modules(search);
+    let is_replaced = |module: &Module| {
+        matches!(module.origin, Origin::Unusable(..)) || module.path.to_string_lossy().ends_with(" (deleted)")
+    };
+    if search.program.is_none() && modules.iter().any(|module| module.is_program && is_replaced(module)) {
+        return process.modules(FileSearch { program: Some(&program), ..search });
+    }
+    modules
 }

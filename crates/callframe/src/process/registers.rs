@@ -48,6 +48,14 @@ impl Registers {
         }
     }
 
+    /// Makes a register unknown.
+    pub fn forget(&mut self, register: Register) {
+        if register.is_general() {
+            self.values[register.index()] = 0;
+            self.known &= !(1 << register.index());
+        }
+    }
+
     /// The known registers, in the order of their numbers.
     pub fn iter(&self) -> impl Iterator<Item = (Register, u64)> {
         (0..32).map(Register::general).filter_map(|register| Some((register, self.get(register)?)))

@@ -1,0 +1,205 @@
+//! A backtrace for people.
+
+use std::io::{self, Write};
+
+use callframe::walk::report::{Backtrace, Crash, DamageTrace, FrameSlots, FrameTrace, ThreadTrace};
+use callframe::walk::{DamagedSlot, FoundBy};
+
+use super::fold;
+use crate::drawing::{DrawingArgs, Emphasis, Picture, fitted};
+use crate::output::{BOLD, DIM, ERROR, WARNING, plain};
+
+/// How many functions the line for a folded recursion names.
+const MOST_NAMES: usize = 4;
+const WIDEST_VALUE: usize = 52;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub fold: bool,
+    pub drawing: DrawingArgs,
+}
+
+/// The widths of the columns before the function's name.
+#[derive(Clone, Copy)]
+struct Widths {
+    number: usize,
+    pc: usize,
+    method: usize,
+}
+
+pub fn write(out: &mut impl Write, backtrace: &Backtrace, options: Options) -> io::Result<()> {
+    for (at, thread) in backtrace.threads.iter().enumerate() {
+        if at > 0 {
+            writeln!(out)?;
+        }
+        write_heading(out, thread, backtrace.signal.as_ref().filter(|_| at == 0))?;
+        write_frames(out, thread, options)?;
+        if let Some(reason) = &thread.stopped_because {
+            writeln!(out, "  {WARNING}the walk ends at this frame{WARNING:#}: {reason}")?;
+        }
+        write_damage(out, &thread.damage, backtrace.arch.word_size().into())?;
+    }
+    Ok(())
+}
+
+fn write_heading(out: &mut impl Write, thread: &ThreadTrace, crash: Option<&Crash>) -> io::Result<()> {
+    write!(out, "{BOLD}thread {}{BOLD:#}", thread.id)?;
+    if let Some(name) = &thread.name {
+        write!(out, " ({})", plain(name))?;
+    }
+    if let Some(crash) = crash {
+        write!(out, " got {ERROR}{}{ERROR:#}", crash.name)?;
+        if let Some(address) = crash.fault_address {
+            write!(out, " for address {address}")?;
+        }
+        if crash.stack_overflow {
+            write!(out, ": it ran out of stack")?;
+        }
+    }
+    writeln!(out)
+}
+
+fn write_frames(out: &mut impl Write, thread: &ThreadTrace, options: Options) -> io::Result<()> {
+    // Each real frame, after the functions that are inlined in it.
+    let groups: Vec<&[FrameTrace]> = thread.frames.split_inclusive(|frame| !frame.place.inlined).collect();
+    let keys = groups.iter().map(|group| (options.fold && !group[0].after_gap).then_some(group[0].pc));
+    let mut folds = fold::recursions(keys).into_iter().peekable();
+    let widths = Widths {
+        number: groups.len().saturating_sub(1).to_string().len(),
+        pc: thread.frames.iter().map(|frame| frame.pc).max().unwrap_or_default().to_string().len(),
+        method: thread.frames.iter().map(|frame| method(frame).len()).max().unwrap_or(0),
+    };
+    let mut number = 0;
+    while let Some(group) = groups.get(number) {
+        if let Some(fold) = folds.next_if(|fold| fold.start == number) {
+            number = fold.end;
+            write_fold(out, &groups[fold])?;
+            continue;
+        }
+        if group[0].after_gap {
+            writeln!(out, "  {WARNING}... frames may be missing here{WARNING:#}")?;
+        }
+        for frame in *group {
+            write_frame(out, number, frame, &widths)?;
+            if let Some(drawn) = &frame.drawn {
+                write_slots(out, drawn, &thread.damage, options.drawing)?;
+            }
+        }
+        number += 1;
+    }
+    Ok(())
+}
+
+fn write_slots(out: &mut impl Write, drawn: &FrameSlots, damage: &[DamageTrace], args: DrawingArgs) -> io::Result<()> {
+    if drawn.slots.is_empty() {
+        return Ok(());
+    }
+    let mut picture = Picture::of(&drawn.layout);
+    for (row, slot) in picture.rows.iter_mut().zip(&drawn.slots) {
+        row.value = fitted(slot.value.as_deref().unwrap_or_default(), WIDEST_VALUE);
+        if slot.address.is_some() && damage.iter().any(|damage| damage.address == slot.address) {
+            row.emphasis = Emphasis::Changed;
+            row.value += " (overwritten)";
+        }
+    }
+    writeln!(out)?;
+    picture.write_text(out, args)?;
+    writeln!(out)
+}
+
+fn write_fold(out: &mut impl Write, groups: &[&[FrameTrace]]) -> io::Result<()> {
+    let mut names = Vec::new();
+    for frame in groups.iter().filter_map(|group| group.last()) {
+        let name = plain(&frame.place.function);
+        if names.len() <= MOST_NAMES && !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    if let Some(extra) = names.get_mut(MOST_NAMES) {
+        *extra = "and others".into();
+    }
+    writeln!(out, "  {DIM}... {} more frames of {}{DIM:#}", groups.len(), names.join(", "))
+}
+
+fn method(frame: &FrameTrace) -> &'static str {
+    match frame.found_by {
+        _ if frame.place.inlined => "inlined",
+        FoundBy::Registers => "registers",
+        FoundBy::UnwindTable => "table",
+        FoundBy::Code => "code",
+        FoundBy::FramePointer => "frame pointer",
+        FoundBy::Signal => "signal",
+        _ => "scan",
+    }
+}
+
+fn write_frame(out: &mut impl Write, number: usize, frame: &FrameTrace, widths: &Widths) -> io::Result<()> {
+    let (place, Widths { number: digits, pc, method: letters }) = (&frame.place, *widths);
+    write!(out, "  #{number:<digits$}  {:>pc$}  {DIM}{:<letters$}{DIM:#}  ", frame.pc, method(frame))?;
+    if place.signal_return {
+        return writeln!(out, "<signal handler called>");
+    }
+    write!(out, "{BOLD}{}{BOLD:#}", plain(&place.function))?;
+    if let Some(offset) = place.offset.filter(|offset| offset.0 > 0) {
+        write!(out, "+{:#x}", offset.0)?;
+    }
+    let file_name = |path: &str| plain(path.rsplit('/').next().unwrap_or(path)).into_owned();
+    match (&place.file, place.line, &place.module) {
+        (Some(file), Some(line), _) => write!(out, "  {}:{line}", file_name(file))?,
+        (_, _, Some(module)) => write!(out, "  {DIM}in {}{DIM:#}", file_name(module))?,
+        _ => {}
+    }
+    if frame.recovered {
+        write!(out, "  {WARNING}(recovered){WARNING:#}")?;
+    }
+    writeln!(out)
+}
+
+fn write_damage(out: &mut impl Write, damage: &[DamageTrace], word: usize) -> io::Result<()> {
+    let same_source =
+        |a: &DamageTrace, b: &DamageTrace| (&a.variable, &a.variable_function) == (&b.variable, &b.variable_function);
+    for run in damage.chunk_by(same_source) {
+        writeln!(out)?;
+        for slot in run {
+            write_slot(out, slot, word)?;
+        }
+        if let DamageTrace { variable: Some(name), variable_type, variable_function, distance, .. } = &run[0] {
+            let (ty, function) = (variable_type.as_deref().unwrap_or("?"), variable_function.as_deref().unwrap_or("?"));
+            write!(
+                out,
+                "  the likely source is {BOLD}`{}`{BOLD:#} ({}) in `{}`",
+                plain(name),
+                plain(ty),
+                plain(function)
+            )?;
+            let which = if run.len() > 1 { "the first" } else { "it" };
+            match distance.map_or(0, |distance| distance.0) {
+                0 => writeln!(out, ", which ends just below {which}")?,
+                distance => writeln!(out, ", which ends {distance} bytes below {which}")?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write_slot(out: &mut impl Write, damage: &DamageTrace, word: usize) -> io::Result<()> {
+    write!(out, "  {ERROR}overwritten{ERROR:#}: the ")?;
+    match (damage.slot, damage.register) {
+        (DamagedSlot::Canary, _) => write!(out, "canary")?,
+        (DamagedSlot::ReturnAddress, _) => write!(out, "return address")?,
+        (_, register) => write!(out, "saved {}", register.unwrap_or("register"))?,
+    }
+    match &damage.function {
+        Some(function) => write!(out, " of `{}`", plain(function))?,
+        None => write!(out, " of a function that has returned")?,
+    }
+    if let Some(offset) = damage.offset {
+        write!(out, " at CFA{offset}")?;
+    }
+    write!(out, " holds {}", damage.value)?;
+    let bytes = &damage.value.0.to_le_bytes()[..word];
+    if bytes.iter().all(|byte| (b' '..=b'~').contains(byte)) {
+        write!(out, " (\"{}\")", bytes.escape_ascii())?;
+    }
+    writeln!(out)
+}

@@ -1,0 +1,53 @@
+//! Running processes, which must come through unharmed.
+
+use super::*;
+
+fn signal(running: &Running, name: &str) {
+    tool("sh", &[&"-c", &format!("kill -{name} {}", running.pid())]);
+}
+
+fn own_stacks(running: &Running) -> Vec<String> {
+    let backtrace = json("backtrace", &[&"--pid", &running.pid()]);
+    items(&backtrace["threads"]).iter().map(|thread| own("crashes.c", &names(thread))).collect()
+}
+
+#[test]
+fn every_thread_is_walked_and_runs_on() {
+    let crasher = Crasher::build(Compiler::Host, "crashes.c", NO_TABLES);
+    let mut running = Running::start(&crasher.program);
+    // The program is read through the process, so it need not exist any more.
+    std::fs::remove_file(&crasher.program).unwrap();
+    assert_eq!(own_stacks(&running), ["start_two waiting main", "idler", "announcer"]);
+    signal(&running, "USR2");
+    running.await_line();
+}
+
+#[test]
+fn a_process_runs_on_after_an_error() {
+    let crasher = Crasher::build(Compiler::Host, "crashes.c", "-O1");
+    let mut running = Running::start(&crasher.program);
+    let other = env!("CARGO_BIN_EXE_callframe");
+    callframe(&[&"backtrace", &"--pid", &running.pid(), &"--exe", &other]).expect_status(2).expect_stderr("--exe");
+    signal(&running, "USR2");
+    running.await_line();
+}
+
+#[test]
+fn a_stopped_process_stays_stopped() {
+    let crasher = Crasher::build(Compiler::Host, "crashes.c", "-O1");
+    let running = Running::start(&crasher.program);
+    signal(&running, "STOP");
+    running.await_states("T");
+    assert_eq!(own_stacks(&running)[0], "start_two waiting main");
+    running.await_states("T");
+}
+
+#[test]
+fn a_refusal_is_explained() {
+    let crasher = Crasher::build(Compiler::Host, "crashes.c", "-O1");
+    let running = Running::start(&crasher.program);
+    let (_process, _hold) = callframe::process::live::stop(running.0.id()).unwrap();
+    callframe(&[&"backtrace", &"--pid", &running.pid()]).expect_status(2).expect_stderr("is already tracing it");
+    // Linux allows no id this large.
+    callframe(&[&"backtrace", &"--pid", &"99999999"]).expect_status(2).expect_stderr("no such process");
+}

@@ -1,0 +1,178 @@
+//! Works out, from the code alone, which frames lay in an overwritten part of the stack.
+//!
+//! Above the damage is a return address, and so a known callee with a known CFA. Each call that it makes is at a known
+//! depth, and so on inwards. A chain of calls whose frames fill the gap to the byte, and that ends in the damaged
+//! function, ties that return address to the crash. A stale one almost never has such a chain.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashSet;
+
+use super::code::{Callee, Outline};
+use super::stack::Activation;
+use super::step::Stepper;
+use crate::units::{Address, CfaOffset};
+
+const MOST_LOST_FRAMES: usize = 16;
+const MOST_CALLS_TRIED: usize = 400;
+
+/// The frame at which the walk broke off.
+#[derive(Clone, Copy)]
+pub(super) struct Shore {
+    /// Where it stopped. That is unknown if it has returned to a wild address.
+    pub instruction: Option<Address>,
+    /// That is unknown if its frame is found from a register that was lost.
+    pub cfa: Option<Address>,
+}
+
+/// A way from a return address to the shore.
+#[derive(Clone, Default)]
+pub(super) struct Span {
+    /// The return address and sp of each frame in the gap, from the outside in.
+    pub frames: Vec<(Address, Address)>,
+    /// The function that has returned, if that is what was sought.
+    pub returned: Option<Activation>,
+    /// Whether no other way fits as well.
+    pub is_sole: bool,
+}
+
+/// How well a return address is tied to the shore.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    Impossible,
+    /// Only through a pointer, or code that is out of sight.
+    Possible,
+    /// By direct calls, but the sizes of the frames or the last function cannot be confirmed.
+    Likely,
+    /// By direct calls whose frames fill the gap.
+    Exact,
+}
+
+/// A call that may have been made in the gap: its callee, that callee's CFA, and the way to it.
+type Attempt = (Callee, Address, Span);
+
+impl Stepper<'_, '_> {
+    /// Looks for the shortest way to `shore` from a call to `callee` that was made with sp at `cfa`.
+    pub fn bridge(&self, callee: &Callee, cfa: Address, shore: Shore) -> (Fit, Option<Span>) {
+        let Some(goal) = shore.cfa else {
+            let is_shore = |function: &Outline| shore.instruction.is_some_and(|at| function.contains(at));
+            if self.code.tenants(callee, is_shore).functions.iter().any(|function| is_shore(function)) {
+                return (Fit::Exact, Some(Span { is_sole: true, ..Span::default() }));
+            }
+            return (self.reach(callee, shore), None);
+        };
+        let (mut level, mut tried) = (vec![(callee.clone(), cfa, Span::default())], FxHashSet::default());
+        // Whether a chain that fits may have been missed, and whether one may have been found twice.
+        let (mut inexact, mut merged) = (false, false);
+        for _ in 0..=MOST_LOST_FRAMES {
+            let (arrived, above): (Vec<Attempt>, _) = level.into_iter().partition(|attempt| attempt.1 == goal);
+            if let Some((fit, span)) = self.best_arrival(&arrived, shore) {
+                let is_sole = span.is_sole && !merged && arrived.iter().all(|call| call.0 != Callee::Unknown);
+                return (fit, Some(Span { is_sole, ..span }));
+            }
+            inexact |= arrived.iter().any(|call| self.code.tenants(&call.0, |_| false).open);
+            level = Vec::new();
+            for (inner, cfa, span) in above {
+                let tenants = self.code.tenants(&inner, |_| false);
+                if !tried.insert((inner, cfa)) {
+                    merged |= tenants.functions.iter().any(|function| !function.calls.is_empty());
+                    continue;
+                }
+                inexact |= tenants.open;
+                for function in &tenants.functions {
+                    inexact |= descend(function, cfa, goal, &span, &mut level);
+                }
+                if tried.len() > MOST_CALLS_TRIED {
+                    return (self.reach(callee, shore), None);
+                }
+            }
+        }
+        (if inexact || !level.is_empty() { self.reach(callee, shore) } else { Fit::Impossible }, None)
+    }
+
+    /// Of the calls that give their callee the shore's CFA, the one that goes to the shore.
+    fn best_arrival(&self, arrived: &[Attempt], shore: Shore) -> Option<(Fit, Span)> {
+        let mut found = Vec::new();
+        for (callee, cfa, span) in arrived {
+            for function in self.code.tenants(callee, |_| false).functions {
+                found.extend(match shore.instruction {
+                    Some(instruction) => function.contains(instruction).then(|| (Fit::Exact, span.clone())),
+                    None => self
+                        .has_run(&function, *cfa)
+                        .map(|(fit, run)| (fit, Span { returned: Some(run), ..span.clone() })),
+                });
+            }
+        }
+        let best = found.iter().map(|found| found.0).max()?;
+        found.retain(|found| found.0 == best);
+        let (_, span) = found.pop()?;
+        let returned = span.returned.filter(|_| found.iter().all(|other| other.1.returned == span.returned));
+        Some((best, Span { returned, is_sole: found.is_empty(), ..span }))
+    }
+
+    /// Whether the dead part of the stack shows, or at least allows, that `function` has just run with this CFA.
+    fn has_run(&self, function: &Outline, cfa: Address) -> Option<(Fit, Activation)> {
+        if let Some((caller, _)) = self.last_call(function, cfa) {
+            return Some((Fit::Exact, caller));
+        }
+        let is_saved = self.code.pushed_return_slot().or(function.return_slot).is_some();
+        let is_traceless =
+            function.calls.is_empty() || function.calls.iter().any(|call| self.return_slot_of(&call.callee).is_none());
+        (is_saved && is_traceless && function.has_locals)
+            .then(|| (Fit::Likely, Activation { instruction: function.body(), cfa }))
+    }
+
+    /// Whether calls lead from `callee` to the shore at all, whatever their depths.
+    fn reach(&self, callee: &Callee, shore: Shore) -> Fit {
+        let (mut waiting, mut seen) = (VecDeque::from([callee.clone()]), FxHashSet::default());
+        let mut fit = Fit::Impossible;
+        while let Some(callee) = waiting.pop_front().filter(|_| seen.len() < MOST_CALLS_TRIED) {
+            if !seen.insert(callee.clone()) {
+                continue;
+            }
+            let tenants = self.code.tenants(&callee, |_| false);
+            for function in &tenants.functions {
+                match shore.instruction {
+                    Some(instruction) if function.contains(instruction) => return Fit::Likely,
+                    None if function.has_locals => fit = Fit::Possible,
+                    _ => {}
+                }
+                waiting.extend(function.calls.iter().map(|call| call.callee.clone()));
+            }
+            if tenants.open {
+                fit = Fit::Possible;
+            }
+        }
+        if seen.len() < MOST_CALLS_TRIED { fit } else { Fit::Possible }
+    }
+
+    /// The call that `function` made last, if its return address still lies below the frame. Gives both sides of it.
+    pub fn last_call(&self, function: &Outline, cfa: Address) -> Option<(Activation, Option<Activation>)> {
+        function.calls.iter().find_map(|call| {
+            let sp = Address(cfa - Address(call.depth?));
+            let stored = self.memory.word(self.arch, sp.offset(self.return_slot_of(&call.callee)?.0))?;
+            (self.unsigned(stored) == call.returns_to).then(|| {
+                let callee = self.code.definitions(&call.callee).first().and_then(|&entry| self.code.outline(entry));
+                let caller = Activation { instruction: call.returns_to.offset(-1), cfa };
+                (caller, callee.map(|callee| Activation { instruction: callee.body(), cfa: sp }))
+            })
+        })
+    }
+
+    fn return_slot_of(&self, callee: &Callee) -> Option<CfaOffset> {
+        let saved = || self.code.outline(*self.code.definitions(callee).first()?)?.return_slot;
+        self.code.pushed_return_slot().or_else(saved)
+    }
+}
+
+/// Adds the calls of `function` that stay above `goal`. Says whether any is at an unknown depth.
+fn descend(function: &Outline, cfa: Address, goal: Address, span: &Span, next: &mut Vec<Attempt>) -> bool {
+    for call in &function.calls {
+        if let Some(depth) = call.depth.filter(|&depth| depth > 0 && depth <= cfa - goal) {
+            let (sp, mut span) = (Address(cfa.0 - depth), span.clone());
+            span.frames.push((call.returns_to, sp));
+            next.push((call.callee.clone(), sp, span));
+        }
+    }
+    function.calls.iter().any(|call| call.depth.is_none())
+}
