@@ -69,7 +69,7 @@ pub fn document(sections: &[Section]) -> String {
     let (width, style) = ((canvas.right + MARGIN).ceil(), include_str!("svg.css"));
     let title = escaped(&sections.iter().map(|section| section.title.as_str()).collect::<Vec<_>>().join("; "));
     format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{y}\" viewBox=\"0 0 {width} {y}\" role=\"img\">\n\
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{y}\" viewBox=\"0 0 {width} {y}\" role=\"img\" xml:space=\"preserve\">\n\
          <title>Stack frame of {title}</title>\n<style>\n{style}</style>\n\
          <rect class=\"page\" width=\"{width}\" height=\"{y}\"/>\n{}</svg>\n",
         canvas.body

@@ -111,6 +111,12 @@ fn windows_and_apple_files() {
              dsymutil-19 apple-$arch.dylib
          done",
     );
+    // There clang gives the inlined variable no location.
+    let optimised = scratch.path("msvc-i686-2.dll");
+    let buffer = items(&frames(&optimised, &["subject"])[0]["slots"])[1].clone();
+    assert!(buffer["name"] == "buffer" && buffer["offset"] == -124, "{buffer}");
+    std::fs::remove_file(optimised).unwrap();
+
     let mut found = 0;
     for path in std::fs::read_dir(scratch.folder()).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_name().unwrap().to_str().unwrap();
@@ -119,7 +125,7 @@ fn windows_and_apple_files() {
             found += 1;
         }
     }
-    assert_eq!(found, 16);
+    assert_eq!(found, 15);
 }
 
 #[test]

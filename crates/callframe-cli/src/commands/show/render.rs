@@ -45,6 +45,8 @@ pub fn svg(frames: &[Shown]) -> String {
                 .collect(),
             None => {
                 let (picture, footer) = (Picture::of(frame), words::totals(frame));
+                // Lines break only at the commas.
+                let footer = footer.replace(' ', "\u{a0}").replace(",\u{a0}", ", ");
                 vec![Panel { title: String::new(), caption: String::new(), picture, footer }]
             }
         };

@@ -63,7 +63,7 @@ impl Pdb {
             base: program.base(),
             warnings: warnings.clone(),
             addresses: file.address_map()?,
-            strings: file.string_table().ok(),
+            strings: stream_names_are_sound(&mut file).and_then(|()| file.string_table().ok()),
             directory,
             file: Mutex::new(file),
             owners: OnceLock::new(),
@@ -125,7 +125,14 @@ impl Pdb {
         let index = *self.owners.get_or_init(|| self.warnings.or_default(owners())).get(address)?;
         let read = || -> Result<_> {
             let Some(module) = self.directory.modules()?.nth(index)? else { return Ok(None) };
-            let info = self.file().module_info(&module)?;
+            let (mut file, sizes) = (self.file(), module.info());
+            // The library takes these sizes on trust.
+            let stated = u64::from(sizes.symbols_size) + u64::from(sizes.c13_lines_size);
+            if file.raw_stream(sizes.stream)?.is_some_and(|stream| (stream.len() as u64) < stated) {
+                return Err(pdb2::Error::UnexpectedEof);
+            }
+            let info = file.module_info(&module)?;
+            drop(file);
             info.map(|info| Module::read(self, info).map(Arc::new)).transpose()
         };
         Some((index, self.modules.get(index, || self.warnings.or_default(read()))?))
@@ -145,6 +152,17 @@ impl Pdb {
         };
         self.inlinee_names.get_or_init(|| self.warnings.or_default(read())).get(&index).cloned()
     }
+}
+
+/// The library takes the offsets in the table of named streams on trust.
+fn stream_names_are_sound(file: &mut File) -> Option<()> {
+    let (header, stream) = (file.pdb_information().ok()?, file.raw_stream(pdb2::StreamIndex(1)).ok()??);
+    let table = stream.get(header.names_offset.checked_add(header.names_size)?..)?;
+    let words: Vec<usize> = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word) as usize).collect();
+    // A count, a capacity and two bit sets come before the pairs of a name's offset and a stream.
+    let [count, _, present, rest @ ..] = &words[..] else { return None };
+    let (deleted, rest) = rest.get(*present..)?.split_first()?;
+    rest.get(*deleted..)?.iter().step_by(2).take(*count).all(|&offset| offset <= header.names_size).then_some(())
 }
 
 impl Format for Pdb {
