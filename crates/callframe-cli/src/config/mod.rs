@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::output;
-pub use file::Source;
+pub use file::{Source, VERSION};
 pub use pattern::Pattern;
 
 const FILE_NAME: &str = "callframe.toml";

@@ -121,6 +121,16 @@ fn debug_information_and_the_declaration_agree() {
 }
 
 #[test]
+#[ignore = "needs gcc for x86-64 and i686"]
+fn show_says_where_each_parameter_arrives() {
+    let source = fixture("abi/conventions.c");
+    callframe(&[&"show", &"--target", &X86_64, &source, &"plain"])
+        .expect_stdout("on entry: m in xmm0 and rdi, f in xmm1, s in rsi");
+    callframe(&[&"show", &"--target", &I686, &source, &"fast"])
+        .expect_stdout("on entry: a in ecx, b in edx, c at CFA+0");
+}
+
+#[test]
 #[ignore = "needs clang-19 and gcc for x86-64 and i686"]
 fn finds_conventions_that_debug_information_leaves_out() {
     let scratch = Scratch::new();

@@ -98,6 +98,10 @@ pub struct Summary {
     pub undecided: usize,
     pub errors: usize,
     pub warnings: usize,
+    /// The findings and undecided functions that `callframe.toml` allows. The findings are not listed or counted above.
+    pub allowed: usize,
+    /// The same, for those in the baseline.
+    pub in_baseline: usize,
 }
 
 impl<'a> Report<'a> {
@@ -112,6 +116,8 @@ impl<'a> Report<'a> {
                 undecided: results.undecided.len(),
                 errors: results.count(Severity::Error),
                 warnings: results.count(Severity::Warning),
+                allowed: results.allowed,
+                in_baseline: results.known,
             },
         }
     }

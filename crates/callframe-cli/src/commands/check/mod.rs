@@ -1,8 +1,11 @@
 //! `callframe check`: judges the files as one link, gathers what was found, and prints it.
 
+mod allow;
+mod baseline;
 mod diagnostic;
 mod json;
 mod results;
+mod sarif;
 mod text;
 
 use std::path::PathBuf;
@@ -15,6 +18,7 @@ use crate::config::ConfigArgs;
 use crate::input::{InputArgs, Loaded};
 use crate::output;
 use crate::progress::Bar;
+use baseline::Baseline;
 use results::Results;
 
 /// Prove that functions keep their calling convention
@@ -42,6 +46,14 @@ pub struct Check {
     #[arg(long)]
     all_warnings: bool,
 
+    /// Accept the findings that this file lists, so that only new ones fail
+    #[arg(long, value_name = "PATH")]
+    baseline: Option<PathBuf>,
+
+    /// Write every finding to this file as a baseline, and accept them
+    #[arg(long, value_name = "PATH", conflicts_with = "baseline")]
+    write_baseline: Option<PathBuf>,
+
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -64,21 +76,42 @@ enum Format {
     #[default]
     Text,
     Json,
+    Sarif,
 }
 
 impl Check {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let config = self.config.load()?;
+        config.allow.iter().try_for_each(|entry| allow::require_rule(&config.source, &entry.rule))?;
+        let mut baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let Loaded { inputs, outcome } = self.input.load_all(&self.files);
         let units: Vec<Unit> =
             inputs.iter().map(|input| Unit { image: &input.image, options: input.options(&config) }).collect();
         let judgements = check::check(&units, Settings { require_unwind: self.require_unwind }, &Bar::new());
         config.note_stale_declarations();
 
-        let results = Results::gather(&inputs, &judgements);
+        let mut results = Results::gather(&inputs, &judgements);
+        allow::apply(&config, &mut results);
+        if let Some(path) = &self.write_baseline {
+            anyhow::ensure!(
+                outcome != Outcome::Failed,
+                "{} is left as it was, since not every file was read",
+                path.display()
+            );
+            baseline::write(path, &results, self.deny.contains(&Denied::Undecided))?;
+            baseline = Some(Baseline::read(path)?);
+        }
+        if let Some(baseline) = baseline {
+            baseline.apply(&mut results);
+        }
 
         let printed = match self.format {
             Format::Json => output::print_json(json::Report::of(&results)),
+            Format::Sarif => {
+                let denied = self.deny.contains(&Denied::Undecided);
+                let undecided = if denied || self.undecided { &results.unexcused[..] } else { &[] };
+                sarif::print(&results, undecided, if denied { "error" } else { "note" }, outcome != Outcome::Failed)
+            }
             Format::Text if inputs.is_empty() && outcome == Outcome::Failed => Ok(()),
             Format::Text => text::print(&results, &config, self.text_options()),
         };
@@ -99,6 +132,6 @@ impl Check {
     fn fails(&self, results: &Results) -> bool {
         results.count(Severity::Error) > 0
             || self.deny.contains(&Denied::Warnings) && results.count(Severity::Warning) > 0
-            || self.deny.contains(&Denied::Undecided) && !results.undecided.is_empty()
+            || self.deny.contains(&Denied::Undecided) && !results.unexcused.is_empty()
     }
 }

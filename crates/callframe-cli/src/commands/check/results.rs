@@ -4,6 +4,9 @@ use callframe::check::{Finding, Judgement, Severity, Verdict};
 
 use crate::input::Input;
 
+/// What an allow entry or a baseline calls a function's being undecided, in place of a rule.
+pub const UNDECIDED: &str = "undecided";
+
 /// A judged function, and the file that holds it.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
@@ -18,17 +21,24 @@ pub struct Found<'a> {
     pub finding: &'a Finding,
 }
 
+#[derive(Default)]
 pub struct Results<'a> {
     /// Those that are printed and decide the exit status, in the order of the files. Removing one changes no verdict.
     pub findings: Vec<Found<'a>>,
     pub undecided: Vec<Subject<'a>>,
+    /// The undecided functions that no allow entry or baseline covers, on which `--deny undecided` fails.
+    pub unexcused: Vec<Subject<'a>>,
+    /// How many findings and undecided functions the allow entries set aside.
+    pub allowed: usize,
+    /// The same, for the baseline.
+    pub known: usize,
     pub verified: usize,
     pub violated: usize,
 }
 
 impl<'a> Results<'a> {
     pub fn gather(inputs: &'a [Input], judgements: &'a [Vec<Judgement>]) -> Self {
-        let mut results = Self { findings: Vec::new(), undecided: Vec::new(), verified: 0, violated: 0 };
+        let mut results = Self::default();
         for (input, functions) in inputs.iter().zip(judgements) {
             for function in functions {
                 let subject = Subject { input, function };
@@ -40,7 +50,16 @@ impl<'a> Results<'a> {
                 }
             }
         }
+        results.unexcused.clone_from(&results.undecided);
         results
+    }
+
+    /// Removes the findings and undecided functions that `covers` accepts, given their rule's name. Counts them.
+    pub fn set_aside(&mut self, mut covers: impl FnMut(&str, Subject, Option<&Finding>) -> bool) -> usize {
+        let before = self.findings.len() + self.unexcused.len();
+        self.findings.retain(|found| !covers(found.finding.rule.name(), found.subject, Some(found.finding)));
+        self.unexcused.retain(|&subject| !covers(UNDECIDED, subject, None));
+        before - self.findings.len() - self.unexcused.len()
     }
 
     pub fn functions(&self) -> usize {

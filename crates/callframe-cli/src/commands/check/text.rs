@@ -34,7 +34,7 @@ pub fn print(results: &Results, config: &Config, options: Options) -> anyhow::Re
     let mut diagnostics: Vec<Diagnostic> = results.findings.iter().filter(is_shown).map(of_finding).collect();
     let lists_undecided = options.list_undecided || options.deny_undecided;
     if lists_undecided {
-        diagnostics.extend(results.undecided.iter().map(|&subject| of_undecided(subject, options.deny_undecided)));
+        diagnostics.extend(results.unexcused.iter().map(|&subject| of_undecided(subject, options.deny_undecided)));
     }
 
     let mut out = output::stdout();
@@ -47,7 +47,7 @@ pub fn print(results: &Results, config: &Config, options: Options) -> anyhow::Re
         let more = counted(seen - WARNINGS_OF_A_RULE, &format!("more {rule} warning"));
         note(format!("{more}; --all-warnings prints every one"))?;
     }
-    if !lists_undecided && !results.undecided.is_empty() {
+    if !lists_undecided && !results.unexcused.is_empty() {
         note("--undecided lists the functions that could not be decided, with the reasons".into())?;
     }
     if let Some(gravest) = results.findings.iter().rev().max_by_key(|found| found.finding.severity) {
@@ -103,6 +103,11 @@ fn write_summary(out: &mut impl Write, results: &Results, options: Options) -> i
         let (separator, denied) =
             (if errors > 0 { ',' } else { ';' }, if options.deny_warnings { " (denied)" } else { "" });
         write!(out, "{separator} {WARNING}{}{WARNING:#}{denied}", counted(warnings, "warning"))?;
+    }
+    for (count, place) in [(results.allowed, "allowed"), (results.known, "in the baseline")] {
+        if count > 0 {
+            write!(out, "; {count} {place}")?;
+        }
     }
     writeln!(out)
 }

@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{anyhow, bail};
+use callframe::abi::placement;
 use callframe::analysis::{Function, LookupError, Program};
 use callframe::frame::{Frame, Steps};
 use clap::{Args, ValueEnum};
@@ -79,6 +80,8 @@ struct Shown {
     frame: Frame,
     /// The member of an archive, or the slice of a universal file.
     member: Option<String>,
+    /// Where each parameter arrives, if debug information gives a prototype that can be placed.
+    parameters: Option<Vec<placement::Value>>,
     /// Only with `--steps`.
     #[serde(flatten)]
     steps: Option<Steps>,
@@ -116,7 +119,13 @@ impl Show {
         let analysis = program.analyse(function);
         let frame = Frame::of(program, &analysis, Some(&input.debug));
         let steps = self.steps.then(|| Steps::of(program, &analysis, &frame, Some(&input.debug)));
-        Shown { frame, member: input.image.member().map(Into::into), steps }
+        let placed = callframe::parameters::of(program, &input.debug, &analysis, placement::Options::default());
+        Shown {
+            frame,
+            parameters: placed.ok().map(|placed| placed.call.parameters),
+            member: input.image.member().map(Into::into),
+            steps,
+        }
     }
 
     /// A name that is not found is reported, and does not stop the rest.

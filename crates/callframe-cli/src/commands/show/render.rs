@@ -10,7 +10,7 @@ use crate::output::{BOLD, DIM, plain};
 const SENTENCE_WIDTH: usize = 96;
 
 pub fn text(out: &mut impl Write, frames: &[Shown], args: DrawingArgs) -> io::Result<()> {
-    for (at, Shown { frame, member, steps }) in frames.iter().enumerate() {
+    for (at, Shown { frame, member, parameters, steps }) in frames.iter().enumerate() {
         let gap = if at > 0 { "\n" } else { "" };
         let member = member.as_ref().map(|member| format!("  in {}", plain(member))).unwrap_or_default();
         let (title, subtitle) = (words::title(frame), words::subtitle(frame));
@@ -27,6 +27,9 @@ pub fn text(out: &mut impl Write, frames: &[Shown], args: DrawingArgs) -> io::Re
             Picture::of(frame).write_text(out, args)?;
         }
         writeln!(out, "{}", words::totals(frame))?;
+        if let Some(line) = parameters.as_deref().and_then(words::arrivals) {
+            writeln!(out, "{}", plain(&line))?;
+        }
         words::caveats(frame).iter().try_for_each(|line| writeln!(out, "{DIM}{line}{DIM:#}"))?;
     }
     Ok(())

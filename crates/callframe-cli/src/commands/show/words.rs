@@ -1,5 +1,6 @@
 //! The words around a drawing, which text and SVG share.
 
+use callframe::abi::placement::{Home, Value};
 use callframe::frame::{Frame, FrameStep, SlotBase, Steps};
 
 use crate::drawing::Picture;
@@ -74,4 +75,21 @@ fn heading(at: usize, step: &FrameStep) -> String {
 pub fn steps_left_out(steps: &Steps) -> Option<String> {
     let (count, most) = (steps.steps_left_out, callframe::frame::MOST_STEPS);
     (count > 0).then(|| format!("{count} more steps are left out: the limit is {most}."))
+}
+
+/// `on entry: a in rdi, p in xmm0 and xmm1, big at CFA+0`
+pub fn arrivals(parameters: &[Value]) -> Option<String> {
+    let arrival = |(parameter, number): (&Value, usize)| {
+        let name = parameter.name.clone().unwrap_or_else(|| format!("#{number}"));
+        let pieces = &parameter.location.pieces;
+        let place = match pieces.first()?.home {
+            Home::Stack(offset) => format!("at CFA+{offset}"),
+            Home::Register(_) => {
+                format!("in {}", pieces.iter().map(|it| it.home.to_string()).collect::<Vec<_>>().join(" and "))
+            }
+        };
+        Some(format!("{}{name} {place}", if parameter.location.by_reference { "the address of " } else { "" }))
+    };
+    let arrivals: Vec<String> = parameters.iter().zip(1..).filter_map(arrival).collect();
+    (!arrivals.is_empty()).then(|| format!("on entry: {}", arrivals.join(", ")))
 }

@@ -1,0 +1,164 @@
+//! The output of `check` as SARIF 2.1.0.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use callframe::check::{Rule, Severity};
+use callframe::units::Address;
+use serde_json::{Value, json};
+
+use super::baseline::Identity;
+use super::results::{Found, Results, Subject, UNDECIDED};
+
+const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+
+/// `undecided` are the functions to report as such, at `undecided_level`. `complete` says that every file was read.
+pub fn print(results: &Results, undecided: &[Subject], undecided_level: &str, complete: bool) -> anyhow::Result<()> {
+    let mut writer = Writer { root: std::env::current_dir().unwrap_or_default(), seen: BTreeMap::new() };
+    let mut entries: Vec<Value> = results.findings.iter().map(|&found| writer.finding(found)).collect();
+    entries.extend(undecided.iter().map(|&subject| writer.undecided(subject, undecided_level)));
+    let undecided_rule = json!({
+        "id": UNDECIDED,
+        "shortDescription": { "text": "The function could be neither verified nor shown to break a rule." },
+    });
+    let rules: Vec<Value> = Rule::ALL.iter().map(|&rule| describe(rule)).chain([undecided_rule]).collect();
+    let log = json!({
+        "$schema": SCHEMA,
+        "version": "2.1.0",
+        "runs": [{
+            "tool": { "driver": { "name": "callframe", "semanticVersion": env!("CARGO_PKG_VERSION"), "rules": rules } },
+            "invocations": [{ "executionSuccessful": complete }],
+            "results": entries,
+        }],
+    });
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer(&mut out, &log).map_err(io::Error::from)?;
+    writeln!(out)?;
+    Ok(out.flush()?)
+}
+
+fn describe(rule: Rule) -> Value {
+    let explanation = rule.explanation();
+    let reason = explanation.reason.join("\n\n");
+    json!({
+        "id": rule.name(),
+        "shortDescription": text(&explanation.summary),
+        "fullDescription": text(explanation.reason.first().unwrap_or(&explanation.summary)),
+        "help": text(&format!("{reason}\n\n`callframe explain {rule}` gives a faulty and a mended example.")),
+    })
+}
+
+/// A message. SARIF reads a single brace as a placeholder.
+fn text(words: &str) -> Value {
+    json!({ "text": words.replace('{', "{{").replace('}', "}}") })
+}
+
+/// A result's message, in which `[words](target)` would be a link.
+fn message(words: &str) -> Value {
+    text(&words.replace("](", "\\]("))
+}
+
+struct Writer {
+    /// Paths inside this folder are written relative to it, which is how code scanning finds them in a repository.
+    root: PathBuf,
+    seen: BTreeMap<Identity, usize>,
+}
+
+impl Writer {
+    fn finding(&mut self, Found { subject, finding }: Found) -> Value {
+        let parts = [("", &finding.message), ("", &finding.requirement), ("Help: ", &finding.help)];
+        let sentences: Vec<String> =
+            parts.iter().filter(|(_, it)| !it.is_empty()).map(|(lead, it)| format!("{lead}{it}.")).collect();
+        let level = if finding.severity == Severity::Error { "error" } else { "warning" };
+        let steps: Vec<_> = finding.labels.iter().map(|label| (label.address, label.text.as_str())).collect();
+        self.result(subject, Identity::of(subject, Some(finding)), level, &sentences.join(" "), finding.address, &steps)
+    }
+
+    fn undecided(&mut self, subject: Subject, level: &str) -> Value {
+        let function = subject.function;
+        let steps: Vec<_> =
+            function.doubts.iter().take(1).map(|doubt| (doubt.address, doubt.reason.as_str())).collect();
+        let (address, reason) = steps.first().copied().unwrap_or((function.address, ""));
+        let words = format!("`{}` could not be decided: {reason}.", function.name);
+        self.result(subject, Identity::of(subject, None), level, &words, address, &steps)
+    }
+
+    fn result(
+        &mut self,
+        subject: Subject,
+        identity: Identity,
+        level: &str,
+        words: &str,
+        address: Address,
+        steps: &[(Address, &str)],
+    ) -> Value {
+        let turn = *self.seen.entry(identity.clone()).and_modify(|turn| *turn += 1).or_insert(1);
+        let Identity { rule, function, message: headline, .. } = identity;
+        let mut result = json!({
+            "ruleId": rule,
+            "level": level,
+            "message": message(words),
+            "locations": [self.location(subject, address)],
+            "partialFingerprints": { "callframe/v1": format!("{function}:{}:{turn}", headline.unwrap_or_default()) },
+        });
+        let step = |&(address, words): &(Address, &str)| {
+            let mut location = self.location(subject, address);
+            location["message"] = message(words);
+            json!({ "location": location })
+        };
+        if !steps.is_empty() {
+            result["codeFlows"] =
+                json!([{ "threadFlows": [{ "locations": steps.iter().map(step).collect::<Vec<_>>() }] }]);
+        }
+        result
+    }
+
+    /// The source line if it is known, and else the binary.
+    fn location(&self, Subject { input, function }: Subject, address: Address) -> Value {
+        let (line, place) = (input.debug.line_at(address).filter(|line| line.line > 0), input.image.place(address));
+        let path = line.as_ref().map_or(input.path.as_path(), |line| Path::new(&*line.file));
+        let mut physical = json!({
+            "artifactLocation": { "uri": uri(path, &self.root) },
+            "address": { "absoluteAddress": place.address.0, "kind": "instruction" },
+        });
+        if let Some(line) = line {
+            physical["region"] = json!({ "startLine": line.line });
+        }
+        json!({
+            "physicalLocation": physical,
+            "logicalLocations": [{ "fullyQualifiedName": function.name, "kind": "function" }],
+            "properties": { "file": input.path.display().to_string(), "member": input.image.member(), "section": place.section },
+        })
+    }
+}
+
+fn uri(path: &Path, root: &Path) -> String {
+    let mut normal = PathBuf::new();
+    for part in root.join(path).components() {
+        if part != std::path::Component::ParentDir || !normal.pop() {
+            normal.push(part);
+        }
+    }
+    let (start, path) = normal.strip_prefix(root).map_or(("file:///", &*normal), |inside| ("", inside));
+    let encode = |byte: u8| match byte {
+        b'\\' => "/".into(),
+        b':' if !start.is_empty() => ":".into(),
+        _ if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    format!("{start}{}", path.to_string_lossy().trim_start_matches('/').bytes().map(encode).collect::<String>())
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_become_relative_references_or_file_uris() {
+        let uri = |path: &str| uri(Path::new(path), Path::new("/repo"));
+        assert_eq!(uri("/repo/build/../src/a b#1.S"), "src/a%20b%231.S");
+        assert_eq!(uri("./lib.o"), "lib.o");
+        assert_eq!(uri("../other/x.c"), "file:///other/x.c");
+    }
+}
