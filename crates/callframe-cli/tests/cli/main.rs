@@ -1,6 +1,7 @@
 //! Tests of the `callframe` command, as one binary so that it is linked once.
 
 mod abi;
+mod adoption;
 mod backtrace;
 mod debug_information;
 mod discover;

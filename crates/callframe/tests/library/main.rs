@@ -1,4 +1,5 @@
 //! Tests of the library below the command.
 
+mod declarations;
 mod lifter;
 mod placement;
