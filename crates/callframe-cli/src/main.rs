@@ -1,5 +1,6 @@
 //! The `callframe` command: arguments, configuration and renderers over the library.
 
+mod budget;
 mod commands;
 mod config;
 mod drawing;

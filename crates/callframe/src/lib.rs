@@ -14,6 +14,10 @@ pub mod check;
 #[doc(hidden)]
 pub mod debuginfo;
 #[doc(hidden)]
+pub mod depth;
+#[doc(hidden)]
+pub mod diff;
+#[doc(hidden)]
 pub mod frame;
 #[doc(hidden)]
 pub mod image;

@@ -12,7 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Outcome;
-use crate::config::ConfigArgs;
+use crate::budget::{self, Breach, FrameSize};
+use crate::config::{Config, ConfigArgs, Pattern};
 use crate::input::{Input, InputArgs};
 use crate::output::{self, BOLD, DIM, Format, WARNING, plain};
 use crate::progress::Bar;
@@ -33,6 +34,10 @@ pub struct List {
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     min_size: u64,
 
+    /// Exit with 1 unless each frame is known to be at most N bytes, or within its own budget in callframe.toml
+    #[arg(long, value_name = "N")]
+    max_frame: Option<u64>,
+
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -48,6 +53,9 @@ pub struct List {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Listing {
     pub files: Vec<ListedFile>,
+    /// The budgets that do not hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub breaches: Vec<Breach>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -63,7 +71,7 @@ pub struct ListedFile {
 impl List {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let (config, bar) = (self.config.load()?, Bar::new());
-        let (mut files, mut total) = (Vec::new(), 0);
+        let (mut files, mut total, mut breaches) = (Vec::new(), 0, Vec::new());
         let outcome = self.input.for_each_file(&self.files, |inputs| {
             let list = |input: &Input| ListedFile {
                 path: input.path.display().to_string(),
@@ -73,6 +81,7 @@ impl List {
             };
             for mut file in inputs.par_iter().map(list).collect::<Vec<_>>() {
                 total += file.functions.len();
+                breaches.extend(file.functions.iter().filter_map(|function| self.breach(function, &config)));
                 file.functions.retain(|function| function.frame_size.0 >= self.min_size);
                 file.functions.truncate(self.top.unwrap_or(usize::MAX));
                 files.push(file);
@@ -83,12 +92,20 @@ impl List {
         if let Some(top) = self.top {
             keep_largest(&mut files, top);
         }
+        let listing = Listing { files, breaches };
         match self.format {
-            Format::Json => output::print_json(Listing { files })?,
-            Format::Text if files.is_empty() && outcome == Outcome::Failed => {}
-            Format::Text => print_table(&files, total)?,
+            Format::Json => output::print_json(&listing)?,
+            Format::Text if listing.files.is_empty() && outcome == Outcome::Failed => {}
+            Format::Text => print_table(&listing.files, total)?,
         }
-        Ok(outcome)
+        Ok(outcome.max(budget::report(&listing.breaches)))
+    }
+
+    fn breach(&self, function: &ListedFunction, config: &Config) -> Option<Breach> {
+        let names = || [&function.name, &function.symbol].into_iter().chain(&function.aliases);
+        let takes = |pattern: &Pattern| names().any(|name| pattern.matches(name));
+        let size = FrameSize { fixed: function.frame_size, dynamic: function.dynamic, complete: function.complete };
+        Breach::of_frame(&function.name, size, config, &takes, self.max_frame)
     }
 }
 

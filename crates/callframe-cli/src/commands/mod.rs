@@ -3,6 +3,8 @@
 mod abi;
 mod backtrace;
 mod check;
+mod depth;
+mod diff;
 mod explain;
 mod list;
 mod locate;
@@ -29,6 +31,8 @@ pub enum Command {
     Check(check::Check),
     Unwind(unwind::Unwind),
     Explain(explain::Explain),
+    Depth(depth::Depth),
+    Diff(diff::Diff),
     Where(locate::Where),
     Abi(abi::Abi),
     Trace(trace::Trace),
@@ -43,6 +47,8 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Unwind(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Depth(command) => command.run(),
+            Self::Diff(command) => command.run(),
             Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
             Self::Trace(command) => command.run(),

@@ -5,6 +5,7 @@
 
 mod file;
 mod pattern;
+mod stack;
 
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,7 @@ use toml::Spanned;
 use crate::output;
 pub use file::{Source, VERSION};
 pub use pattern::Pattern;
+pub use stack::Takes;
 
 const FILE_NAME: &str = "callframe.toml";
 
@@ -59,6 +61,18 @@ pub struct Config {
     pub allow: Vec<Allow>,
     #[serde(default)]
     function: Vec<Function>,
+    #[serde(default)]
+    indirect_call: Vec<stack::IndirectCall>,
+    #[serde(default)]
+    recursion: Vec<stack::Recursion>,
+    #[serde(default)]
+    external: Vec<stack::External>,
+    #[serde(default)]
+    dynamic_frame: Vec<stack::DynamicFrame>,
+    #[serde(default)]
+    pub handler: Vec<stack::Handler>,
+    #[serde(default)]
+    budget: Vec<stack::Budget>,
 }
 
 /// `[[allow]]`: a rule that some functions may break.
@@ -111,7 +125,9 @@ impl Config {
                 _ => {}
             }
         }
-        Ok(Self { source, ..config })
+        let config = Self { source, ..config };
+        config.check_budgets()?;
+        Ok(config)
     }
 
     /// The declarations that apply to an image, in the file's order. A convention applies only on its own instruction set.

@@ -1,0 +1,81 @@
+//! Budgets for stack use, which `list` and `depth` share.
+
+use callframe::units::ByteSize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::commands::Outcome;
+use crate::config::{Config, Takes};
+use crate::output;
+
+const MOST_REPORTED: usize = 20;
+
+/// A budget that is exceeded, or that cannot be shown to hold.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Breach {
+    function: String,
+    measure: Measure,
+    budget: ByteSize,
+    /// What is known to be needed.
+    bytes: ByteSize,
+    /// False if `bytes` is within the budget, but is no bound.
+    exceeded: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Measure {
+    Frame,
+    Depth,
+}
+
+/// What is known of one frame's size.
+pub struct FrameSize {
+    pub fixed: ByteSize,
+    pub dynamic: bool,
+    pub complete: bool,
+}
+
+impl Breach {
+    pub fn of(function: &str, measure: Measure, budget: ByteSize, bytes: ByteSize, is_bound: bool) -> Option<Self> {
+        let exceeded = bytes > budget;
+        (exceeded || !is_bound).then(|| Self { function: function.into(), measure, budget, bytes, exceeded })
+    }
+
+    /// The configuration's budget for a function comes before the `default` of the command line.
+    pub fn of_frame(
+        function: &str,
+        size: FrameSize,
+        config: &Config,
+        takes: Takes,
+        default: Option<u64>,
+    ) -> Option<Self> {
+        let budget = config.frame_budget(takes).or(default.map(ByteSize))?;
+        let allocated = if size.dynamic { config.dynamic_limit(takes) } else { Some(ByteSize(0)) };
+        let bytes = size.fixed + allocated.unwrap_or_default();
+        Self::of(function, Measure::Frame, budget, bytes, size.complete && allocated.is_some())
+    }
+}
+
+/// Prints each breach as an error.
+pub fn report(breaches: &[Breach]) -> Outcome {
+    for Breach { function, measure, budget, bytes, exceeded } in breaches.iter().take(MOST_REPORTED) {
+        let (what, doubt) = match measure {
+            Measure::Frame => ("frame", "it is dynamic or incomplete"),
+            Measure::Depth => ("depth", "it has gaps"),
+        };
+        let function = output::plain(function);
+        output::report_error(&if *exceeded {
+            anyhow::anyhow!("the {what} of `{function}` is {bytes} bytes, over its budget of {budget}")
+        } else {
+            anyhow::anyhow!("the {what} of `{function}` cannot be shown to fit its budget of {budget} bytes: {doubt}")
+        });
+    }
+    if breaches.len() > MOST_REPORTED {
+        output::note(format_args!(
+            "{} more budgets do not hold; --format json has all",
+            breaches.len() - MOST_REPORTED
+        ));
+    }
+    if breaches.is_empty() { Outcome::Done } else { Outcome::Findings }
+}

@@ -1,0 +1,174 @@
+//! `callframe depth`: the most stack that a call can use.
+
+mod dot;
+mod text;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use callframe::analysis::Program;
+use callframe::debuginfo::DebugInfo;
+use callframe::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
+use callframe::units::ByteSize;
+use clap::{Args, ValueEnum};
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::budget::{self, Breach, FrameSize, Measure};
+use crate::config::{Config, ConfigArgs, Pattern};
+use crate::input::{Input, InputArgs};
+use crate::output;
+use crate::progress::Bar;
+
+/// With no root named, variables are looked up for this many of the deepest.
+const EXPLAINED_ROOTS: usize = 5;
+
+/// Bound the stack that a call can use, over the whole call graph
+#[derive(Args)]
+#[command(after_help = "Example:\n  callframe depth server worker_main --with libcodec.so --max-depth 65536")]
+pub struct Depth {
+    /// An executable, library, object, archive or source file
+    file: PathBuf,
+
+    /// The functions to start from [default: every function that nothing calls]
+    #[arg(value_name = "ROOT")]
+    roots: Vec<String>,
+
+    /// Follow calls into this file too, or into those in this folder; may be repeated
+    #[arg(long, value_name = "FILE")]
+    with: Vec<PathBuf>,
+
+    /// Exit with 1 unless each root is bounded by N bytes, or by its own budget in callframe.toml
+    #[arg(long, value_name = "N")]
+    max_depth: Option<u64>,
+
+    /// Print only the N deepest roots [default: 20 in text if no root is named, and otherwise all]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// List every gap, and not just the first few
+    #[arg(long)]
+    all_gaps: bool,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    /// The call graph, for Graphviz
+    Dot,
+}
+
+/// The output of `depth`.
+#[derive(Serialize, JsonSchema)]
+pub struct DepthReport<'a> {
+    roots: &'a [Root<'a>],
+    /// The budgets that do not hold.
+    breaches: &'a [Breach],
+}
+
+impl Depth {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let config = self.config.load()?;
+        // A member that cannot be read may hold the deepest function, so it fails the run.
+        let loaded = self.input.load_all(std::slice::from_ref(&self.file));
+        let (primary, with) = (loaded.inputs.len(), self.input.load_all(&self.with));
+        let outcome = loaded.outcome.max(with.outcome);
+        if primary == 0 && outcome == Outcome::Failed {
+            return Ok(outcome);
+        }
+        ensure!(primary > 0, "{}: it holds no code", self.file.display());
+        let inputs: Vec<Input> = loaded.inputs.into_iter().chain(with.inputs).collect();
+        let arch = |input: &Input| input.image.target().arch;
+        if let Some(other) = inputs.iter().find(|input| arch(input) != arch(&inputs[0])) {
+            let (first, wanted) = (inputs[0].name(), arch(&inputs[0]));
+            bail!("{}: it is {} code, and {first} is {wanted}; choose one with --arch", other.name(), arch(other));
+        }
+
+        let programs: Vec<Program> = inputs.par_iter().map(|input| input.program(&config)).collect();
+        let (named, assumptions) = (self.find_roots(&programs, primary)?, config.assumptions());
+        let depths = Depths::of(CallGraph::build(&programs, primary, &named, &assumptions, &Bar::new()));
+        let graph = &depths.graph;
+        if let Some(handler) = config.handler.iter().find(|handler| !handler.function.has_matched()) {
+            let message = format!("`{}` matches no function; mend it, or add its file with --with", handler.function);
+            return Err(config.source.error(handler.function.span(), message));
+        }
+
+        let mut roots = depths.roots(|id| config.depth_budget(&takes(graph, id)).is_some());
+        let breaches = self.breaches(graph, &roots, &config);
+        let total = roots.len();
+        let is_survey = named.is_empty();
+        if let Some(top) = self.top.or((is_survey && matches!(self.format, Format::Text)).then_some(20)) {
+            roots.sort_by_key(|root| std::cmp::Reverse(root.depth));
+            roots.truncate(top);
+        }
+        let debug: Vec<&DebugInfo> = inputs.iter().map(|input| &input.debug).collect();
+        let explained = if is_survey { EXPLAINED_ROOTS } else { usize::MAX };
+        roots.iter_mut().take(explained).for_each(|root| depths.explain(root, &debug));
+
+        match self.format {
+            Format::Json => output::print_json(DepthReport { roots: &roots, breaches: &breaches })?,
+            Format::Dot => dot::print(&depths, &roots)?,
+            Format::Text => {
+                let page = text::Page { programs: &programs, debug: &debug, all_gaps: self.all_gaps };
+                if is_survey && total != 1 { page.print_survey(&roots, total)? } else { page.print_roots(&roots)? }
+            }
+        }
+        config.target_patterns().for_each(|pattern| config.note_if_stale(pattern));
+        if is_survey {
+            let is_stale = |pattern: &&Pattern| !graph.ids().any(|id| takes(graph, id)(pattern));
+            config.stack_patterns().filter(is_stale).for_each(|pattern| config.note_if_stale(pattern));
+        }
+        Ok(outcome.max(budget::report(&breaches)))
+    }
+
+    /// A root is looked for in the first file, and then in the others.
+    fn find_roots(&self, programs: &[Program], primary: usize) -> anyhow::Result<Vec<Origin>> {
+        let mut roots = Vec::new();
+        for name in &self.roots {
+            let (before, mut miss) = (roots.len(), None);
+            for (file, program) in programs.iter().enumerate() {
+                match program.find(name) {
+                    Ok(_) if file >= primary && roots.len() > before => break,
+                    Ok(found) => roots.extend(found.iter().map(|function| Origin { file, address: function.address })),
+                    Err(error) => miss = miss.or(Some(error)),
+                }
+            }
+            if let Some(error) = miss.filter(|_| roots.len() == before) {
+                return Err(error).with_context(|| self.file.display().to_string());
+            }
+        }
+        Ok(roots)
+    }
+
+    fn breaches(&self, graph: &CallGraph, roots: &[Root], config: &Config) -> Vec<Breach> {
+        let of_root = |root: &Root| {
+            let budget = config.depth_budget(&takes(graph, root.id)).or(self.max_depth.map(ByteSize))?;
+            Breach::of(root.name, Measure::Depth, budget, root.depth, root.bounded)
+        };
+        let of_frame = |id| {
+            let node = graph.node(id);
+            let complete = node.gaps.iter().all(|gap| gap.kind != GapKind::Undecided);
+            let size = node.origin.map(|_| FrameSize { fixed: node.frame_size, dynamic: node.dynamic, complete })?;
+            Breach::of_frame(&node.name, size, config, &takes(graph, id), None)
+        };
+        roots.iter().filter_map(of_root).chain(graph.ids().filter_map(of_frame)).collect()
+    }
+}
+
+fn takes<'a>(graph: &'a CallGraph, id: NodeId) -> impl Fn(&Pattern) -> bool + 'a {
+    move |pattern| graph.is_picked(id, &|name| pattern.matches(name))
+}

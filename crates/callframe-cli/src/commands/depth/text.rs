@@ -1,0 +1,191 @@
+//! Depths for people: the worst path, the gaps, and the lines that would close them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::io::{self, Write};
+
+use callframe::analysis::Program;
+use callframe::debuginfo::DebugInfo;
+use callframe::depth::{Gap, GapKind, PathStep, Root, Share};
+use callframe::units::ByteSize;
+
+use crate::output::{self, BOLD, DIM, WARNING, plain};
+
+const GAPS_OF_A_KIND: usize = 4;
+/// A longer path loses its middle.
+const MOST_STEPS: usize = 80;
+const MOST_CYCLE_NAMES: usize = 8;
+
+pub struct Page<'a> {
+    pub programs: &'a [Program<'a>],
+    pub debug: &'a [&'a DebugInfo],
+    pub all_gaps: bool,
+}
+
+pub fn kind_in_words(kind: GapKind) -> &'static str {
+    match kind {
+        GapKind::Recursion => "recursion",
+        GapKind::IndirectCall => "indirect call",
+        GapKind::ExternalCall => "external call",
+        GapKind::DynamicFrame => "dynamic frame",
+        _ => "undecided code",
+    }
+}
+
+impl Page<'_> {
+    pub fn print_roots(&self, roots: &[Root]) -> io::Result<()> {
+        let mut out = output::stdout();
+        for (index, root) in roots.iter().enumerate() {
+            write!(out, "{}", if index == 0 { "" } else { "\n" })?;
+            self.write_root(&mut out, root)?;
+        }
+        out.flush()
+    }
+
+    /// A line for each root, and then the deepest in full.
+    pub fn print_survey(&self, roots: &[Root], total: usize) -> io::Result<()> {
+        let mut out = output::stdout();
+        let width = roots.first().map_or(0, |root| root.depth.to_string().len()).max(5);
+        writeln!(out, "{BOLD}{:>width$}   root{BOLD:#}", "depth")?;
+        for root in roots {
+            write!(out, "{:>width$}{}  {}", root.depth, if root.bounded { ' ' } else { '+' }, plain(root.name))?;
+            let kinds: Vec<&str> = by_kind(root).into_keys().map(kind_in_words).collect();
+            if !kinds.is_empty() {
+                write!(out, "  {WARNING}[no bound: {}]{WARNING:#}", kinds.join(", "))?;
+            }
+            writeln!(out)?;
+        }
+        let shown = if roots.len() < total { format!("{} of ", roots.len()) } else { String::new() };
+        writeln!(out, "{shown}{total} roots")?;
+        if let Some(deepest) = roots.first() {
+            writeln!(out)?;
+            self.write_root(&mut out, deepest)?;
+        }
+        out.flush()
+    }
+
+    fn write_root(&self, out: &mut impl Write, root: &Root) -> io::Result<()> {
+        write!(out, "{BOLD}{}{BOLD:#}: ", plain(root.name))?;
+        let count = root.gaps.len();
+        match (root.bounded, root.abridged) {
+            (true, _) => writeln!(out, "at most {} bytes", root.depth)?,
+            (_, true) => writeln!(out, "{WARNING}no bound{WARNING:#}; {} bytes without its gaps", root.depth)?,
+            _ => {
+                let gaps = if count == 1 { "its gap".into() } else { format!("its {count} gaps") };
+                writeln!(out, "{WARNING}no bound{WARNING:#}; {} bytes without {gaps}", root.depth)?;
+            }
+        }
+        write_path(out, root)?;
+        if !root.assumptions.is_empty() {
+            writeln!(out, "\n{BOLD}This assumes that{BOLD:#}")?;
+            root.assumptions.iter().try_for_each(|assumption| writeln!(out, "  {}", plain(assumption)))?;
+        }
+        if !root.bounded {
+            self.write_gaps(out, root)?;
+        }
+        if root.abridged {
+            writeln!(out, "\n{DIM}This is cut short. Name the root to see its whole path and all its gaps.{DIM:#}")?;
+        }
+        Ok(())
+    }
+
+    fn write_gaps(&self, out: &mut impl Write, root: &Root) -> io::Result<()> {
+        writeln!(out, "\n{BOLD}Gaps{BOLD:#}")?;
+        let (mut shown, kinds) = (Vec::new(), by_kind(root));
+        for (&kind, gaps) in &kinds {
+            let most = if self.all_gaps { usize::MAX } else { GAPS_OF_A_KIND };
+            let mut closed = HashSet::new();
+            let first: Vec<&Gap> =
+                gaps.iter().copied().filter(|gap| self.all_gaps || closed.insert(subject(gap))).take(most).collect();
+            for gap in &first {
+                writeln!(out, "  {WARNING}{:14}{WARNING:#}  {}", kind_in_words(kind), plain(&self.describe(gap)))?;
+            }
+            if gaps.len() > first.len() {
+                writeln!(out, "  {:14}  {DIM}and {} more; --all-gaps lists them{DIM:#}", "", gaps.len() - first.len())?;
+            }
+            shown.extend(first);
+        }
+        let with = if kinds.contains_key(&GapKind::ExternalCall) { "give the libraries with --with, or " } else { "" };
+        writeln!(out, "\n{BOLD}To close them,{BOLD:#} {with}fill in the ? and add to callframe.toml:")?;
+        let mut closed = HashSet::new();
+        for gap in shown.into_iter().filter(|gap| closed.insert((gap.kind, subject(gap)))) {
+            let (table, line) = match gap.kind {
+                GapKind::Recursion => ("recursion", "limit = ?  # the most calls of it that are nested"),
+                GapKind::IndirectCall => {
+                    ("indirect-call", "targets = [?]  # the functions that it may call, in quotes")
+                }
+                GapKind::DynamicFrame => ("dynamic-frame", "limit = ?  # the most bytes that it allocates at run time"),
+                _ => ("external", "depth = ?  # the most bytes that it uses, with its callees"),
+            };
+            let name = serde_json::Value::from(subject(gap)).to_string();
+            writeln!(out, "  [[{table}]]\n  function = {}\n  {line}", plain(&name))?;
+        }
+        Ok(())
+    }
+
+    fn describe(&self, gap: &Gap) -> String {
+        let line = self.debug[gap.site.file].line_at(gap.site.address).map(|line| format!(", {line}"));
+        let member = self.programs[gap.site.file].image().member().map(|member| format!("{member}, "));
+        let place = format!("({}{}{})", member.unwrap_or_default(), gap.address, line.unwrap_or_default());
+        let function = &gap.function;
+        match (&gap.callee, gap.bytes_per_turn, &gap.reason) {
+            (Some(callee), ..) => format!("{callee}, from {function} {place}"),
+            (_, Some(bytes), _) => {
+                let mut names: Vec<&str> = gap.cycle.iter().take(MOST_CYCLE_NAMES).map(String::as_str).collect();
+                names.extend((gap.cycle.len() > names.len()).then_some("..."));
+                format!("{} -> {function}, {bytes} bytes a turn {place}", names.join(" -> "))
+            }
+            (.., Some(reason)) => format!("in {function} {place}: {reason}"),
+            _ => format!("in {function} {place}"),
+        }
+    }
+}
+
+/// The function that an entry must name to close the gap.
+fn subject(gap: &Gap) -> &str {
+    gap.callee.as_deref().unwrap_or(&gap.function)
+}
+
+fn by_kind<'a>(root: &Root<'a>) -> BTreeMap<GapKind, Vec<&'a Gap>> {
+    let mut kinds = BTreeMap::<_, Vec<_>>::new();
+    root.gaps.iter().for_each(|&gap| kinds.entry(gap.kind).or_default().push(gap));
+    kinds
+}
+
+fn write_path(out: &mut impl Write, root: &Root) -> io::Result<()> {
+    let width = root.depth.to_string().len().max(5);
+    writeln!(out, "\n  {DIM}{:>width$}  {:>width$}  worst path{DIM:#}", "bytes", "total")?;
+    let hidden = MOST_STEPS / 2..root.path.len().saturating_sub(MOST_STEPS / 2);
+    let mut total = ByteSize(0);
+    for (index, step) in root.path.iter().enumerate() {
+        total = total + step.bytes;
+        if !hidden.contains(&index) {
+            writeln!(
+                out,
+                "  {:>width$}  {total:>width$}  {}{DIM}{}{DIM:#}",
+                step.bytes,
+                plain(step.name),
+                remark(step)
+            )?;
+            for slot in &step.variables {
+                let type_name = slot.type_name.as_ref().map(|name| format!(": {name}")).unwrap_or_default();
+                let inlined =
+                    slot.inlined_from.as_ref().map(|name| format!(", inlined from {name}")).unwrap_or_default();
+                let text = format!("{} {}{type_name}{inlined}", slot.size, slot.label());
+                writeln!(out, "  {:width$}  {:width$}    {DIM}{}{DIM:#}", "", "", plain(&text))?;
+            }
+        } else if index + 1 == hidden.end {
+            writeln!(out, "  {:width$}  {total:>width$}  {DIM}{} more calls{DIM:#}", "", hidden.len())?;
+        }
+    }
+    Ok(())
+}
+
+fn remark(step: &PathStep) -> String {
+    match (step.share, step.turns) {
+        (_, Some(turns)) => format!("  [{turns} turns of recursion]"),
+        (Share::TailCall, _) => "  [tail call]".into(),
+        (Share::HandlerEntry, _) => "  [entering the handler]".into(),
+        _ if step.address.is_none() => "  [external]".into(),
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,89 @@
+//! One side of a comparison: binaries, or a saved listing.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use callframe::analysis::Program;
+use callframe::diff::{Entry, Side};
+use callframe::frame::Frame;
+use callframe::listing;
+use rayon::prelude::*;
+use serde::Deserialize;
+
+use crate::commands::Outcome;
+use crate::commands::list::ListedFile;
+use crate::config::Config;
+use crate::input::{Input, InputArgs};
+use crate::progress::Bar;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+pub enum Source {
+    Binaries(Vec<Input>),
+    Saved(Vec<ListedFile>),
+}
+
+#[derive(Deserialize)]
+struct SavedListing {
+    schema: u32,
+    files: Vec<ListedFile>,
+}
+
+impl Source {
+    /// Gives `None` if an error has been reported.
+    pub fn read(path: &Path, input: &InputArgs) -> anyhow::Result<Option<Self>> {
+        let mut start = Vec::new();
+        let is_readable =
+            path.is_file() && std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
+        if !(is_readable && text(&start).trim_ascii_start().starts_with(b"{")) {
+            let loaded = input.load_all(&[path.into()]);
+            return Ok((loaded.outcome != Outcome::Failed).then_some(Self::Binaries(loaded.inputs)));
+        }
+        let name = path.display();
+        let bytes = std::fs::read(path).with_context(|| name.to_string())?;
+        let SavedListing { schema, files } = serde_json::from_slice(text(&bytes))
+            .with_context(|| format!("{name}: it is not the output of `callframe list --format json`"))?;
+        ensure!(schema == 1, "{name}: its schema is {schema}, and this callframe reads 1; save it again");
+        Ok(Some(Self::Saved(files)))
+    }
+}
+
+fn text(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes)
+}
+
+pub struct Build<'a> {
+    pub entries: Vec<Entry>,
+    programs: Vec<(&'a Input, Program<'a>)>,
+}
+
+impl<'a> Build<'a> {
+    pub fn of(source: &'a Source, config: &Config) -> Self {
+        let entries = |file, member: Option<&str>, functions: Vec<_>| -> Vec<Entry> {
+            functions.into_iter().map(|function| Entry { function, member: member.map(String::from), file }).collect()
+        };
+        match source {
+            Source::Saved(files) => {
+                let saved = files.iter().flat_map(|file| entries(0, file.member.as_deref(), file.functions.clone()));
+                Self { entries: saved.collect(), programs: Vec::new() }
+            }
+            Source::Binaries(inputs) => {
+                let bar = Bar::new();
+                let programs: Vec<_> = inputs.par_iter().map(|input| (input, input.program(config))).collect();
+                let listed = programs.par_iter().enumerate().flat_map_iter(|(file, (input, program))| {
+                    entries(file, input.image.member(), listing::list(program, &bar))
+                });
+                Self { entries: listed.collect(), programs }
+            }
+        }
+    }
+
+    /// A saved listing has no frames.
+    pub fn frame(&self, side: &Side) -> Option<Frame> {
+        let (input, program) = self.programs.get(side.file)?;
+        let address = input.image.address_of(side.section.as_deref(), side.address)?;
+        let function = program.functions().entered_at(&input.image, address)?;
+        Some(Frame::of(program, &program.analyse(function), Some(&input.debug)))
+    }
+}

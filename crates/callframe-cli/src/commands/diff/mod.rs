@@ -1,0 +1,119 @@
+//! `callframe diff`: the frames that changed between two builds.
+
+mod build;
+mod render;
+
+use std::path::PathBuf;
+
+use callframe::diff::{self, Change};
+use clap::{Args, ValueEnum};
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::config::ConfigArgs;
+use crate::input::InputArgs;
+use crate::output;
+use build::{Build, Source};
+
+/// Show which frames changed between two builds, and why
+#[derive(Args)]
+#[command(after_help = "Example:\n  callframe diff --max-growth 256 main/libcodec.so branch/libcodec.so")]
+pub struct Diff {
+    /// A binary, a source file, a folder, or the saved output of `list --format json`
+    old: PathBuf,
+
+    /// The same, for the later build
+    new: PathBuf,
+
+    /// Exit with 1 if a frame grows by more than N bytes, or no longer has a known size; a new function grows from 0
+    #[arg(long, value_name = "N")]
+    max_growth: Option<u64>,
+
+    /// Print only the N largest growths [default: 50, or all in JSON]
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
+    /// How to print the result
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    /// A table for a pull request comment
+    Markdown,
+}
+
+/// The output of `diff`.
+#[derive(Serialize, JsonSchema)]
+pub struct Differences {
+    /// Largest growth first.
+    functions: Vec<Change>,
+    summary: DiffSummary,
+}
+
+/// Counts of functions, before `--top`.
+#[derive(Default, Serialize, JsonSchema)]
+struct DiffSummary {
+    /// Also those that no longer have a known size.
+    grown: usize,
+    shrunk: usize,
+    added: usize,
+    removed: usize,
+    /// Those of the new build that have no symbol, and so are not compared.
+    unnamed: usize,
+    /// Those that break `--max-growth`.
+    over_limit: usize,
+}
+
+impl Diff {
+    pub fn run(self) -> anyhow::Result<Outcome> {
+        let config = self.config.load()?;
+        let (Some(old), Some(new)) = (Source::read(&self.old, &self.input)?, Source::read(&self.new, &self.input)?)
+        else {
+            return Ok(Outcome::Failed);
+        };
+        let (old, new) = (Build::of(&old, &config), Build::of(&new, &config));
+        let mut functions = diff::compare(&old.entries, &new.entries);
+
+        let unnamed = new.entries.iter().filter(|entry| !entry.is_named()).count();
+        let mut summary = DiffSummary { unnamed, ..DiffSummary::default() };
+        for change in &functions {
+            *match (&change.old, &change.new) {
+                (None, _) => &mut summary.added,
+                (_, None) => &mut summary.removed,
+                _ if change.growth > 0 || change.loses_bound() => &mut summary.grown,
+                _ => &mut summary.shrunk,
+            } += 1;
+            let is_over = |most| change.loses_bound() || u64::try_from(change.growth).is_ok_and(|growth| growth > most);
+            summary.over_limit += usize::from(self.max_growth.is_some_and(is_over));
+        }
+        functions.truncate(self.top.unwrap_or(if self.format == Format::Json { usize::MAX } else { 50 }));
+        functions.par_iter_mut().filter(|change| change.new.is_some()).for_each(|change| {
+            let frames = [(&old, &change.old), (&new, &change.new)].map(|(build, side)| build.frame(side.as_ref()?));
+            change.slots = diff::causes(frames[0].as_ref(), frames[1].as_ref());
+        });
+
+        let (over_limit, differences) = (summary.over_limit, Differences { functions, summary });
+        match self.format {
+            Format::Json => output::print_json(differences)?,
+            Format::Text => render::text(&differences)?,
+            Format::Markdown => render::markdown(&differences)?,
+        }
+        let Some(most) = self.max_growth.filter(|_| over_limit > 0) else { return Ok(Outcome::Done) };
+        let frames = if over_limit == 1 { "1 frame".into() } else { format!("{over_limit} frames") };
+        output::report_error(&anyhow::anyhow!("{frames} grew by more than {most} bytes, or by an unknown amount"));
+        Ok(Outcome::Findings)
+    }
+}

@@ -1,0 +1,136 @@
+//! The tables about stack use: what closes a gap of `depth`, and budgets.
+
+use std::num::NonZeroU32;
+
+use callframe::depth::{Assumption, Fact, Selector};
+use callframe::units::ByteSize;
+use serde::Deserialize;
+
+use super::{Config, Pattern};
+
+/// `[[indirect-call]]`
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct IndirectCall {
+    function: Pattern,
+    targets: Vec<Pattern>,
+}
+
+/// `[[recursion]]`
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Recursion {
+    function: Pattern,
+    limit: NonZeroU32,
+}
+
+/// `[[external]]`
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct External {
+    function: Pattern,
+    depth: ByteSize,
+}
+
+/// `[[dynamic-frame]]`
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DynamicFrame {
+    function: Pattern,
+    limit: ByteSize,
+}
+
+/// `[[handler]]`
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Handler {
+    root: Pattern,
+    pub function: Pattern,
+    entry: ByteSize,
+}
+
+/// `[[budget]]`
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    pub function: Pattern,
+    pub depth: Option<ByteSize>,
+    pub frame: Option<ByteSize>,
+}
+
+/// Says whether a pattern takes a certain function, by any of its names.
+pub type Takes<'a> = &'a dyn Fn(&Pattern) -> bool;
+
+fn selector(pattern: &Pattern) -> Selector<'_> {
+    Box::new(|name| pattern.matches(name))
+}
+
+impl Config {
+    pub(super) fn check_budgets(&self) -> anyhow::Result<()> {
+        match self.budget.iter().find(|budget| budget.depth.or(budget.frame).is_none()) {
+            Some(empty) => {
+                Err(self.source.error(empty.function.span(), "this budget is empty; add `depth` or `frame`"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn assumptions(&self) -> Vec<Assumption<'_>> {
+        let mut all = Vec::new();
+        let mut assume = |function, fact, text: String| {
+            let statement = format!("{text} ({})", self.source.locate(Pattern::span(function)));
+            all.push(Assumption { function: selector(function), fact, statement });
+        };
+        for IndirectCall { function, targets } in &self.indirect_call {
+            let names: Vec<String> = targets.iter().map(|target| format!("`{target}`")).collect();
+            let end =
+                if names.is_empty() { "are never made".into() } else { format!("go only to {}", names.join(", ")) };
+            let fact = Fact::Targets(targets.iter().map(selector).collect());
+            assume(function, fact, format!("the indirect calls in `{function}` {end}"));
+        }
+        for Recursion { function, limit } in &self.recursion {
+            assume(function, Fact::Recursion(limit.get()), format!("`{function}` is nested at most {limit} deep"));
+        }
+        for External { function, depth } in &self.external {
+            assume(function, Fact::Depth(*depth), format!("`{function}` uses at most {depth} bytes"));
+        }
+        for DynamicFrame { function, limit } in &self.dynamic_frame {
+            assume(
+                function,
+                Fact::Dynamic(*limit),
+                format!("`{function}` allocates at most {limit} bytes at run time"),
+            );
+        }
+        for Handler { root, function, entry } in &self.handler {
+            let fact = Fact::Handler { handlers: selector(function), entry: *entry };
+            assume(root, fact, format!("`{function}` may run on top, and entering it takes {entry} bytes"));
+        }
+        all
+    }
+
+    pub fn depth_budget(&self, takes: Takes) -> Option<ByteSize> {
+        self.budget.iter().filter_map(|budget| budget.depth.filter(|_| takes(&budget.function))).last()
+    }
+
+    pub fn frame_budget(&self, takes: Takes) -> Option<ByteSize> {
+        self.budget.iter().filter_map(|budget| budget.frame.filter(|_| takes(&budget.function))).last()
+    }
+
+    pub fn dynamic_limit(&self, takes: Takes) -> Option<ByteSize> {
+        self.dynamic_frame.iter().rfind(|frame| takes(&frame.function)).map(|frame| frame.limit)
+    }
+
+    /// The patterns of the tables about stack use, apart from those of handlers.
+    pub fn stack_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        let calls = self.indirect_call.iter().map(|call| &call.function);
+        let calls = calls.chain(self.recursion.iter().map(|one| &one.function));
+        let frames = self.external.iter().map(|one| &one.function);
+        let frames = frames.chain(self.dynamic_frame.iter().map(|one| &one.function));
+        let roots = self.handler.iter().map(|one| &one.root).chain(self.budget.iter().map(|one| &one.function));
+        calls.chain(frames).chain(roots)
+    }
+
+    pub fn target_patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.indirect_call.iter().flat_map(|call| &call.targets)
+    }
+}

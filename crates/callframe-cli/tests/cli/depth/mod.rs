@@ -1,0 +1,143 @@
+//! `depth`, its configuration and its budgets.
+
+mod soundness;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::support::{Compiler, Scratch, callframe, fixture, items, json};
+
+fn object(scratch: &Scratch) -> PathBuf {
+    scratch.object(Compiler::Host, &fixture("depth/calls.c"), "-O2 -g -fno-stack-protector")
+}
+
+fn configure(scratch: &Scratch, tables: &str) -> PathBuf {
+    scratch.write("callframe.toml", format!("version = 1\n{tables}"))
+}
+
+/// One root, whose path must add up to its depth.
+fn root(file: &Path, name: &str, config: &Path) -> Value {
+    let root = json("depth", &[&file, &name, &"--config", &config])["roots"][0].clone();
+    assert_eq!(items(&root["path"]).iter().map(|step| number(&step["bytes"])).sum::<u64>(), number(&root["depth"]));
+    root
+}
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("not a number: {value}"))
+}
+
+fn texts<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
+    items(list).iter().map(|item| item[field].as_str().unwrap()).collect()
+}
+
+#[test]
+fn tables_and_tail_calls_are_followed() {
+    let scratch = Scratch::new();
+    let (object, config) = (object(&scratch), configure(&scratch, ""));
+    let table = root(&object, "through_table", &config);
+    assert_eq!(table["bounded"], true);
+    assert_eq!(texts(&table["path"], "name"), ["through_table", "large", "use"]);
+    assert_eq!(table["path"][1]["variables"][0]["name"], "table");
+    for name in ["hands_over", "ping"] {
+        let tail = root(&object, name, &config);
+        assert_eq!((&tail["depth"], &tail["bounded"]), (&root(&object, "large", &config)["depth"], &true.into()));
+    }
+    callframe(&[&"depth", &"--format", &"dot", &object, &"hands_over"]).expect_stdout("penwidth=3, style=dashed");
+}
+
+#[test]
+fn each_gap_is_reported_and_can_be_closed() {
+    let scratch = Scratch::new();
+    let object = object(&scratch);
+    let cases = [
+        ("even", "recursion", "[[recursion]]\nfunction = 'even'\nlimit = 10", 2000 + 9 * 400),
+        ("calls_back", "indirect_call", "[[indirect-call]]\nfunction = 'calls_back'\ntargets = ['sm*', 'large']", 2000),
+        ("allocates", "dynamic_frame", "[[dynamic-frame]]\nfunction = 'allocates'\nlimit = 5000", 5200),
+        ("calls_out", "external_call", "[[external]]\nfunction = 'elsewhere'\ndepth = 700", 700),
+    ];
+    for (name, kind, table, least) in cases {
+        let open = root(&object, name, &configure(&scratch, ""));
+        assert_eq!((texts(&open["gaps"], "kind"), &open["bounded"]), (vec![kind], &false.into()));
+        callframe(&[&"depth", &object, &name]).expect_stdout("no bound").expect_stdout(table.lines().next().unwrap());
+        let closed = root(&object, name, &configure(&scratch, table));
+        assert_eq!((&closed["bounded"], items(&closed["assumptions"]).len()), (&true.into(), 1), "{closed}");
+        assert!((least..least + 1200).contains(&number(&closed["depth"])), "{closed}");
+    }
+}
+
+#[test]
+fn a_misspelt_target_closes_nothing() {
+    let scratch = Scratch::new();
+    let config = configure(&scratch, "[[indirect-call]]\nfunction = 'calls_back'\ntargets = ['small', 'lrage']");
+    let run = callframe(&[&"depth", &object(&scratch), &"calls_back", &"--config", &config]);
+    run.expect_stdout("no bound").expect_stderr("`lrage` matches no function");
+}
+
+#[test]
+fn a_handler_stacks_on_its_root() {
+    let scratch = Scratch::new();
+    let object = object(&scratch);
+    let plain = |name| number(&root(&object, name, &configure(&scratch, ""))["depth"]);
+    let expected = plain("small") + 1000 + plain("large");
+    let config = configure(&scratch, "[[handler]]\nroot = 'small'\nfunction = 'large'\nentry = 1000");
+    assert_eq!(number(&root(&object, "small", &config)["depth"]), expected);
+}
+
+#[test]
+fn calls_resolve_across_objects_and_libraries() {
+    let scratch = Scratch::new();
+    let object = object(&scratch);
+    let source = scratch.write("other.c", "void use(char *); void elsewhere(void) { char b[9000]; use(b); }");
+    for (flags, name) in [("-c", "other.o"), ("-shared -fPIC", "other.so")] {
+        let other = scratch.build(Compiler::Host, &[&source], &format!("{flags} -O2 -fno-stack-protector"), name);
+        let root = &json("depth", &[&object, &"calls_out", &"--with", &other])["roots"][0];
+        assert_eq!(
+            (texts(&root["path"], "name"), &root["bounded"]),
+            (vec!["calls_out", "elsewhere", "use"], &true.into())
+        );
+    }
+}
+
+#[test]
+fn with_no_root_it_takes_what_nothing_calls() {
+    let answer = json("depth", &[&object(&Scratch::new())]);
+    let mut names = texts(&answer["roots"], "name");
+    assert_eq!(names.len(), 7, "one of each cycle, and five more: {names:?}");
+    names.retain(|name| !["even", "odd", "ping", "pong"].contains(name));
+    names.sort_unstable();
+    assert_eq!(names, ["allocates", "calls_back", "calls_out", "hands_over", "through_table"]);
+}
+
+#[test]
+fn a_budget_must_be_shown_to_hold() {
+    let scratch = Scratch::new();
+    let object = object(&scratch);
+    callframe(&[&"depth", &object, &"large", &"--max-depth", &"3000"]).expect_status(0);
+    callframe(&[&"depth", &object, &"large", &"--max-depth", &"2000"])
+        .expect_status(1)
+        .expect_stderr("over its budget");
+    callframe(&[&"depth", &object, &"even", &"--max-depth", &"99999"])
+        .expect_status(1)
+        .expect_stderr("cannot be shown");
+    let config = configure(&scratch, "[[budget]]\nfunction = 'small'\ndepth = 100");
+    callframe(&[&"depth", &object, &"--config", &config]).expect_status(1).expect_stderr("`small`");
+
+    callframe(&[&"list", &object, &"--max-frame", &"9999"]).expect_status(1).expect_stderr("`allocates` cannot");
+    let config = configure(
+        &scratch,
+        "[[dynamic-frame]]\nfunction = 'allocates'\nlimit = 64\n[[budget]]\nfunction = 'large'\nframe = 4096",
+    );
+    callframe(&[&"list", &object, &"--max-frame", &"1500", &"--config", &config]).expect_status(0);
+    callframe(&[&"list", &object, &"--max-frame", &"900", &"--config", &config]).expect_status(1);
+}
+
+#[test]
+#[ignore = "needs an assembler for x86-64"]
+fn a_chain_of_100_000_calls_does_not_overflow_the_stack() {
+    let scratch = Scratch::new();
+    let link = |at| format!(".type f{at}, @function\nf{at}: push %rbx\ncall f{}\npop %rbx\nret\n", at + 1);
+    let source = (0..100_000).map(link).collect::<String>() + ".type f100000, @function\nf100000: ret\n";
+    let object = scratch.object(Compiler::Gcc(crate::support::X86_64), &scratch.write("chain.s", source), "");
+    callframe(&[&"depth", &object]).expect_status(0).expect_stdout("f0: at most 1600008 bytes");
+}

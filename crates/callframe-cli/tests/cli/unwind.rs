@@ -1,0 +1,119 @@
+//! `unwind`, against compilers' tables and against what its own directives assemble to.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use crate::support::{Compiler, Scratch, address, callframe, fixture, items, json, tool};
+
+/// The CFA rule and each register's rule from an address on, as `readelf` spells them.
+type Table = BTreeMap<u64, BTreeMap<String, String>>;
+
+/// Each FDE's rows, in the order of the code.
+fn tables(object: &Path) -> Vec<(u64, Table)> {
+    let (mut tables, mut initial) = (Vec::new(), BTreeMap::new());
+    for record in tool("readelf", &[&"--debug-dump=frames-interp", &object]).split("\n\n") {
+        let mut lines = record.trim().lines();
+        let title = lines.next().unwrap_or_default();
+        let names: Vec<&str> = lines.next().unwrap_or_default().split_whitespace().skip(1).collect();
+        let row = |line: &str| {
+            let mut cells = line.split_whitespace().filter(|cell| !cell.starts_with('('));
+            let start = u64::from_str_radix(cells.next().unwrap(), 16).unwrap();
+            (start, names.iter().zip(cells).map(|(&name, rule)| (name.to_owned(), rule.to_owned())).collect())
+        };
+        let mut table: Table = lines.map(row).collect();
+        if let Some((_, range)) = title.split_once("pc=") {
+            let start = u64::from_str_radix(range.split("..").next().unwrap(), 16).unwrap();
+            table.entry(start).or_insert_with(|| initial.clone());
+            tables.push((start, table));
+        } else if let Some((_, rules)) = table.pop_first() {
+            initial = rules;
+        }
+    }
+    tables.sort_by_key(|table| table.0);
+    tables
+}
+
+/// Checks a function's rows against a table whose addresses are `shift` higher. Gives the number of rules compared.
+fn compare(function: &serde_json::Value, table: &Table, shift: u64, is_exact: bool, context: &str) -> usize {
+    let mut compared = 0;
+    for row in items(&function["rows"]) {
+        // A compiler's table may lag within a prologue, but not in the middle of a long row.
+        let (start, end) = (address(&row["start"]), address(&row["end"]));
+        if !is_exact && end - start < 9 {
+            continue;
+        }
+        let at = if is_exact { start } else { start.midpoint(end) };
+        let rules = table.range(..=at.wrapping_add(shift)).next_back().unwrap().1;
+        let context = format!("{context}, {} at {at:#x}: {row} against {rules:?}", function["name"]);
+        match rules["CFA"].split_once('+') {
+            Some((base, offset)) => assert_eq!(row["cfa"][base].to_string(), offset, "{context}"),
+            None => assert!(!is_exact || row["cfa_indirect"].is_object(), "{context}"),
+        }
+        compared += 1;
+        for (register, rule) in rules.iter().filter(|(name, _)| *name != "CFA") {
+            let is_restored = !is_exact && row["in_register"][register].is_string();
+            if let Some(offset) = rule.strip_prefix('c').filter(|_| !is_restored) {
+                assert_eq!(row["saved"][register].as_i64(), offset.parse().ok(), "{register} in {context}");
+                compared += 1;
+            }
+        }
+        if is_exact {
+            let claimed = |kind: &str| rules.iter().filter(|rule| rule.0 != "CFA" && rule.1.starts_with(kind)).count();
+            let count = |field: &str| row[field].as_object().map_or(0, |saves| saves.len());
+            assert_eq!((claimed("c"), claimed("exp")), (count("saved"), count("saved_at")), "{context}");
+        }
+    }
+    compared
+}
+
+fn agrees_with_the_table_and_assembles(compiler: Compiler, flags: &str) {
+    let (scratch, context) = (Scratch::new(), format!("{compiler:?} {flags}"));
+    let all_flags = format!("{flags} -fasynchronous-unwind-tables -fno-pic");
+    let one_section = if matches!(compiler, Compiler::Clang(_)) { "" } else { "-fno-reorder-blocks-and-partition" };
+    let object = scratch.object(compiler, &fixture("unwind/frames.c"), &format!("{all_flags} {one_section}"));
+    let printed = callframe(&[&"unwind", &"--format", &"cfi", &object]).expect_status(0).stdout;
+    let assembled = scratch.object(compiler, &scratch.write("printed.s", printed), "");
+
+    let (answer, original, rebuilt) = (json("unwind", &[&object]), tables(&object), tables(&assembled));
+    let functions = items(&answer["functions"]);
+    assert_eq!((functions.len(), original.len(), rebuilt.len()), (10, 10, 10), "{context}");
+    let mut compared = 0;
+    for ((function, original), (start, rebuilt)) in functions.iter().zip(original).zip(rebuilt) {
+        assert_eq!(function["complete"], true, "{context}: {function}");
+        compared += compare(function, &original.1, 0, false, &context);
+        compare(function, &rebuilt, start.wrapping_sub(address(&function["address"])), true, &context);
+    }
+    assert!(compared >= 15, "{context}: only {compared} rules were compared");
+}
+
+#[test]
+fn rules_agree_with_the_host_compiler() {
+    agrees_with_the_table_and_assembles(Compiler::Host, "-O2");
+}
+
+#[test]
+#[ignore = "needs cross compilers and clang"]
+fn rules_agree_with_every_compiler() {
+    for compiler in Compiler::all_linux() {
+        for flags in ["-O0", "-O2 -fomit-frame-pointer"] {
+            agrees_with_the_table_and_assembles(compiler, flags);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a compiler for AArch64"]
+fn a_signed_return_address_and_a_scalable_frame_are_described() {
+    let scratch = Scratch::new();
+    let source = ".arch armv8.3-a+sve\n.globl f\n.type f, %function\nf: paciasp\nstr x30, [sp, -16]!\naddvl sp, sp, -2\n\
+                  bl g\naddvl sp, sp, 2\nldr x30, [sp], 16\nautiasp\nret\n.size f, . - f\n";
+    let object = scratch.object(Compiler::Gcc(crate::support::AARCH64), &scratch.write("f.s", source), "");
+    callframe(&[&"unwind", &object, &"f"]).expect_stdout("sp+16+16*VG");
+    let printed = callframe(&[&"unwind", &"--format", &"cfi", &object]).stdout;
+    assert_eq!(printed.matches(".cfi_negate_ra_state").count(), 2, "{printed}");
+}
+
+#[test]
+fn an_unknown_function_is_an_error() {
+    callframe(&[&"unwind", &fixture("unwind/frames.c"), &"saevs"]).expect_status(2).expect_stderr("`saves`");
+}

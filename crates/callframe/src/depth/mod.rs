@@ -1,0 +1,17 @@
+//! The most stack that a call can use, over the whole call graph, and exactly what keeps that from being a bound.
+//!
+//! A callee's CFA lies some bytes below its caller's: the depth of sp at the call, or nothing for a tail call. A
+//! function's depth is the larger of its own frame and, over its calls, those bytes plus the callee's depth.
+
+mod assumption;
+mod build;
+mod components;
+mod graph;
+mod link;
+mod reach;
+mod report;
+mod solve;
+
+pub use assumption::{Assumption, Fact, Selector};
+pub use graph::{Call, CallGraph, Gap, GapKind, Node, NodeId, Origin};
+pub use report::{Depths, PathStep, Root, Share};
