@@ -13,6 +13,7 @@ use crate::abi::Convention;
 use crate::abi::convention::{Cleanup, aapcs64};
 use crate::image::{self, Image};
 use crate::isa::{self, Isa, Roles};
+use crate::register::RegisterSet;
 use crate::units::Address;
 
 /// How many calls deep a summary looks for what a callee changes.
@@ -77,6 +78,17 @@ impl<'a> Program<'a> {
     /// The convention of functions that declare no other.
     pub fn convention(&self) -> &'static Convention {
         self.convention
+    }
+
+    /// Whether any convention of this instruction set has callees pop their arguments.
+    pub fn callees_may_pop(&self) -> bool {
+        self.callees.may_pop
+    }
+
+    /// The registers in which a function of this convention may leave a result.
+    pub fn results_of(&self, convention: &Convention) -> RegisterSet {
+        // A symbol does not say which variant it is.
+        if convention.preserved == aapcs64::VECTOR.preserved { aapcs64::SVE.results } else { convention.results }
     }
 
     pub fn functions(&self) -> &Functions {

@@ -1,8 +1,19 @@
 //! Judges every path of every function against its calling convention.
+//!
+//! The fixpoint proves most functions right at once. Where it cannot, a search of single paths either finds one that
+//! shows a fault, and so tells its story, or shows that none does. Each rule has a file under `rules`.
 
+mod dataflow;
 mod explanation;
+mod link;
+mod paths;
 mod report;
+mod roles;
 mod rule;
+mod rules;
+mod subject;
+
+use rayon::prelude::*;
 
 pub use explanation::{Example, Explanation};
 pub use report::{Doubt, Finding, Judgement, Label, Verdict};
@@ -10,6 +21,8 @@ pub use rule::{Rule, Severity};
 
 use crate::analysis::{Options, Progress};
 use crate::image::Image;
+use link::Link;
+use subject::Subject;
 
 /// One image of a link.
 pub struct Unit<'a> {
@@ -24,16 +37,15 @@ pub struct Settings {
 }
 
 /// Checks the images as one link. Gives each image's functions, in address order.
-pub fn check(units: &[Unit], _: Settings, progress: &dyn Progress) -> Vec<Vec<Judgement>> {
-    let judge = |unit: &Unit| {
-        let program = crate::analysis::Program::new(unit.image, unit.options.clone());
-        let survey = program.survey(progress, |analysis| Judgement {
-            address: analysis.function.address,
-            name: program.name_at(analysis.function.address).into(),
-            findings: Vec::new(),
-            doubts: vec![Doubt { address: analysis.function.address, reason: "no rule has been run".into() }],
+pub fn check(units: &[Unit], settings: Settings, progress: &dyn Progress) -> Vec<Vec<Judgement>> {
+    let link = Link::new(units);
+    let judge = |unit: usize| {
+        let program = link.program(unit);
+        let survey = program.survey(progress, |analysis| {
+            let subject = Subject::new(&link, unit, analysis);
+            roles::Hearing::of(&subject, rules::judge(&subject, settings))
         });
-        survey.into_iter().map(|entry| entry.result).collect()
+        roles::settle(program, survey)
     };
-    units.iter().map(judge).collect()
+    (0..units.len()).into_par_iter().map(judge).collect()
 }

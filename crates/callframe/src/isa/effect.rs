@@ -99,7 +99,7 @@ pub enum Operand {
 }
 
 /// What [`Effect::Set`] computes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
     /// `right`. `left` is not read.
     Copy,

@@ -78,6 +78,11 @@ pub trait Isa: Sync {
     /// Recognises a helper by its symbol, or where it has none, by the `code` at its start.
     fn helper(&self, platform: Platform, symbol: Option<&str>, code: &[u8]) -> Option<Helper>;
 
+    /// Whether the first instruction of `code` faults unless its memory operand is aligned to 16 bytes or more.
+    fn demands_alignment(&self, _code: &[u8]) -> bool {
+        false
+    }
+
     /// The register with this DWARF number. For a vector register, its low part.
     fn dwarf_register(&self, number: u16) -> Option<Register> {
         self.roles().all.iter().find(|&register| self.dwarf_number(register) == Some(number))

@@ -66,3 +66,9 @@ pub fn pops(symbol: &str, plain: &str) -> Option<i32> {
     let decorated = symbol.strip_prefix('_').and_then(|rest| rest.rsplit_once('@')?.1.parse::<u16>().ok());
     decorated.or_else(|| crate::image::bytes_popped_by(symbol)).map(i32::from).or(is_ordinary(plain).then_some(0))
 }
+
+/// Whether compilers call this routine of the runtime with sp aligned or not.
+pub fn needs_no_alignment(name: &str) -> bool {
+    const ROUTINES: [&str; 5] = ["stack_chk_fail_local", "tls_get_addr", "morestack", "main", "security_check_cookie"];
+    name.starts_with("__") && ROUTINES.contains(&name.trim_start_matches('_'))
+}

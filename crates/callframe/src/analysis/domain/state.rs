@@ -196,10 +196,19 @@ impl State {
         }
     }
 
-    /// Forgets each value, in a register or a slot, for which `forget` holds.
-    pub fn forget_values(&mut self, forget: impl Fn(Value) -> bool) {
-        self.scalars.iter_mut().filter(|value| forget(**value)).for_each(|value| *value = Value::UNKNOWN);
-        self.slots.retain(|slot| !forget(slot.value));
+    /// Forgets each value that `joined` lacks, unless it `matters`. That is told the register, if one holds it.
+    pub fn retain(&mut self, joined: &Self, matters: impl Fn(Option<Register>, Value) -> bool) {
+        for (index, (value, &known)) in self.scalars.iter_mut().zip(&joined.scalars).enumerate() {
+            let register = Register::from_index(index);
+            if !register.is_general() || !matters(Some(register), *value) {
+                *value = known;
+            }
+        }
+        self.slots.retain(|slot| matters(None, slot.value) || joined.read(slot.at).trusted() == slot.value.trusted());
+        self.intact =
+            self.intact.iter().filter(|&r| joined.intact.contains(r) || matters(Some(r), Value::entry(r))).collect();
+        self.has_register_slots = self.slots.iter().any(|slot| !slot.at.is_stack());
+        self.escaped = joined.escaped;
     }
 }
 

@@ -5,6 +5,7 @@
 //! A constant that is moved, stored or compared is zero-extended from its operand's size, as an absolute address is.
 //! One that is combined with a register (`add`, `and`, a displacement) is sign-extended.
 
+mod alignment;
 mod control;
 mod helper;
 mod integer;
@@ -66,6 +67,10 @@ impl Isa for X86 {
 
     fn return_address_column(&self) -> u16 {
         if self.long_mode { 16 } else { 8 }
+    }
+
+    fn demands_alignment(&self, code: &[u8]) -> bool {
+        alignment::is_demanded(self.bitness(), code)
     }
 
     fn helper(&self, platform: Platform, symbol: Option<&str>, code: &[u8]) -> Option<Helper> {

@@ -1,0 +1,123 @@
+//! What a function takes from its caller: the registers and stack slots that it reads before it writes them.
+
+use super::{Definition, Link};
+use crate::analysis::{BlockId, Kind, State, Value};
+use crate::check::subject::Subject;
+use crate::isa::effect::{Effect, Operand, Operation};
+use crate::register::{Bank, Register, RegisterSet};
+
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    /// The registers whose entry values it uses on some path.
+    pub possible: RegisterSet,
+    /// Those that it uses whatever its arguments are, as it cannot an optional one.
+    pub certain: RegisterSet,
+    /// The offsets from the CFA that it reads whatever its arguments are.
+    pub stack: Vec<i64>,
+    /// Whether it reads any of its caller's stack, or takes an address there.
+    pub may_read_stack: bool,
+    /// Whether it stores argument registers only to read them through a pointer, as `va_start` does.
+    pub is_variadic: bool,
+    /// Whether it writes to the bytes just above its return address.
+    pub writes_home_area: bool,
+}
+
+impl Link<'_> {
+    pub fn inputs(&self, definition: Definition) -> Inputs {
+        self.inputs.get(definition, || self.study(definition, |subject| subject.inputs()).unwrap_or_default())
+    }
+}
+
+impl Subject<'_> {
+    pub fn inputs(&self) -> Inputs {
+        let (mut inputs, mut machine) = (Inputs::default(), self.program.machine(self.analysis));
+        let unavoidable = self.unavoidable_blocks();
+        let home_area = self.convention.home_area.0 as i64;
+        let is_reloaded =
+            |at: Value| self.accesses.iter().any(|other| !other.is_store && other.at == at && !other.indexed);
+        let mut written = Vec::new();
+        for &block in &self.blocks {
+            let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
+            for moment in self.moments(block) {
+                for effect in moment.effects {
+                    let (entries, mut access) = (used_entries(effect, &state), None);
+                    let stored = if let Effect::Store { value: Operand::Register(from), .. } = effect {
+                        state.get(*from).as_entry()
+                    } else {
+                        None
+                    };
+                    machine.apply(&mut state, effect, moment.decoded.address, &mut |touched| access = Some(touched));
+                    let mut used = entries;
+                    match (stored, access) {
+                        (Some(register), None) => used.insert(register),
+                        (Some(register), Some(access))
+                            if !self.convention.preserved.contains(register) && moment.sp_after == moment.sp_before =>
+                        {
+                            if is_reloaded(access.at) {
+                                used.insert(register);
+                            } else {
+                                inputs.is_variadic |= self.convention.integer_arguments.last() == Some(&register);
+                            }
+                        }
+                        _ => {}
+                    }
+                    inputs.possible |= used;
+                    inputs.certain |= if is_certain { used } else { RegisterSet::EMPTY };
+                    let taken = effect
+                        .written()
+                        .filter(|&to| to != self.roles.stack_pointer && to.is_general())
+                        .map(|to| state.get(to));
+                    inputs.may_read_stack |= taken.and_then(Value::as_cfa_offset).is_some_and(|at| at.0 >= 0);
+                    let Some((access, at)) = access
+                        .and_then(|access| Some((access, access.at.as_cfa_offset()?.0)))
+                        .filter(|(_, at)| *at >= 0)
+                    else {
+                        continue;
+                    };
+                    if access.is_store {
+                        inputs.writes_home_area |= at < 32;
+                        written.push(at);
+                    } else if at >= home_area && !written.contains(&at) {
+                        inputs.may_read_stack = true;
+                        inputs.stack.extend(Some(at).filter(|_| is_certain && !access.indexed));
+                    }
+                }
+            }
+        }
+        inputs.may_read_stack |= self.sites().any(|site| site.is_tail);
+        inputs.stack.sort_unstable();
+        inputs.stack.dedup();
+        inputs
+    }
+
+    /// The blocks from the entry up to the first branch.
+    fn unavoidable_blocks(&self) -> Vec<BlockId> {
+        let (graph, mut blocks) = (&self.analysis.graph, vec![BlockId::ENTRY]);
+        loop {
+            let mut edges = graph.outgoing(blocks[blocks.len() - 1]);
+            match (edges.next(), edges.next()) {
+                (Some(edge), None) if !blocks.contains(&edge.to) && blocks.len() < 64 => blocks.push(edge.to),
+                _ => return blocks,
+            }
+        }
+    }
+}
+
+/// The registers whose entry values an effect computes with. To move one whole, or to store it, is not yet to use it.
+fn used_entries(effect: &Effect, state: &State) -> RegisterSet {
+    let entry = |register: Register| match state.get(register).kind() {
+        Kind::Entry(entry)
+            if matches!(entry.bank(), Bank::General(_) | Bank::Vector(_, crate::register::Part::Low)) =>
+        {
+            Some(entry)
+        }
+        _ => None,
+    };
+    match *effect {
+        Effect::Set { operation: Operation::Copy, bytes, .. } if bytes >= state.size_of(Value::UNKNOWN) => {
+            RegisterSet::EMPTY
+        }
+        Effect::Store { to, .. } => to.registers().filter_map(entry).collect(),
+        _ => effect.read().filter_map(entry).collect(),
+    }
+}

@@ -1,0 +1,47 @@
+//! `below-stack-pointer`: live data lies below sp, where a signal handler, a call or a push may overwrite it.
+
+use super::exposure::{Exposure, Hazard};
+use crate::check::report::Finding;
+use crate::check::rule::Rule;
+use crate::check::subject::Subject;
+
+pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
+    let exposure = exposures.iter().find(|exposure| exposure.hazard != Hazard::HomeArea)?;
+    let (sp, convention, depth) = (subject.sp_name(), subject.convention, exposure.depth);
+    let zone = convention.red_zone;
+    let (place, cause) = match exposure.hazard {
+        Hazard::Call => {
+            (format!("below {sp} across a call"), format!("the callee's frame overwrites what lies below {sp}"))
+        }
+        Hazard::Push => (format!("below {sp} across a push"), "this push overwrites it".into()),
+        _ if zone.0 > 0 => ("below the red zone".into(), format!("now it is {depth} bytes below {sp}")),
+        _ => (format!("below {sp}"), format!("now it is {depth} bytes below {sp}")),
+    };
+    let requirement = match exposure.hazard {
+        Hazard::Signal if zone.0 > 0 => {
+            format!("{} protects only the {zone} bytes below {sp} from signal handlers", convention.name)
+        }
+        Hazard::Signal => {
+            format!("{} has no red zone: a signal or interrupt may overwrite anything below {sp}", convention.name)
+        }
+        _ => format!("a call or a push writes below {sp}, so only a function that makes neither can keep data there"),
+    };
+    let stored = if exposure.stored == exposure.exposed {
+        format!("stored {depth} bytes below {sp}")
+    } else {
+        "stored here".into()
+    };
+    let finding = Finding::new(
+        Rule::BelowStackPointer,
+        exposure.loaded,
+        format!("{} keeps data {place}", subject.name()),
+        "loaded here, when it may be gone",
+    )
+    .after(Some(exposure.stored), stored)
+    .after(Some(exposure.exposed), cause)
+    .advise(
+        requirement,
+        format!("lower {sp} to cover the data before storing it, and raise {sp} only after the last load"),
+    );
+    Some(finding)
+}

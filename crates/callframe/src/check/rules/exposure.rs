@@ -1,0 +1,178 @@
+//! Finds data that is stored on the stack, left where other code may overwrite it, and then loaded.
+
+use std::ops::Range;
+
+use crate::analysis::{Access, Call, Value};
+use crate::check::dataflow::Fact;
+use crate::check::subject::{Moment, Subject};
+use crate::isa::effect::Extent;
+use crate::units::Address;
+
+const MOST_TRACKED: usize = 128;
+
+/// What may overwrite the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hazard {
+    /// It lies below sp and any red zone.
+    Signal,
+    /// It lies below sp at a call.
+    Call,
+    Push,
+    /// It lies in the home area of a call.
+    HomeArea,
+}
+
+/// Data that is loaded after it was exposed.
+pub struct Exposure {
+    pub stored: Address,
+    pub exposed: Address,
+    pub loaded: Address,
+    pub hazard: Hazard,
+    /// How far below sp the data was.
+    pub depth: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Datum {
+    at: Value,
+    size: i64,
+    stored: Address,
+    /// Whether it was stored below sp.
+    is_loose: bool,
+    exposed: Option<(Hazard, Address, i64)>,
+}
+
+impl Datum {
+    fn overlaps(&self, base: Value, bytes: Range<i64>) -> bool {
+        self.at.has_base_of(base) && self.at.offset() < bytes.end && bytes.start < self.at.offset() + self.size
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Data(Vec<Datum>);
+
+impl Fact for Data {
+    fn join(&mut self, other: &Self) {
+        for datum in &other.0 {
+            let is_same = |own: &Datum| {
+                (own.at, own.size, own.exposed.is_some()) == (datum.at, datum.size, datum.exposed.is_some())
+            };
+            if self.0.len() < MOST_TRACKED && !self.0.iter().any(is_same) {
+                self.0.push(*datum);
+            }
+        }
+    }
+}
+
+fn bytes_of(access: &Access) -> Option<Range<i64>> {
+    let Extent::Bytes(size) = access.extent else { return None };
+    (!access.indexed && !access.at.is_presumed()).then(|| access.at.offset()..access.at.offset() + i64::from(size))
+}
+
+pub fn find(subject: &Subject) -> Vec<Exposure> {
+    let home_area = subject.convention.home_area.0 as i64;
+    let lowest_call = |access: &Access| {
+        subject.sites().any(|site| {
+            !site.is_tail
+                && site.call.sp.has_base_of(access.at)
+                && access.at.offset() < site.call.sp.offset() + home_area
+        })
+    };
+    let is_below = |access: &Access| access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
+    let is_suspect = |access: &&Access| {
+        bytes_of(access).is_some() && (is_below(access) || (home_area > 0 && !access.is_store && lowest_call(access)))
+    };
+    let suspects: Vec<&Access> = subject.accesses.iter().filter(is_suspect).take(MOST_TRACKED).collect();
+    if suspects.is_empty() {
+        return Vec::new();
+    }
+    let is_watched = |datum: &Datum| {
+        suspects.iter().any(|access| bytes_of(access).is_some_and(|bytes| datum.overlaps(access.at, bytes)))
+    };
+    let mut found = Vec::new();
+    let facts = subject.solve(Data::default(), |block, data| {
+        subject.moments(block).for_each(|moment| step(subject, &moment, data, &is_watched, &mut Vec::new()))
+    });
+    for (block, mut data) in facts {
+        subject.moments(block).for_each(|moment| step(subject, &moment, &mut data, &is_watched, &mut found));
+    }
+    found
+}
+
+fn step(
+    subject: &Subject,
+    moment: &Moment,
+    Data(data): &mut Data,
+    is_watched: &impl Fn(&Datum) -> bool,
+    found: &mut Vec<Exposure>,
+) {
+    let address = moment.decoded.address;
+    let expose = |data: &mut Vec<Datum>, sp: Value, bytes: Range<i64>, hazard: Hazard| {
+        for datum in data.iter_mut().filter(|datum| datum.exposed.is_none() && datum.overlaps(sp, bytes.clone())) {
+            datum.exposed = Some((hazard, address, sp.offset() - datum.at.offset()));
+        }
+    };
+    let is_push = moment.sp_after.has_base_of(moment.sp_before) && moment.sp_after.offset() < moment.sp_before.offset();
+    for (access, bytes) in moment.accesses.iter().filter_map(|access| Some((access, bytes_of(access)?))) {
+        let is_below = access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
+        let hit = |datum: &Datum| datum.overlaps(access.at, bytes.clone());
+        if !access.is_store {
+            // Reading back what was pushed is no use of what the push overwrote.
+            for datum in data.iter().filter(|datum| hit(datum)) {
+                if let Some((hazard, exposed, depth)) =
+                    datum.exposed.filter(|exposed| exposed.0 != Hazard::Push || is_below)
+                {
+                    found.push(Exposure { stored: datum.stored, exposed, loaded: address, hazard, depth });
+                }
+            }
+        } else if is_push && data.iter().any(|datum| hit(datum) && datum.is_loose) {
+            data.retain(|datum| !hit(datum) || datum.is_loose);
+            expose(data, moment.sp_before, bytes, Hazard::Push);
+        } else {
+            data.retain(|datum| !hit(datum));
+            let datum = Datum {
+                at: access.at,
+                size: bytes.end - bytes.start,
+                stored: address,
+                is_loose: is_below,
+                exposed: None,
+            };
+            if data.len() < MOST_TRACKED && is_watched(&datum) {
+                data.push(datum);
+            }
+        }
+    }
+    if let Some(call) = moment.call.filter(|call| call.callee.helper.is_none()) {
+        if subject.roles.link == crate::isa::Link::Stack || !call.callee.sight.is_in_image() {
+            expose(data, call.sp, i64::MIN..call.sp.offset(), Hazard::Call);
+        }
+        if subject.needs_home_area(call) {
+            expose(
+                data,
+                call.sp,
+                call.sp.offset()..call.sp.offset() + subject.convention.home_area.0 as i64,
+                Hazard::HomeArea,
+            );
+        }
+    }
+    expose(
+        data,
+        moment.sp_after,
+        i64::MIN..moment.sp_after.offset() - subject.convention.red_zone.0 as i64,
+        Hazard::Signal,
+    );
+}
+
+impl Subject<'_> {
+    /// Whether the callee may write to the home area above its return address.
+    pub fn needs_home_area(&self, call: &Call) -> bool {
+        let may_write = |definition| self.link.is_global(definition) || self.link.inputs(definition).writes_home_area;
+        self.convention.home_area.0 > 0
+            && self.link.definition(self.unit, &call.callee).is_none_or(may_write)
+            && self.keeps_own_convention(call)
+    }
+
+    fn keeps_own_convention(&self, call: &Call) -> bool {
+        call.callee.address.is_none_or(|address| self.program.convention_at(address).home_area.0 > 0)
+    }
+}

@@ -1,0 +1,55 @@
+//! `shadow-space`: a call has no home area, or the caller keeps live data in it.
+
+use super::exposure::{Exposure, Hazard};
+use crate::analysis::Value;
+use crate::check::report::Finding;
+use crate::check::rule::Rule;
+use crate::check::subject::{Site, Subject};
+
+pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
+    let (size, sp) = (subject.convention.home_area.0 as i64, subject.sp_name());
+    let requirement =
+        || format!("{} gives the callee the {size} bytes from {sp} up, to use as it likes", subject.convention.name);
+    let victim = |site: &Site| {
+        let is_save = |value: Value| {
+            value == Value::RETURN_ADDRESS
+                || value.as_entry().is_some_and(|register| {
+                    subject.convention.preserved.contains(register)
+                        && site.state.slots().filter(|slot| slot.value == value).count() == 1
+                })
+        };
+        let within =
+            |at: Value| at.has_base_of(site.call.sp) && (0..size).contains(&(at.offset() - site.call.sp.offset()));
+        let is_needed = |at: Value| subject.accesses.iter().any(|access| !access.is_store && access.at == at);
+        site.state
+            .slots()
+            .filter(|slot| within(slot.at) && is_save(slot.value) && is_needed(slot.at))
+            .min_by_key(|slot| slot.at.offset())
+    };
+    let mut calls = (size > 0).then(|| subject.sites())?.filter(|site| !site.is_tail && site.call.callee.returns);
+    if let Some((site, slot)) =
+        calls.find_map(|site| Some((site, victim(&site).filter(|_| subject.needs_home_area(site.call))?)))
+    {
+        let held = slot
+            .value
+            .as_entry()
+            .map_or("the return address".into(), |register| format!("the saved {}", subject.register_name(register)));
+        let missing = size - (slot.at.offset() - site.call.sp.offset());
+        let message = format!("{} calls {} with no home area", subject.name(), subject.callee_name(site.call));
+        let finding =
+            Finding::new(Rule::ShadowSpace, site.address, message, format!("the callee may overwrite {held}"))
+                .after(subject.last_move_before(site.address, site.call.sp), format!("{sp} last moves here"))
+                .advise(
+                    requirement(),
+                    format!("lower {sp} by at least {missing} more bytes before the call, and keep it aligned"),
+                );
+        return Some(finding);
+    }
+    let exposure = exposures.iter().find(|exposure| exposure.hazard == Hazard::HomeArea)?;
+    let message = format!("{} keeps data in the home area of a call", subject.name());
+    let finding = Finding::new(Rule::ShadowSpace, exposure.loaded, message, "loaded here, when it may be gone")
+        .after(Some(exposure.stored), "stored here")
+        .after(Some(exposure.exposed), format!("the callee may overwrite it, at {sp}+{}", -exposure.depth))
+        .advise(requirement(), format!("keep locals at {sp}+{size} and above"));
+    Some(finding)
+}
