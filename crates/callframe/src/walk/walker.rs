@@ -119,7 +119,9 @@ impl Walk<'_, '_, '_> {
         if let Some(damage) = step.damage.take() {
             self.blame_frame_pointer(damage);
         }
-        let skipped = step.found_by == FoundBy::FramePointer && step.link == Link::Elsewhere;
+        // The chain passes over a function that made no frame record.
+        let is_doubted = step.link == Link::Elsewhere || (step.link == Link::Possible && self.stepper.only.is_none());
+        let skipped = step.found_by == FoundBy::FramePointer && is_doubted;
         if skipped {
             self.last().cfa = None;
         }

@@ -32,7 +32,7 @@ impl Callee {
 
 pub(in crate::walk) struct Outline {
     pub entry: Address,
-    /// Its own code, and then its split-off parts.
+    /// Its own code, and that of its split-off parts.
     extents: Vec<Range<Address>>,
     /// In order of address.
     pub calls: Vec<CallSite>,
@@ -79,10 +79,15 @@ impl Outline {
             }
         }
         calls.sort_by_key(|call| call.returns_to);
-        let extents = [analysis.function.extent()].into_iter().chain(analysis.parts.iter().cloned());
+        // The extent of a function of unknown size may take in others.
+        let extents: Vec<Range<Address>> = if analysis.function.is_sized {
+            [analysis.function.extent()].into_iter().chain(analysis.parts.iter().cloned()).collect()
+        } else {
+            graph.reached().filter_map(|(id, block)| Some(block.start..graph.last(id)?.end())).collect()
+        };
         Self {
             entry: analysis.function.address + bias,
-            extents: extents.map(|extent| extent.start + bias..extent.end + bias).collect(),
+            extents: extents.iter().map(|extent| extent.start + bias..extent.end + bias).collect(),
             calls,
             jumps,
             is_complete: analysis.is_complete(),
