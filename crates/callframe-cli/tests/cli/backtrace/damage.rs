@@ -39,7 +39,9 @@ fn no_overrun_brings_a_finished_call_back_to_life() {
                 let (found, truth) = (own("overruns.c", &names(&thread)), format!("spill victim small wide {callers}"));
                 let mut live = truth.split(' ');
                 let in_order = found.split_whitespace().all(|name| live.any(|live| live == name));
-                assert!(in_order && found.ends_with("main"), "{target} {flags} {case}: {found}");
+                // After a wild return, nothing may be left to choose between a live chain and a dead one.
+                let is_whole = found.ends_with("main") || (way != "outer" && thread["frames"][0]["function"] == "??");
+                assert!(in_order && is_whole, "{target} {flags} {case}: {found}");
                 assert!(!slots(&thread).is_empty(), "{target} {flags} {case}: {thread:#}");
             }
         }

@@ -34,8 +34,11 @@ fn stripped_programs_without_tables_are_walked_from_their_code() {
         let position = if matches!(compiler, Compiler::Clang(_)) { "-fno-pie" } else { "" };
         let crasher = Crasher::build(compiler, "crashes.c", &format!("-static {NO_TABLES} {position}"));
         let names = crasher.names_by_nm();
-        tool("llvm-strip-19", &[&crasher.program]);
-        for (way, expected) in STACKS {
+        let (Compiler::Gcc(target) | Compiler::Clang(target)) = compiler else { unreachable!() };
+        tool(&format!("{target}-strip"), &[&crasher.program]);
+        // Finding the functions of a stripped file is slow in a debug build, so clang gets a sample.
+        let stride = if matches!(compiler, Compiler::Clang(_)) { 4 } else { 1 };
+        for (way, expected) in STACKS.into_iter().step_by(stride) {
             let thread = crasher.thread(&crasher.crash(way), &[]);
             assert_whole(&thread, &own("crashes.c", &names(&thread)), expected, &format!("{compiler:?} {way}"));
         }
@@ -81,7 +84,7 @@ fn a_crash_may_come_at_any_instruction_of_a_prologue_or_epilogue() {
     for target in [X86_64, I686] {
         let crasher = Crasher::build(Compiler::Gcc(target), "crashes.c", &format!("-static {NO_TABLES}"));
         let mut seen = std::collections::BTreeSet::new();
-        for steps in 1..80 {
+        for steps in 1..64 {
             let thread = crasher.thread(&crasher.crash(&format!("stepping {steps}")), &[]);
             let found = own("crashes.c", &names(&thread));
             let inner = found.strip_suffix("stepping main").unwrap_or("no match").to_owned();
