@@ -43,7 +43,7 @@ onPage("calls build frames, and returns leave dead bytes", "factorial", "", asyn
   assert.match(await page.textContent("#sentence"), /^Calls factorial: pushes the return address/);
   assert.deepEqual(await liveFrames(page), ["main", "factorial", "factorial", "factorial"]);
   assert.deepEqual(await texts(page, ".slot.written .label"), ["return address"]);
-  assert.equal(await page.textContent(".slot.written .detail"), "from the call at factorial.c:7");
+  assert.equal(await page.textContent(".slot.written .detail"), "call at factorial.c:7");
   assert.equal(await page.textContent(".slot.written .pointers"), "rsp →");
   assert.match(await page.textContent("#source .ran"), /int rest = factorial\(n - 1\)/);
   assert.match(await page.textContent("#code .ran"), /call/);

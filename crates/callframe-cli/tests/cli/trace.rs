@@ -240,6 +240,33 @@ fn options_choose_what_is_recorded() {
 }
 
 #[test]
+fn finds_main_in_a_stripped_program() {
+    let scratch = Scratch::new();
+    let places = |flags: &str| {
+        let trace = json("trace", &[&scratch.build(Compiler::Host, &[&example("add.c")], flags, "program")]);
+        items(&trace["steps"])
+            .iter()
+            .map(|step| address(&step["pc"]) - address(&trace["load_bias"]))
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(places("-s"), places("-g"));
+}
+
+#[test]
+#[ignore = "needs g++"]
+fn follows_an_exception_to_its_handler() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "throw.cc",
+        "void fail() { throw 1; }\nvoid done() {}\nint main() { try { fail(); } catch (int) {} done(); }",
+    );
+    scratch.shell("g++ -g throw.cc -o dynamic; g++ -static throw.cc -o static");
+    assert_eq!(visits(&json("trace", &[&scratch.path("dynamic")])), "main:0 fail():1 main:0 done():1 main:0");
+    let trace = json("trace", &[&scratch.path("static")]);
+    assert!(visits(&trace).ends_with("main:0 done():1 main:0") && flags(&trace).is_empty(), "{}", visits(&trace));
+}
+
+#[test]
 fn says_why_it_cannot_trace() {
     let scratch = Scratch::new();
     let object = scratch.object(Compiler::Host, &example("add.c"), "");

@@ -71,6 +71,7 @@ pub struct Code<'a> {
     /// Where calls have gone. In assembly nothing else tells a function from a label inside one.
     entries: BTreeSet<Address>,
     decoded: FxHashMap<Address, Option<Rc<Decoded>>>,
+    landing_pads: FxHashMap<Address, Option<Address>>,
 }
 
 impl<'a> Code<'a> {
@@ -82,6 +83,7 @@ impl<'a> Code<'a> {
             libraries: libraries.map(|module| Library { module, opened: OnceCell::new() }).collect(),
             entries: BTreeSet::new(),
             decoded: FxHashMap::default(),
+            landing_pads: FxHashMap::default(),
         }
     }
 
@@ -207,15 +209,27 @@ impl<'a> Code<'a> {
         })
     }
 
+    /// Where an exception goes on if the call with this return address throws it.
+    pub fn landing_pad(&mut self, return_address: Address) -> Option<Address> {
+        if let Some(&known) = self.landing_pads.get(&return_address) {
+            return known;
+        }
+        let call = return_address.offset(-1);
+        let pad = self.file_at(call).and_then(|file| {
+            let sites = file.image.call_sites(file.image.unwind_range_at(file.own(call))?);
+            Some(sites.iter().find(|site| site.range.contains(&file.own(call)))?.landing_pad + file.bias)
+        });
+        *self.landing_pads.entry(return_address).or_insert(pad)
+    }
+
+    /// The instruction at `address`, which is about to run and so will be listed.
     pub fn decode(&mut self, address: Address, memory: &dyn Memory) -> Option<Rc<Decoded>> {
-        let isa = self.isa;
-        let decode = || {
-            let bytes = (1..=LONGEST_INSTRUCTION).rev().find_map(|length| memory.bytes(address, length))?;
-            let mut effects = Vec::new();
-            let instruction = isa.lifter(&bytes, address).lift(address, &mut effects)?;
-            Some(Rc::new(Decoded { instruction, effects, bytes }))
-        };
-        self.decoded.entry(address).or_insert_with(decode).clone()
+        self.decoded.entry(address).or_insert_with(|| decode(self.isa, address, memory).map(Rc::new)).clone()
+    }
+
+    pub fn is_indirect_jump(&self, address: Address, memory: &dyn Memory) -> bool {
+        let flow = decode(self.isa, address, memory).map(|decoded| decoded.instruction.flow);
+        matches!(flow, Some(Flow::JumpTo(_) | Flow::Return(_)))
     }
 
     /// The disassembly of every function in which an instruction was decoded.
@@ -267,4 +281,11 @@ impl<'a> Code<'a> {
             line: self.line_at(address),
         }
     }
+}
+
+fn decode(isa: &dyn Isa, address: Address, memory: &dyn Memory) -> Option<Decoded> {
+    let bytes = (1..=LONGEST_INSTRUCTION).rev().find_map(|length| memory.bytes(address, length))?;
+    let mut effects = Vec::new();
+    let instruction = isa.lifter(&bytes, address).lift(address, &mut effects)?;
+    Some(Decoded { instruction, effects, bytes })
 }

@@ -11,11 +11,11 @@ mod observer;
 mod recorder;
 mod recording;
 mod stack;
+mod start;
 mod values;
 mod variables;
 
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
 
 pub use recording::{
@@ -26,12 +26,12 @@ pub use values::register_text;
 use crate::abi::convention::Convention;
 use crate::debuginfo::DebugInfo;
 use crate::image::{Image, Kind};
-use crate::process::debuggee::{self, Debuggee, End, Launch, Stop};
-use crate::process::{FileSearch, Signal, find_modules};
+use crate::process::debuggee::{self, Launch};
+use crate::process::{FileSearch, find_modules};
 use crate::register::{Bank, Part, Register};
 use crate::target::{Arch, Platform};
 use crate::units::Address;
-use crate::{Error, ErrorKind, isa};
+use crate::{Error, isa};
 use activation::{State, VECTORS};
 use code::{Code, File};
 use observer::Observer;
@@ -52,8 +52,8 @@ pub enum Scope {
 
 pub struct Options<'a> {
     pub arguments: &'a [OsString],
-    /// The function to start at, as an address in the file.
-    pub start: Address,
+    /// The function to start at, as an address in the file. By default it is `main`, or else the entry point.
+    pub start: Option<Address>,
     pub max_steps: usize,
     /// By default `Lines` if the first function has lines, and otherwise `Program`.
     pub scope: Option<Scope>,
@@ -93,7 +93,7 @@ fn run(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording,
 
     let auxv = debuggee.auxv()?;
     let bias = auxv.entry_point.zip(image.entry_point()).map_or(0, |(loaded, stated)| loaded - stated);
-    reach(&mut *debuggee, options.start + bias)?;
+    let is_called = start::reach(&mut *debuggee, image, bias, options.start)?;
     let modules = find_modules(arch, &*debuggee, &[], &auxv, FileSearch { program: Some(program), sysroot });
 
     let is_recorded =
@@ -110,24 +110,6 @@ fn run(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording,
 
     let code = Code::new(File { image, debug, bias }, modules);
     let convention = options.convention.unwrap_or_else(|| Convention::default_for(image.target()));
-    let is_called = image.entry_point() != Some(options.start);
     let observer = Observer::new(code, convention, (registers, state), canaries, is_called, &*debuggee);
     Ok(Recorder::new(debuggee, observer, options, vectors).run()?)
-}
-
-/// Runs at full speed to the first function.
-fn reach(debuggee: &mut dyn Debuggee, start: Address) -> Result<(), Error> {
-    let what = loop {
-        match debuggee.run_to(&[start])? {
-            Stop::Paused => return Ok(()),
-            Stop::Signal(_) => {}
-            Stop::Ended(End::Exited(status)) => break format!("exited with status {status}"),
-            Stop::Ended(End::Killed(number)) => {
-                break format!("was killed by {}", Signal { number, fault_address: None }.name());
-            }
-            Stop::Ended(End::Interrupted) => return Err(io::Error::other("interrupted").into()),
-        }
-    };
-    let cause = format!("it {what} before its first thread reached the function to start from");
-    Err(Error::new(ErrorKind::NotFound, cause).with_remedy("choose another with --from"))
 }

@@ -14,21 +14,17 @@ use crate::process::debuggee::{Debuggee, End, Stop};
 use crate::register::{Bank, Register};
 use crate::units::Address;
 
-/// Functions that go on somewhere other than at their return address, so that no breakpoint can wait for them.
-const UNWINDERS: [&str; 10] = [
-    "longjmp",
-    "siglongjmp",
-    "longjmp_chk",
-    "libc_siglongjmp",
-    "libc_longjmp",
-    "cxa_throw",
-    "cxa_rethrow",
-    "Unwind_Resume",
-    "Unwind_RaiseException",
-    "Unwind_Resume_or_Rethrow",
-];
-/// How many instructions an unwinder is followed for.
-const LONGEST_UNWINDING: usize = 1_000_000;
+/// Functions that go on at a place where no breakpoint can wait for them. These lists leave out leading underscores.
+const JUMPERS: [&str; 6] = ["longjmp", "siglongjmp", "longjmp_chk", "libc_siglongjmp", "libc_longjmp", "setcontext"];
+/// Functions that go on at a landing pad.
+const THROWERS: [&str; 5] =
+    ["cxa_throw", "cxa_rethrow", "Unwind_Resume", "Unwind_RaiseException", "Unwind_Resume_or_Rethrow"];
+/// Functions that let other code use their frames or registers before they return.
+const SWITCHERS: [&str; 2] = ["swapcontext", "vfork"];
+/// How many instructions a jumper is followed for.
+const LONGEST_JUMP: usize = 100_000;
+/// The processor has four breakpoints, and the return address takes one.
+const MOST_LANDING_PADS: usize = 3;
 const SIGTRAP: u32 = 5;
 
 /// Why a step did not finish.
@@ -182,25 +178,45 @@ impl<'a> Recorder<'a> {
     fn call(&mut self, target: Address, return_address: Address, cfa: Address, tail: bool) -> Result<Passage, Halt> {
         let code = &self.observer.code;
         let callee = code.callee_name(target);
-        let is_wanted = !self.options.over.contains(&callee);
+        let bare = callee.trim_start_matches('_');
+        let (is_jumper, is_thrower) = (JUMPERS.contains(&bare), THROWERS.contains(&bare));
+        // These break the rules of a call by design, so following them would raise false flags.
+        let is_wanted = !(is_jumper || is_thrower || SWITCHERS.contains(&bare) || self.options.over.contains(&callee));
         // A call through a wild pointer is followed, so that the crash is a step of its own.
         if is_wanted && self.records(target) || self.debuggee.bytes(target, 1).is_none() {
             return Ok(Passage::Into { tail });
         }
         let (is_helper, entry) = (code.is_helper(target), code.library_function(target).filter(|_| is_wanted));
-        let is_unwinder = UNWINDERS.contains(&callee.trim_start_matches('_')) || callee.starts_with("std::__throw_");
         self.callee = Some(callee.clone());
         if let Some(entry) = entry.filter(|_| self.scope == Scope::Lines) {
             if self.run_until(&[entry, return_address], Address(0))? == entry {
                 return Ok(Passage::Into { tail });
             }
-        } else if is_unwinder {
-            return self.follow_unwinder(cfa).map(|()| Passage::Unwound { callee });
+        } else if is_jumper {
+            return self.follow_jumper(cfa).map(|()| Passage::Unwound { callee });
         } else {
+            let mut targets = self.landing_pads(return_address);
+            if !targets.contains(&return_address) {
+                targets.push(return_address);
+            }
             // A helper such as a stack probe may come back with sp lowered.
-            self.run_until(&[return_address], if is_helper { Address(0) } else { cfa })?;
+            if self.run_until(&targets, if is_helper { Address(0) } else { cfa })? != return_address || is_thrower {
+                return Ok(Passage::Unwound { callee });
+            }
         }
         Ok(Passage::Over { callee, tail, is_helper: is_helper && !tail })
+    }
+
+    /// The nearest places at which an exception from the call under way would enter the recorded frames.
+    fn landing_pads(&mut self, return_address: Address) -> Vec<Address> {
+        let outer = self.observer.activations.iter().skip(1).rev().filter_map(|frame| frame.return_address);
+        let mut pads = Vec::new();
+        for address in std::iter::once(return_address).chain(outer) {
+            if pads.len() < MOST_LANDING_PADS {
+                pads.extend(self.observer.code.landing_pad(address).filter(|pad| !pads.contains(pad)));
+            }
+        }
+        pads
     }
 
     fn records(&self, address: Address) -> bool {
@@ -212,14 +228,17 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Steps, recording nothing, until recorded code runs again in a frame at or above `cfa`.
-    fn follow_unwinder(&mut self, cfa: Address) -> Result<(), Halt> {
-        let (arch, outermost) = (self.observer.code.isa.arch(), self.observer.activations.first().map(|it| it.cfa));
-        for _ in 0..LONGEST_UNWINDING {
+    /// Steps, recording nothing, until a jump lands in a frame at or above `cfa`.
+    fn follow_jumper(&mut self, cfa: Address) -> Result<(), Halt> {
+        let (arch, mut last_pc) = (self.observer.code.isa.arch(), self.debuggee.registers()?.pc);
+        for _ in 0..LONGEST_JUMP {
             self.single_step()?;
-            let registers = self.debuggee.registers()?;
-            let sp = registers.sp(arch).unwrap_or_default();
-            if sp >= cfa && (Some(sp) > outermost || self.records(registers.pc)) {
+            let (registers, code) = (self.debuggee.registers()?, &self.observer.code);
+            let (sp, from) = (registers.sp(arch).unwrap_or_default(), std::mem::replace(&mut last_pc, registers.pc));
+            // Where a call pushes nothing, a stub or a tail call on the way in has sp at the CFA too.
+            let is_on_the_way_in =
+                || code.isa.roles().link != Link::Stack && sp == cfa && code.starts_function(last_pc);
+            if sp >= cfa && code.is_indirect_jump(from, &*self.debuggee) && !is_on_the_way_in() {
                 return Ok(());
             }
         }

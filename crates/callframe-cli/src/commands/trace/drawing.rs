@@ -15,7 +15,7 @@ use crate::output::{BOLD, DIM, ERROR, plain};
 const FRAMES_SHOWN: usize = 2;
 const MOST_ROWS: usize = 48;
 /// The widths of the label, the detail and the value. Most drawings fit the narrowest, and so line up.
-const NARROWEST: [usize; 3] = [14, 32, 14];
+const NARROWEST: [usize; 3] = [14, 24, 14];
 const WIDEST: [usize; 3] = [28, 44, 32];
 
 struct Pen {

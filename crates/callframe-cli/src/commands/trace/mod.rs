@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use callframe::analysis::{LookupError, Program};
-use callframe::image::{self, Symbol};
 use callframe::process::Signal;
 use callframe::process::debuggee::End;
 use callframe::target::Arch;
@@ -22,7 +21,7 @@ use clap::{Args, ValueEnum};
 use super::Outcome;
 use crate::config::Config;
 use crate::drawing::DrawingArgs;
-use crate::input::{Input, InputArgs};
+use crate::input::InputArgs;
 use crate::output::{self, Format};
 
 const MOST_STEPS: u32 = 5_000_000;
@@ -103,7 +102,7 @@ impl Trace {
         let (program, name) = (input.program(&Config::default()), || self.program.display().to_string());
         let options = Options {
             arguments: &self.arguments,
-            start: self.start(&input, &program).with_context(name)?,
+            start: self.start(&program).with_context(name)?,
             max_steps: self.max_steps as usize,
             scope: self.into.map(|into| match into {
                 Followed::Lines => Scope::Lines,
@@ -130,10 +129,10 @@ impl Trace {
         Ok(if went_wrong || matches!(recording.end, Some(End::Killed(_))) { Outcome::Findings } else { Outcome::Done })
     }
 
-    fn start(&self, input: &Input, program: &Program) -> anyhow::Result<Address> {
-        let Some(name) = &self.from else { return main_function(input).context("it has no entry point") };
+    fn start(&self, program: &Program) -> anyhow::Result<Option<Address>> {
+        let Some(name) = &self.from else { return Ok(None) };
         match program.find(name)?.as_slice() {
-            [function] => Ok(function.address),
+            [function] => Ok(Some(function.address)),
             several => {
                 let addresses: Vec<String> = several.iter().map(|function| function.address.to_string()).collect();
                 bail!("several functions are called `{name}`; give one of these addresses: {}", addresses.join(", "))
@@ -152,17 +151,6 @@ impl Trace {
         }
         Ok(names)
     }
-}
-
-/// `main`, or the entry point. A Rust program's own `main` is `crate::main`, which the other one leads to.
-fn main_function(input: &Input) -> Option<Address> {
-    let image = &input.image;
-    let code = || image.symbols().iter().filter(|it| image.name(it).contains("main") && image.is_code(it.address));
-    let is_rust_main = |symbol: &&Symbol| {
-        image::demangle(image.name(symbol)).strip_suffix("::main").is_some_and(|krate| !krate.contains(':'))
-    };
-    let main = code().find(is_rust_main).or_else(|| code().find(|symbol| image.name(symbol) == "main"));
-    main.map(|symbol| symbol.address).or(image.entry_point())
 }
 
 /// A bare name that is no file here is looked up as a shell would.

@@ -9,11 +9,12 @@ use callframe::trace::{Phase, Recording, Step};
 
 use super::drawing::Drawing;
 use super::{closing, sources};
-use crate::drawing::DrawingArgs;
+use crate::drawing::{DrawingArgs, fitted};
 use crate::output::{self, BOLD, DIM, ERROR, NOTE, plain};
 
 /// How many flagged steps a summary lists.
 const FLAGS_LISTED: usize = 10;
+const LONGEST_QUOTE: usize = 90;
 
 /// With `every_change`, the stack is drawn after each step that changes it.
 pub fn print(recording: &Recording, every_change: bool, args: DrawingArgs) -> io::Result<()> {
@@ -88,6 +89,6 @@ impl SourceLines {
     fn quote(&mut self, line: &SourceLine) -> String {
         let read = || sources::read(&line.file).unwrap_or_default().lines().map(str::to_owned).collect();
         let text = self.0.entry(line.file.clone()).or_insert_with(read).get((line.line as usize).wrapping_sub(1));
-        text.map(|text| format!("  {}", plain(&text.trim().replace('\t', " ")))).unwrap_or_default()
+        text.map(|text| format!("  {}", fitted(&text.trim().replace('\t', " "), LONGEST_QUOTE))).unwrap_or_default()
     }
 }

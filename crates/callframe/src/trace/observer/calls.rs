@@ -80,7 +80,7 @@ impl Observer<'_> {
         self.prepare_call(false);
         self.settle_floor(memory);
         let site = self.code.line_at(site).map_or_else(|| self.code.place(site), |line| line.to_string());
-        self.enter(cfa, Some(return_address), format!("from the call at {site}"), memory);
+        self.enter(cfa, Some(return_address), format!("call at {site}"), memory);
         self.place_variables(memory);
         let callee = self.innermost();
         let sentence = match self.roles.link {
@@ -152,8 +152,12 @@ impl Observer<'_> {
         self.catch_up(memory);
         self.prepare_call(false);
         self.place_variables(memory);
-        let (place, plural) = (self.place(self.state.general.pc), if count == 1 { "" } else { "s" });
-        (Phase::Return, format!("Calls {callee}, which discards {count} frame{plural} and goes on at {place}."))
+        let discards = match count {
+            0 => String::new(),
+            1 => " discards a frame and".into(),
+            _ => format!(" discards {count} frames and"),
+        };
+        (Phase::Return, format!("Calls {callee}, which{discards} goes on at {}.", self.place(self.state.general.pc)))
     }
 
     /// Ends the calls that a jump to an outer frame has left behind, and counts them.

@@ -6,7 +6,7 @@ use super::Observer;
 use super::instruction::{Deeds, Load};
 use crate::debuginfo::Shape;
 use crate::isa::Link;
-use crate::isa::effect::{Effect, Flow, Mode, Operand};
+use crate::isa::effect::{Effect, Flow, Mode, Operand, Operation};
 use crate::register::{Bank, Register};
 use crate::trace::activation::{Source, State};
 use crate::trace::code::Decoded;
@@ -33,7 +33,9 @@ impl Observer<'_> {
         if moved > 0 && !pops {
             clauses.insert(if is_x86 { 0 } else { clauses.len() }, self.stack_move(moved, deeds, phase));
         }
-        clauses.extend(self.register_clauses(deeds));
+        clauses.extend(
+            self.arithmetic(before, decoded, deeds).map_or_else(|| self.register_clauses(deeds), |it| vec![it]),
+        );
         clauses.extend(self.control_clause(before, decoded, clauses.is_empty()));
         if clauses.is_empty() {
             let changed = list(self.changes_since(before).iter().map(|&(register, _)| self.name(register).to_owned()));
@@ -136,6 +138,36 @@ impl Observer<'_> {
             None if deeds.sets.is_empty() && load.slot.is_none() => None,
             None => Some(format!("reads {what}")),
         }
+    }
+
+    /// For an instruction that does one sum or product of registers and constants.
+    fn arithmetic(&self, before: &State, decoded: &Decoded, deeds: &Deeds) -> Option<String> {
+        let mut effects = decoded.effects.iter().filter(|effect| !matches!(effect, Effect::Compare { .. }));
+        let (&Effect::Set { to, operation, left, right, bytes }, None) = (effects.next()?, effects.next()) else {
+            return None;
+        };
+        let is_pointer = |register| [self.roles.stack_pointer, self.roles.frame_pointer].contains(&register);
+        if !to.is_general() || is_pointer(to) || is_pointer(left) || deeds.sets_frame_pointer {
+            return None;
+        }
+        let side = |register| {
+            Some(format!("{} ({})", self.name(register), number_text(truncate(before.get(register)?, bytes), bytes)))
+        };
+        let (operation, right) = match (operation, right) {
+            (Operation::Add, Operand::Constant(amount @ ..0)) => {
+                (Operation::Subtract, number_text(amount.unsigned_abs(), 8))
+            }
+            (_, Operand::Constant(amount)) => (operation, number_text(amount as u64, 8)),
+            (_, Operand::Register(register)) => (operation, side(register)?),
+            _ => return None,
+        };
+        let what = match operation {
+            Operation::Add => format!("adds {right} to {}", side(left)?),
+            Operation::Subtract => format!("subtracts {right} from {}", side(left)?),
+            Operation::Multiply => format!("multiplies {} by {right}", side(left)?),
+            _ => return None,
+        };
+        Some(format!("{what}, leaving {} in {}", number_text(self.state.get(to)?, bytes), self.name(to)))
     }
 
     fn register_clauses(&self, deeds: &Deeds) -> Vec<String> {

@@ -60,7 +60,7 @@ class CodePanel {
     this.list.makeRow = (index) => {
       const row = this.rows[index];
       if (typeof row === "string") return element("div", "line heading", `${row}:`);
-      return listingLine(this.code[row].address, this.code[row].text, row === ran, row === next);
+      return listingLine(shortAddress(this.code[row].address), this.code[row].text, row === ran, row === next);
     };
     const wanted = [next, ran].map((index) => (index === null ? -1 : this.rowOf[index]));
     this.list.show(this.rows.length, wanted);

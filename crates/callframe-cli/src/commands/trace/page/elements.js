@@ -30,6 +30,11 @@ function span(className, text) {
   return element("span", className, text);
 }
 
+/** A 64-bit address by its last digits, which are all that differ between neighbours. */
+function shortAddress(/** @type {string} */ address) {
+  return address.length > 10 ? `…${address.slice(-5)}` : address;
+}
+
 /** The class that colours a frame at this depth. */
 function hueOf(/** @type {number} */ depth) {
   return `hue-${depth % 5}`;

@@ -37,7 +37,7 @@ class Player {
     document.title = `${recording.program} · callframe trace`;
     byId("program").textContent = recording.program;
     byId("about").textContent = recording.about;
-    byId("flag-buttons").hidden = Object.keys(recording.flags).length === 0;
+    byId("flag-buttons").hidden = this.run.flagged.length === 0;
   }
 
   start() {

@@ -9,6 +9,8 @@ class Run {
   constructor(recording) {
     this.recording = recording;
     this.last = recording.positions.length - 1;
+    /** The flagged positions, in order. */
+    this.flagged = Object.keys(recording.flags).map(Number);
   }
 
   /** @param {number} position */
@@ -87,6 +89,9 @@ class Run {
    * @param {Stride} stride
    */
   seek(from, direction, stride) {
+    if (stride === "flag") {
+      return (direction > 0 ? this.flagged.find((at) => at > from) : this.flagged.findLast((at) => at < from)) ?? null;
+    }
     for (let position = from + direction; position >= 0 && position <= this.last; position += direction) {
       if (this.ends(stride, position)) return position;
     }
@@ -98,8 +103,7 @@ class Run {
    * @param {number} position
    */
   ends(stride, position) {
-    const { positions, code, texts, flags } = this.recording;
-    if (stride === "flag") return position in flags;
+    const { positions, code, texts } = this.recording;
     const [ran, next, , phase] = positions[position];
     if (stride === "instruction" || ran === null || next === null || position === this.last) return true;
     if (["call", "return"].includes(texts[phase])) return true;

@@ -13,6 +13,7 @@ class StackPanel {
     this.run = run;
     this.base = BigInt(run.recording.base);
     this.list = new VirtualList(byId("stack"), 1.75);
+    byId("stack").style.setProperty("--address-width", `${shortAddress(run.recording.base).length * 0.52 + 1}rem`);
   }
 
   /** @param {Moment} moment */
@@ -29,9 +30,11 @@ class StackPanel {
     });
 
     this.list.makeRow = (index, firstInSight) => {
+      if (index === slots.length) return freeRow(liveCount === slots.length);
       const first = owners[index] !== owners[index - 1];
       const row = this.row(slots[index], owners[index], first || index === firstInSight, moment);
       row.classList.toggle("first", first);
+      row.classList.toggle("last", index === liveCount - 1);
       return row;
     };
     this.list.makeOverlay = (first, end) =>
@@ -42,7 +45,7 @@ class StackPanel {
         return to >= 0 && to < Math.min(from, end) ? [link(from, to, owner)] : [];
       });
     const damaged = slots.findIndex((slot) => slot.written && slot.state === "damaged");
-    this.list.show(slots.length, [liveCount, slots.findIndex((slot) => slot.written), damaged]);
+    this.list.show(slots.length + 1, [liveCount, slots.findIndex((slot) => slot.written), damaged]);
   }
 
   /**
@@ -59,6 +62,7 @@ class StackPanel {
     const [origin, originName] = fp === null ? [sp, stackPointer] : [fp, framePointer];
     const distance = slot.address - origin;
     const marker = slot.state === "damaged" ? "⚠" : slot.written ? "●" : holds(read) ? "○" : "";
+    const address = `0x${(this.base + BigInt(slot.address)).toString(16)}`;
     const name = typeof owner === "string" ? owner : owner.name;
 
     const box = element(
@@ -69,14 +73,14 @@ class StackPanel {
       span("detail", slot.state === "unset" && slot.kind !== "unused" ? `${slot.detail}, not set` : slot.detail),
       span("value", slot.value),
     );
-    box.title = [slot.label, slot.detail, `${slot.size} bytes`, slot.value].filter(Boolean).join("\n");
+    box.title = [slot.label, slot.detail, `${slot.size} bytes at ${address}`, slot.value].filter(Boolean).join("\n");
     const ownerName = span("owner", named ? name : "");
     ownerName.title = name;
     const row = element(
       "div",
       `slot ${slot.kind} ${slot.state} ${typeof owner === "string" ? "hue-none" : hueOf(owner.depth)}`,
       span("pointers", pointers.length > 0 ? `${pointers.join(" ")} →` : ""),
-      span("address", `0x${(this.base + BigInt(slot.address)).toString(16)}`),
+      span("address", shortAddress(address)),
       span("offset", `${originName}${distance < 0 ? "−" : "+"}${Math.abs(distance)}`),
       box,
       span("", ""),
@@ -89,9 +93,30 @@ class StackPanel {
   }
 }
 
+/** The row that stands for all the stack below the drawing. */
+function freeRow(/** @type {boolean} */ named) {
+  const box = element(
+    "div",
+    "box",
+    span("marker", ""),
+    span("detail", "the rest of the stack, free for the next call"),
+  );
+  const blank = () => span("", "");
+  return element(
+    "div",
+    "slot dead hue-none",
+    blank(),
+    blank(),
+    blank(),
+    box,
+    blank(),
+    span("owner", named ? "dead" : ""),
+  );
+}
+
 /** Names the calls under way, which shows a frame even while it has no bytes. */
 function showCalls(/** @type {Owner[]} */ frames) {
-  const named = frames.slice(-CALLS_NAMED).flatMap((frame) => [" › ", span(hueOf(frame.depth), frame.name)]);
+  const named = frames.slice(-CALLS_NAMED).flatMap((frame) => [" › ", span(`call ${hueOf(frame.depth)}`, frame.name)]);
   const more = frames.length - CALLS_NAMED;
   byId("calls").replaceChildren(...(more > 0 ? [`${more.toLocaleString("en")} more`, ...named] : named.slice(1)));
 }

@@ -25,12 +25,13 @@ function drawTimeline(run) {
     return frames;
   });
 
-  const level = height / Math.max(3, ...columns);
+  const deepest = Math.max(3, ...columns);
+  const level = Math.floor(height / deepest);
   context.globalAlpha = 0.55;
   columns.forEach((frames, x) => {
-    // Levels too thin to tell apart are drawn as one.
+    // Levels too thin to tell apart are drawn as one, on a scale that keeps the shallow parts in sight.
     const bands = level >= 2 ? frames : 1;
-    const band = Math.floor((frames * level) / bands);
+    const band = level >= 2 ? level : Math.ceil(height * Math.sqrt(frames / deepest));
     for (let depth = 0; depth < bands; depth++) {
       context.fillStyle = hues[depth % hues.length];
       context.fillRect(x, height - (depth + 1) * band, 1, band);
@@ -40,8 +41,8 @@ function drawTimeline(run) {
   context.globalAlpha = 1;
   context.fillStyle = colour("", "--danger");
   const size = height / 5;
-  for (const position of Object.keys(run.recording.flags)) {
-    const x = (Number(position) / run.last) * width;
+  for (const position of run.flagged) {
+    const x = (position / run.last) * width;
     context.fill(new Path2D(`M${x - size} 0 h${2 * size} l${1 - size} ${size} V${height} h-2 V${size} z`));
   }
 }
