@@ -8,6 +8,7 @@ mod explanation;
 mod link;
 mod paths;
 mod report;
+mod returning;
 mod roles;
 mod rule;
 mod rules;

@@ -5,19 +5,21 @@ use rustc_hash::FxHashSet;
 use super::report::{Doubt, Judgement};
 use super::rule::Rule;
 use super::subject::Subject;
-use crate::analysis::{Program, Surveyed};
+use crate::analysis::{Function, Program, Surveyed, Value};
 use crate::image::Binding;
 use crate::units::Address;
 
 /// The rules that a helper's callers are judged by in its place.
-const ANSWERED_BY_CALLERS: [Rule; 5] =
-    [Rule::ClobberedRegister, Rule::DirectionFlag, Rule::FpuState, Rule::ControlRegister, Rule::MissingUnwind];
+const ANSWERED_BY_CALLERS: [Rule; 4] =
+    [Rule::ClobberedRegister, Rule::DirectionFlag, Rule::FpuState, Rule::ControlRegister];
 
 /// A function's judgement as if it were public, and how it treats its callees.
 pub struct Hearing {
     judgement: Judgement,
-    /// The functions that it jumps to, or whose code it continues in.
-    enters: Vec<Address>,
+    /// The functions that it tail-calls.
+    tails: Vec<Address>,
+    /// The functions whose code it continues in with its own frame.
+    shares: Vec<Address>,
     /// The functions that it calls with sp misaligned.
     misaligns: Vec<Address>,
     /// Whether it takes a preserved register as an argument, which only a private convention does.
@@ -33,7 +35,8 @@ impl Hearing {
             in_image().filter(|site| !site.is_tail && subject.misalignment(site.call.sp, alignment) != Some(0));
         let is_clobbering = judgement.findings.iter().any(|finding| finding.rule == Rule::ClobberedRegister);
         Self {
-            enters: tails.chain(subject.analysis.parts.iter().map(|part| part.start)).collect(),
+            tails: tails.collect(),
+            shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
             misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
             has_private_arguments: is_clobbering
                 && !(subject.inputs().possible & subject.convention.preserved).is_empty(),
@@ -42,46 +45,66 @@ impl Hearing {
     }
 }
 
+/// What the rest of its image makes a function.
+enum Role {
+    /// Any caller may rely on the convention.
+    Public,
+    /// Its effects are run in each caller, or its code in each function that jumps into it.
+    Fragment,
+    /// Only this image calls it, and its summary carries what it changes to those callers.
+    Private,
+    /// It may keep a private convention with callers that are out of sight.
+    Unclear,
+}
+
 /// The final judgement of each function.
 pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgement> {
-    let entered: FxHashSet<Address> = survey.iter().flat_map(|entry| &entry.result.enters).copied().collect();
-    let misaligned: FxHashSet<Address> = survey.iter().flat_map(|entry| &entry.result.misaligns).copied().collect();
+    let all = |list: fn(&Hearing) -> &Vec<Address>| -> FxHashSet<Address> {
+        survey.iter().flat_map(|entry| list(&entry.result)).copied().collect()
+    };
+    let (tails, shared, misaligned) = (all(|h| &h.tails), all(|h| &h.shares), all(|h| &h.misaligns));
     let settle = |Surveyed { function, is_called, result }: Surveyed<Hearing>| {
         let Hearing { mut judgement, has_private_arguments, .. } = result;
-        if judgement.findings.is_empty() && judgement.doubts.is_empty() {
+        let (Judgement { findings, doubts, .. }, address) = (&mut judgement, function.address);
+        if findings.is_empty() && doubts.is_empty() {
             return judgement;
         }
-        let address = function.address;
-        let is_local = matches!(function.binding, None | Some(Binding::Local));
-        let is_used = is_called || entered.contains(&address);
-        let is_inlined = program.callee(address).helper.is_some()
-            && (is_called || !is_local || function.binding.is_some() && !function.is_sized);
-        let is_described = function.is_sized || !is_local;
-        let doubt = |reason: &str| Doubt { address, reason: reason.into() };
-        if is_inlined
-            && (is_local || !has_only(&judgement, Rule::ClobberedRegister) || takes_own_address(program, address))
-        {
-            judgement.findings.retain(|finding| finding.rule == Rule::UnwindMismatch);
-            judgement.doubts.clear();
-        } else if is_local && is_used {
-            judgement.findings.retain(|finding| {
-                !ANSWERED_BY_CALLERS.contains(&finding.rule)
-                    && !(misaligned.contains(&address)
-                        && matches!(finding.rule, Rule::MisalignedCall | Rule::MisalignedBase))
-            });
-            // Code that is only jumped to may be the shared end of functions whose frames it takes down.
-            if !is_called {
-                judgement.findings.retain(|finding| {
-                    finding.rule == Rule::UnwindMismatch && judgement.doubts.is_empty() && function.binding.is_none()
+        let is_used = is_called || tails.contains(&address);
+        let is_helper = program.callee(address).helper.is_some();
+        let role = match function.binding {
+            _ if is_helper && takes_own_address(program, function) => Role::Fragment,
+            None | Some(Binding::Local) if is_helper && is_called => Role::Fragment,
+            None | Some(Binding::Local) if is_used => Role::Private,
+            None | Some(Binding::Local) if shared.contains(&address) => Role::Fragment,
+            None if program.image().unwind_range_at(address).is_none() => Role::Unclear,
+            Some(Binding::Hidden) if is_called => Role::Unclear,
+            Some(Binding::Exported | Binding::Hidden) if !is_used => Role::Public,
+            _ if has_private_arguments => Role::Unclear,
+            _ => Role::Public,
+        };
+        let is_about_alignment = |rule| matches!(rule, Rule::MisalignedCall | Rule::MisalignedBase);
+        let mut doubt = |reason: &str| doubts.push(Doubt { address, reason: reason.into() });
+        match role {
+            Role::Public => {}
+            Role::Fragment => {
+                findings.retain(|finding| finding.rule == Rule::ReservedRegister);
+                doubts.clear();
+            }
+            Role::Private => {
+                if findings.iter().any(|finding| finding.rule == Rule::DirectionFlag) {
+                    doubt("it leaves the direction flag set for its callers to clear");
+                }
+                findings.retain(|finding| {
+                    !ANSWERED_BY_CALLERS.contains(&finding.rule)
+                        && !(is_about_alignment(finding.rule) && misaligned.contains(&address))
                 });
             }
-        } else if (!is_described && function.binding.is_none()) || (has_private_arguments && (is_used || is_local)) {
-            let count = judgement.findings.len();
-            judgement.findings.retain(|finding| is_described && finding.rule != Rule::ClobberedRegister);
-            if judgement.findings.len() < count {
-                judgement
-                    .doubts
-                    .push(doubt("it seems to keep a private convention, and not all its callers are known"));
+            Role::Unclear => {
+                let count = findings.len();
+                findings.retain(|finding| function.binding.is_some() && finding.rule != Rule::ClobberedRegister);
+                if findings.len() < count {
+                    doubt("it seems to keep a private convention, and not all its callers are known");
+                }
             }
         }
         judgement
@@ -89,19 +112,12 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
     survey.into_iter().map(settle).collect()
 }
 
-fn has_only(judgement: &Judgement, rule: Rule) -> bool {
-    judgement.findings.iter().all(|finding| finding.rule == rule)
-}
-
 /// Whether the function returns its own return address in a register, which is how i386 code finds itself.
-fn takes_own_address(program: &Program, address: Address) -> bool {
-    let Some(function) = program.functions().entered_at(program.image(), address) else { return false };
+fn takes_own_address(program: &Program, function: Function) -> bool {
     let (analysis, mut found) = (program.analyse(function), false);
     program.replay(&analysis, |step| {
-        found |= step
-            .after
-            .register_holding(crate::analysis::Value::RETURN_ADDRESS)
-            .is_some_and(|register| analysis.convention.preserved.contains(register));
+        let holder = step.after.register_holding(Value::RETURN_ADDRESS);
+        found |= holder.is_some_and(|register| analysis.convention.preserved.contains(register));
     });
     found
 }

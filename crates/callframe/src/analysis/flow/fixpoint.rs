@@ -36,6 +36,8 @@ pub(super) struct Facts {
     pub false_targets: FxHashSet<Address>,
     /// Code with no name that looked like a function to jump to, and is a part of this one.
     pub parts: FxHashSet<Address>,
+    /// Where branches that cannot be taken lead: to an empty cold part, and so to whatever follows it.
+    pub dead_ends: FxHashSet<Address>,
     /// What the callees of these calls pop.
     pub pops: FxHashMap<Address, i32>,
 }
@@ -76,7 +78,7 @@ pub fn follow(program: &Program, function: Function, depth: u8) -> Analysis {
             break false;
         }
         let pops_changed = !fixpoint.must_restart && pop_rounds.next().is_some() && fixpoint.solve_pops();
-        if !fixpoint.must_restart && !pops_changed && !fixpoint.find_parts() {
+        if !fixpoint.must_restart && !pops_changed && !fixpoint.find_parts() && !fixpoint.find_dead_ends() {
             if fixpoint.new_merges.is_empty() {
                 break true;
             }
@@ -326,18 +328,6 @@ impl<'p> Fixpoint<'p> {
             self.enqueue(to);
         }
         true
-    }
-
-    /// Looks for tail calls that go to the start of what turned out to be a part. Says whether there are any.
-    fn find_parts(&mut self) -> bool {
-        let known = self.facts.parts.len();
-        for (_, block) in self.graph.reached().filter(|_| !self.parts.is_empty()) {
-            let Exit::TailCall(call) = &block.exit else { continue };
-            let target = call.target.as_address().and_then(|target| self.program.functions.starting_at(target));
-            let part = target.filter(|target| target.may_be_part() && self.parts.contains(&target.extent()));
-            self.facts.parts.extend(part.map(|part| part.address));
-        }
-        self.facts.parts.len() > known
     }
 
     fn finish(mut self, is_finished: bool) -> Analysis {

@@ -10,6 +10,7 @@ mod conflicts;
 mod exit;
 mod fixpoint;
 mod graph;
+mod parts;
 mod pops;
 mod sweep;
 mod tables;

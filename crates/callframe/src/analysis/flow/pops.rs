@@ -123,11 +123,16 @@ impl Fixpoint<'_> {
             }
         }
 
+        let is_call =
+            |id: &BlockId| matches!(&self.graph.block(*id).exit, Exit::Call(call) if call.callee.helper.is_none());
+        let mut all_calls: Vec<BlockId> = blocks.iter().copied().filter(is_call).collect();
+        all_calls.sort_by_key(|&id| self.graph.block(id).start - self.function.address);
         let mut pops = FxHashMap::default();
         // Calls that the code around them speaks for come first, so that the others take what is left over.
         let mut hinted: Vec<(BlockId, Option<i64>)> = Vec::new();
         for &id in &calls {
-            let hint = after_call.get(&id).and_then(|&next| self.hinted_pop(id, next, &calls, &motions, &mut known));
+            let hint =
+                after_call.get(&id).and_then(|&next| self.hinted_pop(id, next, &all_calls, &motions, &mut known));
             hinted.push((id, hint));
         }
         hinted.sort_by_key(|(_, hint)| hint.is_none());
@@ -157,6 +162,11 @@ impl Fixpoint<'_> {
     /// Whether calls keep sp aligned, and so show by their alignment what the one before them popped.
     fn aligns_calls(&self) -> bool {
         self.machine.convention.stack_alignment.0 > u64::from(self.machine.word)
+    }
+
+    fn calls_public_function(&self, block: BlockId) -> bool {
+        let Exit::Call(call) = &self.graph.block(block).exit else { return false };
+        !call.callee.sight.is_in_image() || call.callee.address != call.target.as_address()
     }
 
     /// Whether the block pops something, as one that ends in a tail call mostly does.
@@ -243,7 +253,7 @@ impl Fixpoint<'_> {
         &self,
         call: BlockId,
         next: BlockId,
-        unseen: &[BlockId],
+        calls: &[BlockId],
         motions: &FxHashMap<BlockId, Motion>,
         known: &mut Differences,
     ) -> Option<i64> {
@@ -251,12 +261,15 @@ impl Fixpoint<'_> {
         if self.aligns_calls() {
             const MOST_TRIED: usize = 64;
             let alignment = self.machine.convention.stack_alignment.0 as i64;
-            let position = unseen.partition_point(|&id| {
+            let position = calls.partition_point(|&id| {
                 self.graph.block(id).start - self.function.address
                     < self.graph.block(call).start - self.function.address
             });
-            let mut later = unseen.iter().cycle().skip(position + 1).take(MOST_TRIED.min(unseen.len()));
-            let distance = later.find_map(|other| known.between(motions.get(other)?.at_last, (next.index(), 0)))?;
+            let later = || calls.iter().cycle().skip(position + 1).take(MOST_TRIED.min(calls.len()));
+            // A compiler may skip alignment for a function of the same file, so those speak last.
+            let others = later().filter(|&&id| self.calls_public_function(id)).chain(later());
+            let distance =
+                others.into_iter().find_map(|other| known.between(motions.get(other)?.at_last, (next.index(), 0)))?;
             let is_result_pointer = (distance + word) % alignment == 0 && !motions.get(&call)?.top_is_constant;
             return Some(if is_result_pointer { word } else { 0 });
         }

@@ -136,7 +136,7 @@ impl Fixpoint<'_> {
             }
         }
         for &(target, checked) in &jump.targets {
-            if checked || !self.facts.false_targets.contains(&target) {
+            if (checked || !self.facts.false_targets.contains(&target)) && !self.facts.dead_ends.contains(&target) {
                 self.note_region(target);
                 self.propagate(tail, target, EdgeKind::Table { checked }, state);
             }

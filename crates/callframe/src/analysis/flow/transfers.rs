@@ -133,6 +133,9 @@ impl Fixpoint<'_> {
         if kind == EdgeKind::Next && !is_code {
             return Exit::Gap(GapReason::OutsideCode);
         }
+        if self.facts.dead_ends.contains(&target) {
+            return Exit::Within;
+        }
         let is_inside = || program.functions.containing(target).is_some_and(|outer| outer.is_sized);
         if listed.is_some() || !is_code || !is_inside() {
             let callee = program.callee_at_depth(target, self.depth);

@@ -10,6 +10,8 @@ use crate::register::{Bank, Register, RegisterSet};
 pub struct Inputs {
     /// The registers whose entry values it uses on some path.
     pub possible: RegisterSet,
+    /// The argument registers that it may hand to a callee as it got them.
+    pub passed_on: RegisterSet,
     /// Those that it uses whatever its arguments are, as it cannot an optional one.
     pub certain: RegisterSet,
     /// The offsets from the CFA that it reads whatever its arguments are.
@@ -62,7 +64,8 @@ impl Subject<'_> {
                         _ => {}
                     }
                     inputs.possible |= used;
-                    inputs.certain |= if is_certain { used } else { RegisterSet::EMPTY };
+                    let selects = matches!(effect, Effect::Set { operation: Operation::Select, .. });
+                    inputs.certain |= if is_certain && !selects { used } else { RegisterSet::EMPTY };
                     let taken = effect
                         .written()
                         .filter(|&to| to != self.roles.stack_pointer && to.is_general())
@@ -85,6 +88,10 @@ impl Subject<'_> {
             }
         }
         inputs.may_read_stack |= self.sites().any(|site| site.is_tail);
+        for site in self.sites() {
+            let general = (0..self.roles.general_count).map(Register::general);
+            inputs.passed_on |= general.filter_map(|register| site.state.get(register).as_entry()).collect();
+        }
         inputs.stack.sort_unstable();
         inputs.stack.dedup();
         inputs

@@ -52,7 +52,8 @@ pub struct Link<'a> {
     definitions: FxHashMap<(Target, &'a str), Definition>,
     inputs: Memo<Definition, Inputs>,
     alignments: Memo<(Definition, u8), u16>,
-    damage: Memo<(Definition, u8), RegisterSet>,
+    /// What callees leave stale in a function, and what it writes itself.
+    damage: Memo<(Definition, u8), (RegisterSet, RegisterSet)>,
 }
 
 impl<'a> Link<'a> {

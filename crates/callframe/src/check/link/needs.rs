@@ -3,6 +3,7 @@
 use super::Link;
 use crate::analysis::{Callee, Exit};
 use crate::check::subject::Subject;
+use crate::image::Binding;
 use crate::register::RegisterSet;
 
 /// How many calls deep these questions are followed. Nothing deeper accuses anyone.
@@ -43,15 +44,20 @@ impl Link<'_> {
             return RegisterSet::EMPTY;
         }
         let study = |subject: &Subject| {
-            let mut spoiled = subject.stale_at_exits(depth - 1);
+            let (spoiled, mut written) = (subject.stale_at_exits(depth - 1), RegisterSet::EMPTY);
             // What a private function writes may be its result. What a public one writes is not.
-            if self.is_global(definition) {
-                spoiled |= subject.effects().filter_map(|(_, effect)| effect.written()).collect();
+            if subject.analysis.function.binding == Some(Binding::Exported) {
+                written = subject.effects().filter_map(|(_, effect)| effect.written()).collect();
             }
-            if subject.analysis.makes_sense() { spoiled } else { RegisterSet::EMPTY }
+            if subject.analysis.makes_sense() { (spoiled, written) } else { Default::default() }
         };
-        let spoiled = self.damage.get((definition, depth), || self.study(definition, study).unwrap_or_default());
-        (spoiled & callee.clobbers) - program.results_of(convention) - convention.preserved
+        let (spoiled, mut written) =
+            self.damage.get((definition, depth), || self.study(definition, study).unwrap_or_default());
+        // Within one file, assembly also uses a public function's arguments for further results.
+        if callee.sight.is_in_image() && !written.is_empty() {
+            written = written - self.inputs(definition).possible;
+        }
+        ((spoiled | written) & callee.clobbers) - program.results_of(convention) - convention.preserved
     }
 }
 

@@ -118,7 +118,7 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
     let ignored_stack = prepared.stack.iter().find(|(offset, _)| {
         *offset == 0 && !inputs.may_read_stack && !site.is_tail && subject.convention.integer_arguments.is_empty()
     });
-    let ignored: RegisterSet = (prepared.registers - inputs.possible)
+    let ignored: RegisterSet = (prepared.registers - inputs.possible - inputs.passed_on)
         .iter()
         .filter(|&register| subject.is_argument_register(register))
         .collect();

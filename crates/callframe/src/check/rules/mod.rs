@@ -21,12 +21,16 @@ mod unbalanced_stack;
 mod unwind_mismatch;
 mod variadic_count;
 
+use rustc_hash::FxHashSet;
+
 use super::Settings;
 use super::paths::{self, Fault, Story};
 use super::report::{Doubt, Finding, Judgement};
 use super::rule::Rule;
 use super::subject::Subject;
-use crate::analysis::GapReason;
+use crate::analysis::{BlockId, GapReason, Value};
+use crate::isa::effect::{Effect, Mode, Operand, Operation};
+use crate::units::Address;
 
 /// A rule's answer about one path.
 type Ruling = Result<Finding, Doubt>;
@@ -84,6 +88,11 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
     findings.extend(missing_probe::rule(subject));
     findings.extend(missing_unwind::rule(subject).filter(|_| settings.require_unwind));
     drop_consequences(findings);
+    if let Some((start, thread)) = subject.new_thread() {
+        let block = |finding: &Finding| analysis.graph.instruction_at(finding.address).map(|decoded| decoded.block());
+        findings.retain(|finding| block(finding).is_none_or(|block| !thread.contains(&block)));
+        doubts.push(Doubt { address: start, reason: "a new thread starts here, on a stack of its own".into() });
+    }
     findings.sort_by_key(|finding| finding.address - address);
     judgement
 }
@@ -112,6 +121,35 @@ fn drop_consequences(findings: &mut Vec<Finding>) {
 }
 
 impl Subject<'_> {
+    /// Where a function that makes system calls marks the outermost frame of a new thread, and the blocks from there.
+    fn new_thread(&self) -> Option<(Address, FxHashSet<BlockId>)> {
+        self.effects().find(|(_, effect)| **effect == Effect::Mode(Mode::SystemCall))?;
+        let (graph, pointer) = (&self.analysis.graph, self.roles.frame_pointer);
+        let clears = |effect: &Effect| matches!(*effect, Effect::Set { to, operation: Operation::Copy, right: Operand::Constant(0), .. } if to == pointer);
+        let is_unsaved = |address| {
+            self.program
+                .state_at(self.analysis, address)
+                .is_some_and(|state| state.slot_holding(Value::entry(pointer)).is_none())
+        };
+        let makes_call = |block| {
+            self.moments(block)
+                .flat_map(|moment| moment.effects)
+                .any(|effect| *effect == Effect::Mode(Mode::SystemCall))
+        };
+        let follows_call = |block| {
+            graph
+                .incoming(block)
+                .any(|edge| makes_call(edge.from) || graph.incoming(edge.from).any(|edge| makes_call(edge.from)))
+        };
+        let (start, _) = self.effects().find(|&(address, effect)| clears(effect) && is_unsaved(address))?;
+        let first = Some(graph.instruction_at(start)?.block()).filter(|&block| follows_call(block))?;
+        let (mut pending, mut thread) = (vec![first], FxHashSet::from_iter([first]));
+        while let Some(block) = pending.pop() {
+            pending.extend(graph.outgoing(block).map(|edge| edge.to).filter(|&to| thread.insert(to)));
+        }
+        Some((start, thread))
+    }
+
     /// Whether the system starts a process here, with no return address and an sp that no call has moved.
     fn is_process_entry(&self) -> bool {
         let (image, address) = (self.program.image(), self.analysis.function.address);

@@ -7,45 +7,50 @@ use crate::analysis::{BlockId, Call};
 use crate::check::dataflow::is_proven;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
-use crate::check::subject::{Site, Subject};
+use crate::check::subject::{Moment, Site, Subject};
 use crate::isa::effect::{Effect, Operation};
 use crate::register::{Bank, Part, Register, RegisterSet};
 use crate::units::Address;
 
 pub type Spoiled<'a> = &'a dyn Fn(&Call) -> RegisterSet;
 
+/// A read of a register that is stale on some path.
+struct Use {
+    block: BlockId,
+    address: Address,
+    register: Register,
+    /// Whether it is stale on every path, or was set for no other purpose than this.
+    is_plain: bool,
+    is_store: bool,
+}
+
 pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
     // Callees in sight are looked into only when the worst that they could do would matter.
-    let suspects: RegisterSet =
-        uses(subject, staleness, &|call| at_worst(subject, call)).iter().map(|used| used.2).collect();
+    let worst = |call: &Call| at_worst(subject, call);
+    let suspects = uses(subject, staleness, &worst).into_iter().flat_map(|used| culprits(subject, &used, &worst));
+    let suspects: FxHashSet<Option<Address>> = suspects.map(|site| site.call.callee.address).collect();
     if suspects.is_empty() {
         return Vec::new();
     }
-    let culprits: FxHashSet<Option<Address>> = uses(subject, staleness, &|call| at_worst(subject, call))
-        .iter()
-        .flat_map(|&(block, _, register)| spoilers(subject, block, register, &|call| at_worst(subject, call)))
-        .map(|site| site.call.callee.address)
-        .collect();
-    let spoiled = |call: &Call| match culprits.contains(&call.callee.address) {
+    let spoiled = |call: &Call| match suspects.contains(&call.callee.address) {
         true => subject.link.spoiled(subject.unit, &call.callee),
         false => RegisterSet::EMPTY,
     };
+    let (mut findings, mut blamed) = (Vec::new(), FxHashSet::default());
     let mut reported = RegisterSet::EMPTY;
-    let mut findings = Vec::new();
-    for (block, address, register) in uses(subject, &Staleness::with(subject, &spoiled), &spoiled) {
-        let site = spoilers(subject, block, register, &spoiled).into_iter().next();
-        if let Some(site) = site
-            .filter(|_| !reported.contains(register.whole()) && findings.iter().all(|f: &Finding| f.address != address))
+    for used in uses(subject, &Staleness::with(subject, &spoiled), &spoiled) {
+        let site = culprits(subject, &used, &spoiled).into_iter().next();
+        if let Some(site) = site.filter(|site| !reported.contains(used.register.whole()) && blamed.insert(site.address))
         {
-            reported.insert(register.whole());
-            findings.push(report(subject, address, register, site));
+            reported.insert(used.register.whole());
+            findings.push(report(subject, used.address, used.register, site));
         }
     }
     findings
 }
 
-/// Each use of a register that is stale.
-fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<(BlockId, Address, Register)> {
+fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> {
+    const MOST_USES: usize = 64;
     let mut found = Vec::new();
     for &(block, mut freshness) in staleness.0.iter().filter(|(_, freshness)| !freshness.maybe_stale.is_empty()) {
         subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
@@ -53,11 +58,12 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<(Bloc
                 let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
                 let only_moves = matches!(effect, Effect::Set { operation: Operation::Copy | Operation::Select, .. })
                     || !moment.accesses.is_empty();
-                let is_padding = moment.sp_after != moment.sp_before
-                    && !pushes_last_argument(subject, block, moment.decoded.address);
-                let was_meant = freshness.orphaned.contains(register) && !(is_upper && only_moves) && !is_padding;
-                if was_meant || depends_on(effect, moment, register) {
-                    found.push((block, moment.decoded.address, register));
+                let is_sure = freshness.surely_stale.contains(register);
+                let may_be_padding = moment.sp_after != moment.sp_before && !is_sure;
+                let was_meant = freshness.orphaned.contains(register) && !(is_upper && only_moves) && !may_be_padding;
+                if (was_meant || depends_on(effect, moment, register)) && found.len() < MOST_USES {
+                    let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
+                    found.push(Use { block, address, register, is_plain: is_sure || was_meant, is_store });
                 }
             }
         });
@@ -65,9 +71,52 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<(Bloc
     found
 }
 
-/// Whether a push is followed by a call with at most constants pushed after it, so that it is no padding.
-fn pushes_last_argument(subject: &Subject, block: BlockId, _: Address) -> bool {
-    subject.site(block).is_some_and(|site| !site.is_tail)
+/// The calls that are to blame for a use, nearest first.
+///
+/// A compiler reads a register that holds nothing where a value is undefined on one path, as an absent payload is.
+/// So unless the case is plain, the value that the use gets past the call must be one that it gets without it too.
+fn culprits<'a>(subject: &'a Subject, used: &Use, spoiled: Spoiled) -> Vec<Site<'a>> {
+    let mut sites = spoilers(subject, used.block, used.register, spoiled);
+    sites.retain(|&site| subject.surely_comes_back(site));
+    if !used.is_plain && !sites.is_empty() {
+        let direct = origins(subject, used.block, used.register);
+        sites.retain(|site| {
+            let own = subject.moments(site.block).any(|moment| writes(&moment, used.register));
+            let held = if own {
+                FxHashSet::from_iter([Some(site.block)])
+            } else {
+                origins(subject, site.block, used.register)
+            };
+            let is_given = |origin: &Option<BlockId>| {
+                origin.is_some()
+                    || subject.convention.integer_arguments.contains(&used.register)
+                    || subject.convention.vector_arguments.contains(&used.register)
+            };
+            direct.intersection(&held).any(is_given) && (!used.is_store || direct.is_subset(&held))
+        });
+    }
+    sites
+}
+
+fn writes(moment: &Moment, register: Register) -> bool {
+    moment.effects.iter().any(|effect| effect.written() == Some(register))
+}
+
+/// The blocks whose write of `register` reaches the start of `block` past no call. `None` is the function's entry.
+fn origins(subject: &Subject, block: BlockId, register: Register) -> FxHashSet<Option<BlockId>> {
+    let (mut pending, mut seen, mut found) = (vec![block], FxHashSet::default(), FxHashSet::default());
+    while let Some(block) = pending.pop() {
+        found.extend((block == BlockId::ENTRY).then_some(None));
+        for from in subject.analysis.graph.incoming(block).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
+            if subject.site(from).is_some_and(|site| !site.is_tail && site.call.callee.clobbers.contains(register)) {
+            } else if subject.moments(from).any(|moment| writes(&moment, register)) {
+                found.insert(Some(from));
+            } else {
+                pending.push(from);
+            }
+        }
+    }
+    found
 }
 
 /// The calls that spoil `register` with no write between them and the start of `block`, nearest first.

@@ -1,5 +1,6 @@
 //! Which registers hold nothing of use because a call has been made since they were written.
 
+use crate::abi::Convention;
 use crate::analysis::{BlockId, Call, Exit};
 use crate::check::dataflow::Fact;
 use crate::check::subject::{Moment, Subject};
@@ -58,6 +59,10 @@ impl Freshness {
         let arguments = RegisterSet::of(convention.integer_arguments)
             | RegisterSet::of(convention.hidden_arguments)
             | RegisterSet::vectors(0, convention.vector_arguments.len().saturating_sub(1) as u8, Part::Rest);
+        // A compiler passes arguments to its own functions in any convention's registers.
+        let is_named_import = !call.callee.sight.is_in_image() && call.callee.address.is_some();
+        let others = Convention::available_on(subject.program.image().target()).iter().filter(|_| !is_named_import);
+        let arguments = others.fold(arguments, |all, other| all | RegisterSet::of(other.integer_arguments));
         self.maybe_stale = (self.maybe_stale - changed) | spoiled;
         self.surely_stale = (self.surely_stale - changed) | spoiled;
         self.orphaned = (self.orphaned - (changed - spoiled)) | ((self.unread & spoiled) - arguments);

@@ -1,0 +1,69 @@
+//! Second thoughts about the code outside a function's extent that it jumps to.
+
+use rustc_hash::FxHashSet;
+
+use super::exit::Exit;
+use super::fixpoint::Fixpoint;
+use super::graph::{BlockId, EdgeKind};
+use crate::analysis::domain::Value;
+use crate::analysis::functions::parent_name;
+use crate::units::Address;
+
+impl Fixpoint<'_> {
+    /// Looks for tail calls that go to the start of what turned out to be a part. Says whether there are any.
+    pub(super) fn find_parts(&mut self) -> bool {
+        let known = self.facts.parts.len();
+        for (_, block) in self.graph.reached().filter(|_| !self.parts.is_empty()) {
+            let Exit::TailCall(call) = &block.exit else { continue };
+            let target = call.target.as_address().and_then(|target| self.program.functions.starting_at(target));
+            let part = target.filter(|target| target.may_be_part() && self.parts.contains(&target.extent()));
+            self.facts.parts.extend(part.map(|part| part.address));
+        }
+        self.facts.parts.len() > known
+    }
+
+    /// Looks for branches to an empty cold part, and says whether there are any.
+    ///
+    /// gcc sends a case that cannot happen to its function's cold part. If that is empty, the address is that of the
+    /// next function in the cold section, which makes no sense in this frame.
+    pub(super) fn find_dead_ends(&mut self) -> bool {
+        let (program, own) = (self.program, self.function);
+        let is_cold = |start: Address| {
+            let name = |address| program.symbol_at(address);
+            let is_own_part = name(start).and_then(parent_name).is_some_and(|parent| Some(parent) == name(own.address));
+            let section = program.image.section_at(start).filter(|section| !section.range.contains(&own.address));
+            let is_apart =
+                section.is_some() || (start < own.address && program.image.kind() != crate::image::Kind::Object);
+            is_apart && !is_own_part && program.functions.starting_at(start).is_some_and(|other| other.is_sized)
+        };
+        let described = own.is_sized && program.image.unwind_range_at(own.address).is_some();
+        let starts = self.parts.iter().map(|part| part.start).filter(|&start| described && is_cold(start));
+        let dead: Vec<Address> = starts.filter(|&start| self.goes_astray_from(start)).collect();
+        dead.into_iter().fold(false, |found, start| self.facts.dead_ends.insert(start) || found)
+    }
+
+    /// Whether the function branches to `start`, and the code from there returns elsewhere than to the caller.
+    fn goes_astray_from(&self, start: Address) -> bool {
+        let is_own = |block: BlockId| self.function.extent().contains(&self.graph.block(block).start);
+        let Some(first) = self.graph.instruction_at(start).map(|decoded| decoded.block()) else { return false };
+        let is_branch = |kind| matches!(kind, EdgeKind::Taken | EdgeKind::Table { .. });
+        if !self.graph.incoming(first).any(|edge| is_own(edge.from) && is_branch(edge.kind)) {
+            return false;
+        }
+        let (mut pending, mut seen) = (vec![first], FxHashSet::default());
+        while let Some(block) = pending.pop() {
+            match &self.graph.block(block).exit {
+                Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS => return true,
+                Exit::TailCall(call)
+                    if call.sp != crate::analysis::State::entry_sp(self.program.roles, self.machine.word) =>
+                {
+                    return true;
+                }
+                _ => pending.extend(
+                    self.graph.outgoing(block).map(|edge| edge.to).filter(|&to| !is_own(to) && seen.insert(to)),
+                ),
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,61 @@
+//! Whether a call that is out of sight is sure to come back.
+//!
+//! A compiler may put another path's code straight after a call that never returns. If both have the same sp, the
+//! function itself does not show it, and registers would seem to be used across the call.
+
+use super::subject::{Site, Subject};
+use crate::analysis::{EdgeKind, known};
+use crate::image::Kind;
+
+/// Words in the names of functions that commonly never return.
+const LAST_WORDS: [&str; 14] = [
+    "abort",
+    "fatal",
+    "panic",
+    "die",
+    "fail",
+    "throw",
+    "raise",
+    "assert",
+    "error",
+    "exit",
+    "unreachable",
+    "terminate",
+    "bug",
+    "oom",
+];
+
+impl Subject<'_> {
+    pub fn surely_comes_back(&self, site: Site) -> bool {
+        let (graph, callee) = (&self.analysis.graph, &site.call.callee);
+        let runs_into_other_path = |site: Site| {
+            let Some(mut next) =
+                graph.outgoing(site.block).find(|edge| edge.kind == EdgeKind::AfterCall).map(|edge| edge.to)
+            else {
+                return true;
+            };
+            if graph.instructions(next).iter().all(|decoded| decoded.instruction.is_padding) {
+                next = graph.outgoing(next).next().map_or(next, |edge| edge.to);
+            }
+            graph.incoming(next).nth(1).is_some()
+        };
+        let Some(symbol) = self.callee_symbol(site.call).filter(|_| runs_into_other_path(site)) else { return true };
+        let is_seen_to_return = || self.link.definition(self.unit, callee).is_some();
+        let returns_elsewhere = || {
+            self.sites().any(|other| {
+                other.call.callee.address == callee.address && !other.is_tail && !runs_into_other_path(other)
+            })
+        };
+        // A linked file is mostly a compiler's work, where such a call is likelier than a fault.
+        let is_plausible =
+            || self.program.image().kind() == Kind::Object && !says_last_word(&crate::image::demangle(symbol));
+        known::is_ordinary(symbol) || is_seen_to_return() || returns_elsewhere() || is_plausible()
+    }
+}
+
+fn says_last_word(name: &str) -> bool {
+    let name = name.split('(').next().unwrap_or(name).to_lowercase();
+    LAST_WORDS
+        .iter()
+        .any(|word| if word.len() > 3 { name.contains(word) } else { name.split(['_', ':']).any(|part| part == *word) })
+}
