@@ -67,7 +67,7 @@ fn judge(program: &Program, pieces: &[Piece]) -> Verdict {
 fn analyse(program: &Program, start: Address, pieces: &[Piece]) -> Analysis {
     let own = &pieces[0];
     let in_reach = pieces.partition_point(|piece| piece.range.start < own.range.end + MOST_REACH);
-    let end = pieces[..in_reach].last().filter(|_| own.may_continue).unwrap_or(own).range.end;
+    let end = pieces[..in_reach].last().filter(|_| own.may_continue || own.is_returned_to).unwrap_or(own).range.end;
     program.analyse(Function { address: start, end, is_sized: true, binding: None, is_part: false })
 }
 
@@ -120,16 +120,36 @@ fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
             _ => leaves = true,
         }
     }
-    leaves && !program.calls_without_a_frame(&analysis) && !starts_with_stray_access(program, &analysis)
+    // To overrule a call that returns, it takes a whole function with a frame of its own.
+    let returns = graph.reached().any(|(_, block)| matches!(block.exit, Exit::Return { .. } | Exit::TailCall(_)));
+    let is_whole = returns && analysis.frame_size.0 > u64::from(convention.arch.word_size());
+    // A compiler may leave a lone return behind that nothing leads to.
+    let is_leftover = graph.instruction_count() == 1
+        && pieces[0].evidence == Evidence::None
+        && !pieces[0].range.start.0.is_multiple_of(4);
+    leaves
+        && !is_leftover
+        && (is_whole || !pieces[0].is_returned_to || pieces[0].evidence > Evidence::NearJump)
+        && !program.calls_without_a_frame(&analysis)
+        && !starts_badly(program, &analysis)
 }
 
-/// Whether the first block goes to memory through a register that holds no argument.
-fn starts_with_stray_access(program: &Program, analysis: &Analysis) -> bool {
+/// Whether the first block goes to memory through a register that holds no argument, or loses one that it must keep.
+fn starts_badly(program: &Program, analysis: &Analysis) -> bool {
     let convention = analysis.convention;
-    let is_argument =
-        |register| convention.integer_arguments.iter().chain(convention.hidden_arguments).any(|&held| held == register);
+    // Where the convention passes all on the stack, a local function may still take arguments in any scratch register.
+    let is_argument = |register| match convention.integer_arguments {
+        [] => !convention.preserved.contains(register),
+        listed => listed.contains(&register) || convention.hidden_arguments.contains(&register),
+    };
     let mut strays = false;
     program.replay_blocks(analysis, [BlockId::ENTRY], |step| {
+        let is_lost = |value| step.after.register_holding(value).is_none() && step.after.slot_holding(value).is_none();
+        let written = step.effects.iter().filter_map(Effect::written);
+        strays |= written
+            .filter(|&register| register.is_general() && convention.preserved.contains(register))
+            .map(Value::entry)
+            .any(is_lost);
         strays |= step.effects.iter().any(|effect| {
             match effect {
             Effect::Load { from: memory, .. } | Effect::Store { to: memory, .. } => memory.base.is_some_and(|base| {

@@ -36,6 +36,8 @@ pub struct Piece {
     pub evidence: Evidence,
     /// The last instruction of the piece before.
     pub previous: Option<Flow>,
+    /// Whether it comes straight after a call that may return.
+    pub is_returned_to: bool,
     /// Whether a table or a near jump may lead from it to a later piece.
     pub may_continue: bool,
     pub is_near_data: bool,
@@ -74,9 +76,9 @@ impl Cutter {
         let certain: Vec<Address> = listed.chain(scan.calls.iter().map(|call| call.to)).collect();
         let (pointers, formed) = (take(&mut scan.pointers), take(&mut scan.formed));
         let mut cutter = Self { evidence: vec![Evidence::None; scan.openings.len()], scan, edges: Vec::new() };
-        certain.into_iter().for_each(|start| cutter.note(start, Evidence::Certain));
+        certain.into_iter().for_each(|start| cutter.note(start, Evidence::Certain, true));
         cutter.draw_edges();
-        pointers.into_iter().for_each(|pointer| cutter.note(pointer, Evidence::Pointer));
+        pointers.into_iter().for_each(|pointer| cutter.note(pointer, Evidence::Pointer, false));
 
         // A number can equal a code address by chance, so it counts in full only where nothing else leads.
         let jumps: Vec<Mention> = cutter.scan.jumps.iter().chain(&cutter.scan.branches).copied().collect();
@@ -86,7 +88,7 @@ impl Cutter {
             let counts = !cutter.is_near(&formed)
                 && !labels.contains(&formed.to)
                 && cutter.opening_at(formed.to).is_some_and(is_apart);
-            cutter.note(formed.to, if counts { Evidence::Formed } else { Evidence::Pointer });
+            cutter.note(formed.to, if counts { Evidence::Formed } else { Evidence::Pointer }, true);
         }
         cutter.draw_edges();
         for jump in &jumps {
@@ -108,12 +110,11 @@ impl Cutter {
         self.scan.openings.binary_search_by_key(&address, |opening| opening.address).ok()
     }
 
-    /// A function may start with a no-op, which the scan took for padding.
-    fn note(&mut self, address: Address, evidence: Evidence) {
+    /// A function may start with a no-op, which the scan took for padding. A table may also hold the end of a function.
+    fn note(&mut self, address: Address, evidence: Evidence, is_from_code: bool) {
         let index = self.scan.openings.partition_point(|opening| opening.address < address);
         let Some(opening) = self.scan.openings.get_mut(index) else { return };
-        let is_in_padding =
-            opening.previous_end < address || opening.previous_end == address && evidence == Evidence::Certain;
+        let is_in_padding = opening.previous_end < address || opening.previous_end == address && is_from_code;
         if opening.address == address || is_in_padding && self.evidence[index] == Evidence::None {
             opening.address = address;
             self.evidence[index] = self.evidence[index].max(evidence);
@@ -162,7 +163,10 @@ impl Cutter {
         let (scan, crossed) = (&self.scan, self.crossed(program));
         // Most calls return, so a cut after one needs a reason.
         let is_cut = |&(index, opening): &(usize, &Opening)| {
-            !crossed[index] && (self.evidence[index] > Evidence::NearJump || !opening.is_returned_to(program))
+            !crossed[index]
+                && (self.evidence[index] > Evidence::NearJump
+                    || opening.opens_frame
+                    || !opening.is_returned_to(program))
         };
         let cuts: Vec<(usize, &Opening)> = scan.openings.par_iter().enumerate().filter(is_cut).collect();
         let mut stretches: Vec<Vec<Piece>> = Vec::new();
@@ -181,6 +185,7 @@ impl Cutter {
             let piece = Piece {
                 evidence: self.evidence[index],
                 previous: opening.previous,
+                is_returned_to: opening.is_returned_to(program),
                 may_continue: !within(&scan.indirect_jumps, |&at| at, &range).is_empty()
                     || within(&scan.jumps, |jump| jump.from, &range).iter().any(leaves),
                 is_near_data: !within(&scan.nonsense, |&at| at, &surroundings).is_empty(),

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use crate::analysis::flow::Code;
 use crate::analysis::program::Program;
 use crate::image::Kind;
-use crate::isa::effect::{Effect, Flow, Operand, Operation};
+use crate::isa::effect::{Effect, Flow, Mode, Operand, Operation};
 use crate::units::Address;
 
 /// The most bytes that a jump at the start of padding skips.
@@ -21,6 +21,8 @@ pub struct Opening {
     pub previous_end: Address,
     /// How the code before it ends. `None` at the start of a gap, at a listed function, or after bytes that are no code.
     pub previous: Option<Flow>,
+    /// Whether the instruction is one that prologues start with.
+    pub opens_frame: bool,
 }
 
 /// An instruction, and an address that it mentions.
@@ -100,9 +102,10 @@ impl Scan {
             };
             if is_listed {
                 let previous_end = open.take().map_or(from, |open| open.0.min(from));
-                self.openings.push(Opening { address: from, previous_end, previous: None });
+                self.openings.push(Opening { address: from, previous_end, previous: None, opens_frame: false });
             } else if let Some((previous_end, previous)) = open.take_if(|_| !is_filler) {
-                self.openings.push(Opening { address: from, previous_end, previous });
+                let opens_frame = instruction.flow == Flow::Next && opens_frame(program, &effects);
+                self.openings.push(Opening { address: from, previous_end, previous, opens_frame });
             }
             if is_listed || !is_filler {
                 match instruction.flow {
@@ -131,6 +134,17 @@ impl Scan {
             from = end;
         }
     }
+}
+
+/// Whether the effects lower sp or sign the return address. A mark for indirect calls, like `endbr64`, has none.
+fn opens_frame(program: &Program, effects: &[Effect]) -> bool {
+    let opens = |effect: &Effect| match *effect {
+        Effect::Set { to, operation, right: Operand::Constant(by), .. } if to == program.roles.stack_pointer => {
+            operation == if by < 0 { Operation::Add } else { Operation::Subtract }
+        }
+        _ => *effect == Effect::Mode(Mode::SignReturn(true)),
+    };
+    effects.is_empty() || effects.iter().any(opens)
 }
 
 /// The constants that general registers were last given, whichever way control went.
