@@ -28,8 +28,10 @@ fn differences(objcopy: &str, whole: &Path) -> (usize, Vec<String>, Vec<u64>) {
 fn finds_every_function(compiler: Compiler, objcopy: &str, flags: &str) {
     let scratch = Scratch::new();
     let program = scratch.build(compiler, &[&fixture("discover/hidden.c")], flags, "program");
-    let (count, mut missed, invented) = differences(objcopy, &program);
-    // The C library's start-up code has stubs of one instruction, which nothing tells from padding.
+    let (count, mut missed, mut invented) = differences(objcopy, &program);
+    // The C library's start-up code has stubs that nothing tells from padding, and one with an untyped label.
+    let symbols = tool("nm", &[&program]);
+    invented.retain(|address| !symbols.contains(&format!("{address:x} t __wrap_main")));
     missed.retain(|name| !name.starts_with("\"_"));
     assert!(count > 10 && missed.is_empty() && invented.is_empty(), "{compiler:?} {flags}: {missed:?} {invented:x?}");
 }
