@@ -121,6 +121,8 @@ impl Reader {
                     Kind::Array { element, count: *count }
                 }
             }
+            // gcc describes a transparent union without its members. It travels as the first, a pointer or an integer.
+            Shape::Record { members, is_union: true, .. } if members.is_empty() && size? >= 4 => integer(size?, false)?,
             Shape::Record { members, is_union, .. } => {
                 if let Some(known) = self.records.get(&entry.id()) {
                     return Some(known.clone());
