@@ -142,6 +142,9 @@ fn each_shape_of_frame_has_its_kind_of_slot() {
             items(&run_time["slots"]).iter().any(|slot| slot["base"] == "dynamic"),
             "{compiler:?} {level} {run_time}"
         );
+        if compiler == Compiler::Gcc(I686) {
+            assert!(of_kind(realigned, "spill").any(|slot| slot["note"] == "holds the CFA"), "{level} {realigned}");
+        }
         // gcc aligns a pointer on AArch64, and leaves sp alone.
         let gap = if compiler == Compiler::Gcc(AARCH64) { 0..1 } else { 48..64 };
         assert!(gap.contains(&bytes_of(realigned, "alignment_gap")), "{compiler:?} {level} {realigned}");

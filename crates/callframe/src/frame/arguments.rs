@@ -36,6 +36,8 @@ pub fn drop_filler(subject: &Subject, evidence: &mut Evidence, layout: &Layout) 
         }
         Some(register) => !convention.integer_arguments.contains(&register) || touch.register != Some(register),
         None if touch.is_store || touch.position.offset.0 >= 0 => false,
+        // A realigned frame pops its way back to the CFA.
+        None if touch.value.is_stack() && touch.register.is_some_and(|it| evidence.sp_sources.contains(it)) => false,
         None => convention.integer_arguments.is_empty() || !pushed.contains(&(touch.at, touch.register)),
     };
     let filler: Vec<bool> = evidence.touches.iter().enumerate().map(is_filler).collect();
