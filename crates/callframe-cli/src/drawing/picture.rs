@@ -8,6 +8,7 @@ use super::fitted;
 
 const WIDEST_LABEL: usize = 36;
 const WIDEST_DETAIL: usize = 52;
+const MOST_NAMES: usize = 4;
 /// In a step, a longer run of slots that are not written yet becomes one row.
 const LONGEST_UNFILLED_RUN: usize = 6;
 
@@ -34,6 +35,7 @@ pub struct Row {
     pub pointed_at_by: String,
     /// Whether its bytes overlap those of the rows above.
     pub shares_with_above: bool,
+    is_inlined: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -130,6 +132,24 @@ impl Picture {
         Self::lay_out(frame, rows, step.frame_pointer, step.sp.zip(step.sp_base))
     }
 
+    /// Shortens each long run of rows for the very same bytes. Inlined C++ gives one pointer dozens of names.
+    pub fn folded(mut self) -> Self {
+        let fold = |run: &[Row]| {
+            let [first, .., last] = run else { return run.to_vec() };
+            if run.len() <= MOST_NAMES {
+                return run.to_vec();
+            }
+            let label = format!("and {} more", run.len() + 1 - MOST_NAMES);
+            let rest = Row { label, detail: String::new(), emphasis: first.emphasis, ..last.clone() };
+            [&run[..MOST_NAMES - 1], &[rest]].concat()
+        };
+        let is_alias = |row: &Row, next: &Row| {
+            row.numbers == next.numbers && next.is_inlined && next.emphasis != Emphasis::Changed
+        };
+        self.rows = self.rows.chunk_by(is_alias).flat_map(fold).collect();
+        self
+    }
+
     fn lay_out(
         frame: &Frame,
         mut rows: Vec<(Span, Row)>,
@@ -145,6 +165,7 @@ impl Picture {
         let origins = || [&cfa].into_iter().chain(&marks);
 
         let (mut lowest, bottom) = (None, CfaOffset(-(frame.frame_size.0 as i64)));
+        let mut above_is_callers = false;
         for (span, row) in &mut rows {
             let distance = |origin: &Mark| {
                 let doubt = if origin.base == span.base { "" } else { "~" };
@@ -154,13 +175,15 @@ impl Picture {
             row.numbers =
                 origins().map(distance).chain([span.size.map_or(unknown.into(), |it| it.to_string())]).collect();
             row.shares_with_above = span.size.is_some() && lowest.is_some_and(|lowest| lowest < span.end());
+            let is_callers = span.offset.0 >= 0 && (span.size.is_some() || row.kind.is_none());
             row.divider = match lowest {
                 Some(above) if above >= bottom && span.end() <= bottom && span.size.is_some() && row.is_own() => {
                     Some("red zone")
                 }
-                Some(CfaOffset(0..)) if span.offset.0 < 0 => Some("CFA"),
+                Some(_) if above_is_callers && !is_callers => Some("CFA"),
                 _ => None,
             };
+            above_is_callers = is_callers;
             lowest = Some(lowest.map_or(span.offset, |lowest: CfaOffset| lowest.min(span.offset)));
         }
         for mark in &marks {
@@ -194,7 +217,7 @@ impl Row {
             None => remarks,
         };
         let (label, detail) = (fitted(&slot.label(), WIDEST_LABEL), fitted(&detail, 2 * WIDEST_DETAIL));
-        Self { label, detail, kind: Some(slot.kind), ..Self::default() }
+        Self { label, detail, kind: Some(slot.kind), is_inlined: slot.inlined_from.is_some(), ..Self::default() }
     }
 
     /// Whether it is no return address that is pushed for a callee.

@@ -1,8 +1,5 @@
 //! What every command that takes files shares: its options, and the way from a path to images.
 
-// Each command uses a part of this.
-#![allow(dead_code)]
-
 mod folder;
 mod source;
 mod triple;

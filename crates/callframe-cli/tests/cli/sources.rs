@@ -33,7 +33,7 @@ fn each_language_is_built_for_its_target() {
     assert_eq!(arch(&[&nasm, &"--target=i686-linux-gnu"]), "i386");
     assert_eq!(arch(&[&fixture("frames/buffer.c"), &"--target=aarch64-unknown-linux-gnu"]), "aarch64");
     let class = scratch.write("f.cpp", "struct Box { int get(int &by); };\nint Box::get(int &by) { return by; }\n");
-    callframe(&[&"show", &class, &"get"]).expect_stdout("Box::get(int&)").expect_stdout("Box *const");
+    callframe(&[&"show", &class, &"get"]).expect_stdout("Box::get(int &by)").expect_stdout("Box *const");
 
     for (target, convention) in [("x86_64-windows-msvc", "Microsoft"), ("arm64-apple-macos", "Apple")] {
         let run = Run::of(command(&[&"show", &"--target", &target, &fixture("frames/buffer.c")]).env("CC", "clang-19"));

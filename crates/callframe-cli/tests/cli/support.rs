@@ -1,7 +1,5 @@
 //! Runs the command, and builds and runs the fixtures that it is tested on.
 
-#![allow(dead_code)]
-
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

@@ -65,7 +65,8 @@ impl SourceFunction {
             Language::Rust if !parameter.name.is_empty() => format!("{}: {}", parameter.name, parameter.ty.name),
             _ => parameter.ty.declare(&parameter.name),
         };
-        self.parameters().map(declare).chain(self.variadic.then(|| "...".into())).collect::<Vec<_>>().join(", ")
+        let written = self.parameters().filter(|parameter| self.language == Language::C || parameter.name != "this");
+        written.map(declare).chain(self.variadic.then(|| "...".into())).collect::<Vec<_>>().join(", ")
     }
 }
 

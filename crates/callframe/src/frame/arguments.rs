@@ -152,11 +152,10 @@ pub fn claim_save_areas(subject: &Subject, evidence: &mut Evidence, layout: &mut
         let size = stride * (last - first + 1) as u64;
         layout
             .claim(Slot::new(SlotKind::RegisterSaveArea, lowest.position, size).noting(format!("{held}, for va_arg")));
-        // Where the area starts with the place of a named argument, another object may lie there.
         explained.extend(marks(start).into_iter().take(2));
     }
-    evidence.pointers.retain(|pointer| {
-        let offset = pointer.position.offset.0;
-        offset >= 0 || !pointer.is_stored || !explained.contains(&offset)
-    });
+    // Another object may start where an area does. Only a pointer that is stored is the `va_list`'s.
+    explained
+        .retain(|&mark| mark < 0 && evidence.pointers.iter().any(|it| it.is_stored && it.position.offset.0 == mark));
+    evidence.pointers.retain(|pointer| !explained.contains(&pointer.position.offset.0));
 }

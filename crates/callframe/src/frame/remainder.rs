@@ -9,7 +9,7 @@ use super::evidence::{Evidence, Touch};
 use super::model::{Slot, SlotBase, SlotKind};
 use super::ranges::Ranges;
 use super::{Layout, Subject};
-use crate::analysis::Value;
+use crate::analysis::{AnchorKind, Value};
 
 /// Compilers seldom pad this much. Such a gap below a pointer is more likely a buffer that is filled from its end.
 const SUSPICIOUS_GAP: i64 = 32;
@@ -33,9 +33,14 @@ pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
     let shifts: Vec<(i64, SlotBase)> = shifts.map(|shift| (shift.offset.0, shift.base)).collect();
     let mut cuts: Vec<i64> = shifts.iter().map(|&(offset, _)| offset).chain([bottom]).collect();
     cuts.sort_unstable();
+    let is_scalable = analysis.terms.anchors().any(|(_, anchor)| matches!(anchor.kind, AnchorKind::Scaled { .. }));
     for mut slot in slots.into_iter().flat_map(|slot| cut(slot, &cuts)) {
         let above = shifts.iter().filter(|&&(offset, _)| slot.offset.0 < offset);
         slot.base = above.map(|&(_, base)| base).max().unwrap_or(SlotBase::Cfa);
+        // More than a call's alignment needs, so it is a further allocation whose size happens to be fixed.
+        if slot.base == SlotBase::Dynamic && slot.kind == SlotKind::Padding && slot.size.0 >= 16 && !is_scalable {
+            slot = Slot { kind: SlotKind::Unnamed, ..slot }.noting("allocated on the way");
+        }
         layout.share(slot);
     }
 }
@@ -122,7 +127,9 @@ impl<'a> Remainder<'a> {
         let stores = self.stores.get(&cell.start).map_or(&[][..], Vec::as_slice);
         let entry_value = stores.first().and_then(|store| store.value.as_entry());
         let register = entry_value.map(|register| self.subject.name_of(register));
-        let is_spill = self.is_stored_and_loaded(&cell) && is_private && self.spilled.overlaps(&cell);
+        let is_spill = self.is_stored_and_loaded(&cell)
+            && (is_private || stores.iter().any(|it| it.moves_sp))
+            && self.spilled.overlaps(&cell);
         let is_only_written = !self.loaded.overlaps(&cell);
         let slot = Slot { register, ..plain(if is_spill { SlotKind::Spill } else { SlotKind::Unnamed }, cell) };
         match (stores.first(), register) {

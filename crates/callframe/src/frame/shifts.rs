@@ -30,7 +30,9 @@ pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
         }
     }
     // One row stands for them all, since each lies below the one before by an unknown amount.
-    layout.slots.extend(run_time_parts.into_iter().max_by_key(|part| part.offset));
+    let Some(part) = run_time_parts.into_iter().max_by_key(|part| part.offset) else { return };
+    layout.slots.iter_mut().filter(|save| save.size.0 == 0).for_each(|save| save.offset = part.offset);
+    layout.slots.push(part);
 }
 
 /// If room is made first and sp is aligned afterwards, that room is counted from the aligned sp, and the gap lies

@@ -24,7 +24,7 @@ pub fn text(out: &mut impl Write, frames: &[Shown], args: DrawingArgs) -> io::Re
             }
             words::steps_left_out(steps).iter().try_for_each(|line| writeln!(out, "{line}"))?;
         } else if !frame.slots.is_empty() {
-            Picture::of(frame).write_text(out, args)?;
+            Picture::of(frame).folded().write_text(out, args)?;
         }
         writeln!(out, "{}", words::totals(frame))?;
         if let Some(line) = parameters.as_deref().and_then(words::arrivals) {
@@ -47,7 +47,7 @@ pub fn svg(frames: &[Shown]) -> String {
                 })
                 .collect(),
             None => {
-                let (picture, footer) = (Picture::of(frame), words::totals(frame));
+                let (picture, footer) = (Picture::of(frame).folded(), words::totals(frame));
                 // Lines break only at the commas.
                 let footer = footer.replace(' ', "\u{a0}").replace(",\u{a0}", ", ");
                 vec![Panel { title: String::new(), caption: String::new(), picture, footer }]

@@ -1,17 +1,31 @@
 //! The words around a drawing, which text and SVG share.
 
+use std::ops::Range;
+
 use callframe::abi::placement::{Home, Value};
+use callframe::debuginfo::Language;
 use callframe::frame::{Frame, FrameStep, SlotBase, Steps};
 
 use crate::drawing::Picture;
 
 /// `measure(int a, int b)`
 pub fn title(frame: &Frame) -> String {
-    match &frame.source {
-        // A demangled C++ name has its parameters already.
-        Some(source) if !frame.name.contains('(') => format!("{}({})", frame.name, source.parameter_list()),
-        _ => frame.name.clone(),
-    }
+    let Some(source) = &frame.source else { return frame.name.clone() };
+    // A demangled C++ name has its parameters already, but with every template spelt out, and no names.
+    let (before, after) = match last_parentheses(&frame.name).filter(|_| source.language != Language::Rust) {
+        Some(list) => (&frame.name[..list.start], &frame.name[list.end..]),
+        None => (frame.name.as_str(), ""),
+    };
+    format!("{before}({}){after}", source.parameter_list())
+}
+
+fn last_parentheses(name: &str) -> Option<Range<usize>> {
+    let (end, mut depth) = (name.rfind(')')? + 1, 0);
+    let start = name[..end].rfind(|c| {
+        depth += i32::from(c == ')') - i32::from(c == '(');
+        depth == 0
+    })?;
+    Some(start..end)
 }
 
 /// `hello.c:12  AArch64, AAPCS64, 80 bytes`
@@ -55,7 +69,7 @@ pub fn caveats(frame: &Frame) -> Vec<String> {
 pub fn steps<'a>(frame: &'a Frame, steps: &'a Steps) -> impl Iterator<Item = (String, &'a str, Picture)> {
     steps.steps.iter().enumerate().map(move |(at, step)| {
         let sp_before = at.checked_sub(1).and_then(|before| steps.steps[before].sp);
-        (heading(at, step), step.sentence.as_str(), Picture::at_step(frame, step, sp_before))
+        (heading(at, step), step.sentence.as_str(), Picture::at_step(frame, step, sp_before).folded())
     })
 }
 
