@@ -2,6 +2,7 @@
 
 mod containers;
 mod exercise;
+mod formats;
 mod mutation;
 mod relocation;
 mod tables;

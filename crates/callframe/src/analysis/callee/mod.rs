@@ -159,6 +159,9 @@ impl Program<'_> {
             let is_cdecl = image.import_at(address).is_some_and(|import| import.pops_nothing);
             callee.pops = is_cdecl.then_some(0).or_else(|| known::pops(name, image.plain_name(name)));
         }
+        if matches!(helper, Some(Helper::Effects(_))) {
+            callee.pops = Some(0);
+        }
         callee.helper = helper.map(Arc::new).or(callee.helper);
         callee.returns &= !self.is_said_not_to_return(address);
         callee

@@ -294,7 +294,7 @@ impl Fixpoint<'_> {
     }
 
     fn usual_pop(&self, motion: &Motion) -> i64 {
-        if self.aligns_calls() { 0 } else { motion.pushed }
+        if self.aligns_calls() { 0 } else { motion.pushed.min(motion.room.max(0)) }
     }
 
     /// The solved amount if a callee can pop that much, and else nothing, so that the imbalance shows.

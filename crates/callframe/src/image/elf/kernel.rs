@@ -9,6 +9,9 @@ use crate::units::Address;
 
 const BUG_IS_WARNING: u64 = 1;
 
+/// The import that stands for any paravirtual operation.
+pub const PARAVIRTUAL_CALL: &str = "__paravirt_call";
+
 pub fn read(image: &mut Image) {
     let mut entries = Vec::new();
     let pair = |at: Address| image.relative_pointer(at).zip(image.relative_pointer(at + 4));

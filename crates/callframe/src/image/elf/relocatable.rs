@@ -6,6 +6,7 @@ use object::elf;
 use object::read::elf::Crel;
 
 use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
+use super::kernel::PARAVIRTUAL_CALL;
 use super::relocation::{Formula, Subject, describe, is_descriptor};
 use super::{add_symbols, import, unversioned};
 use crate::Error;
@@ -16,7 +17,7 @@ use crate::image::link::{Field, Linker, page_distance};
 use crate::image::memory::{Section, UNKNOWN_POINTER};
 use crate::image::symbols::Binding;
 use crate::image::{Image, refusal};
-use crate::target::Arch;
+use crate::target::{Arch, Platform};
 use crate::units::Address;
 
 pub fn read(file: &ElfFile, debug_parts: &[Option<PartId>], image: &mut Image) -> Result<(), Error> {
@@ -105,7 +106,7 @@ fn relocate(
     let mut bytes = section.bytes.to_vec();
     let mut apply = |entry: Crel, explicit: bool, linker: &mut Linker| {
         let (mut formula, field, subject) = describe(arch, entry.r_type)?;
-        let symbol = match subject {
+        let mut symbol = match subject {
             Subject::Symbol => *values.get(entry.r_sym as usize)?,
             Subject::Loader if is_descriptor(arch, entry.r_type) => image.imports.add(Import::named(TLS_DESCRIPTOR)),
             Subject::Loader => UNKNOWN_POINTER,
@@ -115,7 +116,16 @@ fn relocate(
         if arch == Arch::I386 && entry.r_type == elf::R_386_GOT32X && before.is_some_and(|byte| byte & 0xc7 == 5) {
             formula = Formula::Slot;
         }
-        let (addend, place) = (addend(&bytes, &entry, explicit, field)?, section.range.start + entry.r_offset);
+        let (mut addend, place) = (addend(&bytes, &entry, explicit, field)?, section.range.start + entry.r_offset);
+        if image.target.platform == Platform::LinuxKernel && arch == Arch::X86_64 {
+            // A module calls through `pv_ops`. Linux 6.8 adds an alternative that calls a placeholder.
+            let name = image.import_at(symbol).map(|import| &*import.name);
+            let through_table = name == Some("pv_ops") && before == Some(&0x15);
+            if through_table || name == Some("BUG_func") {
+                (symbol, addend) = (image.imports.add(Import::named(PARAVIRTUAL_CALL)), -4);
+                formula = if through_table { Formula::SlotRelative } else { formula };
+            }
+        }
         let target = symbol.offset(addend);
         // AArch64 keeps the addend inside the slot, and x86 adds it to the slot's address.
         let mut slot = || match (arch, subject) {

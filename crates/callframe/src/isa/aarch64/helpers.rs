@@ -24,11 +24,19 @@ pub fn recognise(platform: Platform, symbol: Option<&str>, code: &[u8]) -> Optio
         (Platform::LinuxKernel, "ftrace_caller" | "ftrace_regs_caller") => {
             Some(Helper::Effects(vec![Effect::Clobber(x(16)), Effect::Clobber(x(17))]))
         }
+        (Platform::Apple, "tlv_bootstrap") => Some(thread_local(&[0, 16, 17])),
+        (Platform::Linux, "dl_tlsdesc") => Some(thread_local(&[0])),
         (_, name) => {
             let number = name.strip_prefix("llvm_slsblr_thunk_x").or(name.strip_prefix("call_indirect_x"))?;
             number.parse().ok().filter(|&number| number < 31).map(|number| Helper::GoesTo(x(number)))
         }
     }
+}
+
+/// A routine that takes a descriptor in x0 and finds a thread's variable.
+fn thread_local(changed: &[u8]) -> Helper {
+    let clobbers = changed.iter().map(|&number| Effect::Clobber(x(number)));
+    Helper::Effects([Effect::Use(x(0))].into_iter().chain(clobbers).collect())
 }
 
 /// A routine that takes one register and changes only the two that any veneer may.

@@ -89,6 +89,8 @@ fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
         | "guard_xfg_dispatch_icall_nop"
         | "guard_xfg_dispatch_icall_fptr" => Routine::Dispatch(RAX),
         "x86_return_thunk" => Routine::Return,
+        // Some paravirtual operations keep every register but their result, and a call does not say which it is.
+        "paravirt_call" if kernel => Routine::Private(&[], &[RAX]),
         "sw_hweight32" | "sw_hweight64" if kernel && long_mode => Routine::Private(&[RDI], &[RAX]),
         "SCT__preempt_schedule" | "SCT__preempt_schedule_notrace" if kernel => INVISIBLE,
         _ if kernel && is_user_access(name, "get_user_") => Routine::Private(&[RAX], &[RAX, RDX]),

@@ -1,0 +1,83 @@
+//! `list` and `check` on each platform's files, from the reader to the output.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{FOREIGN, built, files_in};
+use crate::support::{Compiler, Scratch, fixture, items, json};
+
+fn functions(path: &Path) -> Vec<Value> {
+    items(&json("list", &[&path])["files"]).iter().flat_map(|file| items(&file["functions"])).cloned().collect()
+}
+
+#[track_caller]
+fn expect_sound(path: &Path) {
+    let report = json("check", &[&path]);
+    assert_eq!(report["findings"], Value::Array(Vec::new()), "{}", path.display());
+    assert_eq!(report["summary"]["verified"], report["summary"]["functions"], "{}", path.display());
+}
+
+#[test]
+#[ignore = "needs clang, lld, MinGW and cross compilers"]
+fn compiled_code_is_followed_and_verified_in_every_format() {
+    let scratch = built(FOREIGN);
+    // The DLLs have empty stand-ins for the stack probes.
+    for path in files_in(&scratch).iter().filter(|path| path.extension().unwrap() != "dll") {
+        let functions = functions(path);
+        let named = |name| functions.iter().find(|function| function["name"] == name).unwrap();
+        assert!(functions.iter().all(|function| function["complete"] == true), "{}", path.display());
+        assert!((20_000..20_100).contains(&named("large")["frame_size"].as_u64().unwrap()), "{}", path.display());
+        assert_eq!(named("sized_at_run_time")["dynamic"], true, "{}", path.display());
+        expect_sound(path);
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn exceptions_guards_and_cookies_are_sound_on_every_platform() {
+    let scratch = Scratch::new();
+    let windows = "-Xclang -cfguard";
+    for (target, extra) in [
+        ("x86_64-pc-windows-msvc", windows),
+        ("i686-pc-windows-msvc", windows),
+        ("x86_64-w64-mingw32", ""),
+        ("x86_64-apple-macos12", ""),
+        ("arm64-apple-macos12", ""),
+    ] {
+        for level in ["-O0", "-O2"] {
+            let flags = format!("-c -fstack-protector-strong {level} {extra}");
+            let name = format!("{target}{level}.o");
+            expect_sound(&scratch.build(Compiler::Clang(target), &[&fixture("image/idioms.cpp")], &flags, &name));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn the_code_after_a_catch_funclet_belongs_to_its_function() {
+    let scratch = Scratch::new();
+    let object = scratch.object(Compiler::Clang("x86_64-pc-windows-msvc"), &fixture("image/idioms.cpp"), "-O2");
+    let image = super::only_image(&object);
+    let sites = image.call_sites(image.unwind_range_at(super::address_of(&image, "catches")).unwrap());
+    let pads: std::collections::BTreeSet<_> = sites.iter().map(|site| site.landing_pad).collect();
+    assert_eq!(pads.len(), 2);
+    let frames = json("unwind", &[&object, &"catches"]);
+    let rows = items(&frames["functions"][0]["rows"]);
+    for pad in pads.into_iter().map(|pad| image.place(pad).address.0) {
+        let covers =
+            |row: &Value| (crate::support::address(&row["start"])..crate::support::address(&row["end"])).contains(&pad);
+        assert!(rows.iter().any(covers));
+    }
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+fn a_module_is_followed_through_its_tables() {
+    let scratch = Scratch::new();
+    let module = scratch.object(Compiler::Host, &fixture("image/module.S"), "");
+    let functions = functions(&module);
+    let patched = functions.iter().find(|function| function["name"] == "patched").unwrap();
+    assert_eq!((&patched["frame_size"], &patched["complete"]), (&80.into(), &true.into()));
+    expect_sound(&module);
+}
