@@ -156,7 +156,8 @@ fn check_awkward(compiler: Compiler) {
 
 fn check_no_child_is_left(program: &Path) {
     for signal in ["-INT", "-KILL"] {
-        let mut tracer = command(&[&"trace", &program, &"wait"]).stdout(Stdio::piped()).spawn().unwrap();
+        let mut tracer = command(&[&"trace", &program, &"wait"]);
+        let mut tracer = tracer.current_dir(program.parent().unwrap()).stdout(Stdio::piped()).spawn().unwrap();
         let (mut output, mut text) = (BufReader::new(tracer.stdout.take().unwrap()), String::new());
         output.read_line(&mut text).unwrap();
         tool("sh", &[&"-c", &format!("kill {signal} {}", tracer.id())]);

@@ -1,9 +1,9 @@
 //! What is known about a call that has not returned yet.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::recording::FrameId;
+use super::variables::Placed;
 use crate::debuginfo::SourceFunction;
 use crate::process::Registers;
 use crate::register::{Bank, Part, Register, RegisterSet};
@@ -65,8 +65,8 @@ pub struct Activation {
     pub body: Option<Registers>,
     /// The declaration, and the bias of the addresses in it.
     pub source: Option<(Arc<SourceFunction>, u64)>,
-    /// The variables that are on the stack now, by their indexes.
-    pub placed: Vec<(usize, Range<Address>)>,
+    /// The variables that are on the stack now.
+    pub placed: Vec<Placed>,
 }
 
 impl Activation {

@@ -125,7 +125,7 @@ impl<'a> Recorder<'a> {
             after.vectors[usize::from(number)] = self.debuggee.vector(number)?;
         }
         if let Some((signal, _)) = self.signal {
-            self.observer.remark(format!("Meanwhile it gets {}; a handler runs unrecorded.", signal.name()));
+            self.observer.remark(format!("Meanwhile it gets {}; any handler runs unrecorded.", signal.name()));
         }
         self.observer.step(decoded.as_deref(), passage, after, &*self.debuggee);
         Ok(())

@@ -10,8 +10,11 @@ use crate::isa::Roles;
 use crate::process::Registers;
 use crate::units::Address;
 
+/// A variable's index in its function, and its bytes.
+pub type Placed = (usize, Range<Address>);
+
 /// The bytes that each variable has on the stack just before the instruction at `registers.pc`, lowest first.
-pub fn locate(frame: &Activation, registers: &Registers, roles: &Roles) -> Vec<(usize, Range<Address>)> {
+pub fn locate(frame: &Activation, registers: &Registers, roles: &Roles) -> Vec<Placed> {
     let Some((function, bias)) = &frame.source else { return Vec::new() };
     let pc = Address(registers.pc.0.wrapping_sub(*bias));
     let range = |variable: &Variable, location: &Location| {
@@ -44,7 +47,7 @@ pub fn locate(frame: &Activation, registers: &Registers, roles: &Roles) -> Vec<(
 }
 
 /// Labels the variables that `frame.placed` lacks. Gives each argument that the caller wrote, and the step that did.
-pub fn label(frame: &Activation, placed: &[(usize, Range<Address>)], stack: &mut Stack) -> Vec<(String, usize)> {
+pub fn label(frame: &Activation, placed: &[Placed], stack: &mut Stack) -> Vec<(String, usize)> {
     let Some((function, _)) = &frame.source else { return Vec::new() };
     let mut arguments = Vec::new();
     for (group, range) in overlapping(placed) {
@@ -79,7 +82,7 @@ pub fn label(frame: &Activation, placed: &[(usize, Range<Address>)], stack: &mut
 }
 
 /// Groups variables that share bytes, with the bytes of each group.
-fn overlapping(mut placed: &[(usize, Range<Address>)]) -> Vec<(&[(usize, Range<Address>)], Range<Address>)> {
+fn overlapping(mut placed: &[Placed]) -> Vec<(&[Placed], Range<Address>)> {
     let mut groups = Vec::new();
     while let Some((_, first)) = placed.first() {
         let (mut range, mut count) = (first.clone(), 1);

@@ -7,7 +7,7 @@ use std::path::Path;
 use callframe::trace::Recording;
 
 const TEMPLATE: &str = include_str!("page.html");
-const STYLE: &str = include_str!("page.css");
+const STYLE: &str = concat!(include_str!("stack.css"), include_str!("page.css"));
 /// They share one scope, and `main.js` starts the page.
 const SCRIPTS: [&str; 7] = [
     include_str!("elements.js"),
