@@ -92,7 +92,8 @@ pub fn certain_targets(program: &Program, analysis: &Analysis, value: Value) -> 
         let bound = bound_of(&mut slicer, &analysis.table_loads, table.address);
         let symbols = program.image.symbols();
         let object = symbols[..symbols.partition_point(|symbol| symbol.address <= table.address)]
-            .last()
+            .iter()
+            .rfind(|symbol| symbol.size.0 > 0)
             .map(|symbol| symbol.address..symbol.address + symbol.size.0)
             .filter(|object| object.contains(&table.address));
         let size = u64::from(table.entry_size);

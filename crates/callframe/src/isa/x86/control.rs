@@ -63,6 +63,7 @@ impl Lifting<'_> {
             }
             M::Syscall if self.word == 8 => self.system_call(&[RAX, RCX, R11]),
             M::Syscall => self.system_call(&[RAX, RCX]),
+            M::Vmcall | M::Vmmcall => self.system_call(&[RAX]),
             M::Sysenter => self.system_call(&[RAX, RCX, RDX]),
             M::Int => match decoded.immediate8() {
                 3 | FAST_FAIL => Flow::Trap,

@@ -110,12 +110,7 @@ impl Lifting<'_> {
     pub fn shift(&mut self, operation: Operation) -> Option<()> {
         let bytes = self.bytes(0);
         let count = self.immediate(1)? & if bytes == 8 { 63 } else { 31 };
-        let mut left = self.fetch(0, FIRST);
-        if operation == Operation::ShiftRight && bytes < self.word {
-            // The bits above the operand must not be shifted into it.
-            self.set(FIRST, Operation::Extend { bytes, signed: false }, FIRST, Operand::Register(left), self.word);
-            left = FIRST;
-        }
+        let left = self.fetch(0, FIRST);
         self.produce(|this, to, bytes| this.set(to, operation, left, Operand::Constant(count), bytes));
         Some(())
     }
@@ -156,10 +151,11 @@ impl Lifting<'_> {
         self.emit(Effect::Compare { left, right, bytes, masked });
     }
 
-    pub fn select(&mut self) {
-        let left = self.fetch(0, FIRST);
+    pub fn select(&mut self) -> Option<()> {
+        let to = self.general(0).filter(|to| to.bytes >= 4)?;
         let right = self.amount(1);
-        self.produce(|this, to, bytes| this.set(to, Operation::Select, left, right, bytes));
+        self.set(to.register, Operation::Select, to.register, right, to.bytes);
+        Some(())
     }
 
     pub fn set_from_flags(&mut self) {

@@ -53,7 +53,8 @@ impl Lifter for X86Lifter<'_> {
             M::Add => self.code[position..].starts_with(&[0, 0]),
             _ => false,
         };
-        let sets_flags = decoded.rflags_modified() & CONDITION_FLAGS != 0;
+        let sets_flags =
+            decoded.rflags_modified() & CONDITION_FLAGS != 0 || matches!(decoded.mnemonic(), M::Rcl | M::Rcr);
         Some(Instruction { length: decoded.len() as u8, flow, sets_flags, is_padding })
     }
 }
@@ -88,7 +89,7 @@ impl Lifting<'_> {
             M::Test => self.compare(true),
             #[rustfmt::skip]
             M::Cmovo | M::Cmovno | M::Cmovb | M::Cmovae | M::Cmove | M::Cmovne | M::Cmovbe | M::Cmova | M::Cmovs
-            | M::Cmovns | M::Cmovp | M::Cmovnp | M::Cmovl | M::Cmovge | M::Cmovle | M::Cmovg => self.select(),
+            | M::Cmovns | M::Cmovp | M::Cmovnp | M::Cmovl | M::Cmovge | M::Cmovle | M::Cmovg => self.select()?,
             #[rustfmt::skip]
             M::Seto | M::Setno | M::Setb | M::Setae | M::Sete | M::Setne | M::Setbe | M::Seta | M::Sets | M::Setns
             | M::Setp | M::Setnp | M::Setl | M::Setge | M::Setle | M::Setg => self.set_from_flags(),

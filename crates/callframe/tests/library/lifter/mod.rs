@@ -2,3 +2,4 @@
 
 mod aarch64;
 mod model;
+mod x86;
