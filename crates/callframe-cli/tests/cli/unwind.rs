@@ -114,6 +114,16 @@ fn a_signed_return_address_and_a_scalable_frame_are_described() {
 }
 
 #[test]
+#[ignore = "needs gcc for x86-64"]
+fn the_rule_at_a_call_outlasts_the_callee() {
+    let scratch = Scratch::new();
+    let object = scratch.object(Compiler::Gcc(crate::support::X86_64), &fixture("unwind/frames.c"), "-O2");
+    let printed = callframe(&[&"unwind", &"--format", &"cfi", &object, &"aligned_and_sized"]).stdout;
+    let before_the_call = printed.split("call work").next().unwrap();
+    assert!(before_the_call.contains("CFA = [rbp-"), "{printed}");
+}
+
+#[test]
 fn an_unknown_function_is_an_error() {
     callframe(&[&"unwind", &fixture("unwind/frames.c"), &"saevs"]).expect_status(2).expect_stderr("`saves`");
 }

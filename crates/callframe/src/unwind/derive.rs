@@ -2,7 +2,7 @@
 
 use super::rule::{IndirectCfa, Location, Named, Rule};
 use super::signing::Signing;
-use crate::analysis::{Analysis, AnchorId, AnchorKind, Decoded, Program, State, Value};
+use crate::analysis::{Analysis, AnchorId, AnchorKind, Call, Decoded, Exit, Program, State, Value};
 use crate::isa::effect::{Effect, Operand, Operation};
 use crate::isa::{Isa, Link, Roles};
 use crate::register::{Register, RegisterSet};
@@ -14,6 +14,9 @@ pub fn for_each_rule(program: &Program, analysis: &Analysis, mut visit: impl FnM
     let mut rule = Rule::default();
     program.replay(analysis, |step| {
         reader.read(step.before, &mut rule);
+        if let Exit::Call(call) = step.exit {
+            reader.outlast(call, step.before, &mut rule);
+        }
         rule.return_signed = signing.is_signed_at(step.decoded.address);
         visit(step.decoded, &rule);
     });
@@ -113,6 +116,20 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The rule at a call also serves while the callee runs, when a register that it changes leads nowhere.
+    fn outlast(&self, call: &Call, state: &State, rule: &mut Rule) {
+        let is_changed = |base: &(Named, i64)| base.0.register.is_some_and(|base| call.callee.clobbers.contains(base));
+        if call.callee.helper.is_some() || !rule.cfa.0.iter().any(is_changed) {
+            return;
+        }
+        if !rule.cfa.0.iter().all(is_changed) {
+            rule.cfa.0.retain(|base| !is_changed(base));
+        } else if let Some(stored) = self.stored_cfa(state) {
+            rule.cfa.0.clear();
+            rule.cfa_indirect = Some(stored);
+        }
+    }
+
     fn holder(&self, state: &State, value: Value) -> Option<Register> {
         match self.roles.link {
             Link::Register(link) if state.get(link) == value => Some(link),
@@ -161,11 +178,13 @@ impl<'a> Reader<'a> {
 
     fn indirect_cfa(&self, state: &State) -> Option<IndirectCfa> {
         let scaled = self.locate(state, Value::stack(AnchorId::CFA, 0), false);
-        scaled.map(|location| IndirectCfa { location, load_and_add: None }).or_else(|| {
-            state.slots().find_map(|slot| {
-                let load_and_add = Some(-slot.value.as_cfa_offset()?.0);
-                Some(IndirectCfa { location: self.locate(state, slot.at, false)?, load_and_add })
-            })
+        scaled.map(|location| IndirectCfa { location, load_and_add: None }).or_else(|| self.stored_cfa(state))
+    }
+
+    fn stored_cfa(&self, state: &State) -> Option<IndirectCfa> {
+        state.slots().find_map(|slot| {
+            let load_and_add = Some(-slot.value.as_cfa_offset()?.0);
+            Some(IndirectCfa { location: self.locate(state, slot.at, false)?, load_and_add })
         })
     }
 }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 
-use crate::support::{Compiler, Scratch, json};
+use crate::support::{Compiler, Scratch, items, json};
 
 const FUNCTIONS: usize = 10;
 const RECURSION_LIMIT: usize = 3;
@@ -84,8 +84,8 @@ fn generate(random: &mut Rng) -> (String, String) {
     (source + MAIN, config)
 }
 
-/// The bytes by which each bound exceeds the measured use, and that use.
-fn slack(compiler: Compiler, level: &str, seed: u64) -> (u64, u64) {
+/// The bytes by which the bound exceeds the measured use, and that use. There is none if a gap is left.
+fn slack(compiler: Compiler, level: &str, seed: u64) -> Option<(u64, u64)> {
     let scratch = Scratch::new();
     let (source, config) = generate(&mut Rng::with_seed(seed));
     let program =
@@ -94,16 +94,20 @@ fn slack(compiler: Compiler, level: &str, seed: u64) -> (u64, u64) {
     let root = &json("depth", &[&program, &"root", &"--config", &scratch.write("callframe.toml", config)])["roots"][0];
     let (bound, context) =
         (root["depth"].as_u64().unwrap(), format!("{compiler:?} {level}, seed {seed}: {root}\n{source}"));
-    assert_eq!(root["bounded"], true, "{context}");
+    if root["bounded"] == false {
+        // A table's address may be spilled where a pointer into the frame could reach it.
+        assert!(items(&root["gaps"]).iter().all(|gap| gap["kind"] == "indirect_call"), "{context}");
+        return None;
+    }
     assert!(used <= bound, "the run used {used} bytes: {context}");
     assert!(bound <= used + used / 10 + 256, "the run used only {used} bytes: {context}");
-    (bound - used, used)
+    Some((bound - used, used))
 }
 
 #[test]
 fn bounds_hold_on_the_host() {
     for (seed, level) in (0..).zip(["-O0", "-O1", "-O2", "-Os"]) {
-        slack(Compiler::Host, level, seed);
+        assert!(slack(Compiler::Host, level, seed).is_some());
     }
 }
 
@@ -114,13 +118,14 @@ fn bounds_hold_on_every_target() {
     let results: Vec<_> = builds
         .flat_map(|build| [build; 2])
         .zip(100..)
-        .map(|((compiler, level), seed)| slack(compiler, level, seed))
+        .filter_map(|((compiler, level), seed)| slack(compiler, level, seed))
         .collect();
     let mut shares: Vec<f64> = results.iter().map(|&(slack, used)| 100.0 * slack as f64 / used as f64).collect();
     shares.sort_by(f64::total_cmp);
     let (count, most) = (shares.len(), results.iter().map(|result| result.0).max().unwrap());
+    assert!(count >= 40, "only {count} of 48 programs have a bound");
     println!(
-        "{count} programs: median {:.1}% over, at most {:.1}% or {most} bytes",
+        "{count} bounds: median {:.1}% over, at most {:.1}% or {most} bytes",
         shares[count / 2],
         shares[count - 1]
     );

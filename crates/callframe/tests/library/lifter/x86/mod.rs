@@ -24,10 +24,10 @@ const MOST_INTEGER_CASES: usize = 40;
 
 /// What would harm the runner, what gives a new answer each time, and what the lifter simplifies by design.
 #[rustfmt::skip]
-const LEFT_OUT: [&str; 39] = [
+const LEFT_OUT: [&str; 38] = [
     "sys", "int", "popf", "wr", "rd", "xrstor", "xsave", "fxrstor", "xbegin", "lds", "les", "lfs", "lgs", "lss", "far ",
     "cpuid", "tpause", "umwait", "lsl", "fs", "gs", "ss,", "ds,", "es,", "pop ss", "pop ds", "pop es", "zmm", "tmm",
-    "sgdt", "sidt", "sldt", "smsw", "str ", "vmcall", "vmmcall", "vmfunc", "addr32", "pause",
+    "sgdt", "sidt", "sldt", "smsw", "str ", "vmcall", "vmmcall", "vmfunc", "pause",
 ];
 
 #[test]
@@ -96,8 +96,9 @@ fn agree(isa: &dyn Isa, compiler: &str) {
     let read = |address: u64| memory.get(address.wrapping_sub(DATA) as usize).copied().unwrap_or(0);
     let (mut ran, mut faults) = (Vec::new(), BTreeMap::new());
     for (case, (runs, results)) in cases.iter().zip(runs.chunks(2).zip(results.chunks(2))) {
-        let is_in_code = case.text.contains("[rip") || case.text.contains("[eip");
-        if results[0].pc == CODE || is_in_code {
+        // Only the window's bytes are known, and not those of the runner's own image.
+        let is_outside = ["[rip", "[eip", "[0x"].iter().any(|address| case.text.contains(address));
+        if results[0].pc == CODE || is_outside {
             continue;
         }
         ran.push(&case.mnemonic);
