@@ -66,7 +66,9 @@ pub struct Config {
     #[serde(default)]
     recursion: Vec<stack::Recursion>,
     #[serde(default)]
-    external: Vec<stack::External>,
+    external: Vec<stack::StatedDepth>,
+    #[serde(default)]
+    opaque: Vec<stack::StatedDepth>,
     #[serde(default)]
     dynamic_frame: Vec<stack::DynamicFrame>,
     #[serde(default)]

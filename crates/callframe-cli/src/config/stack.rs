@@ -24,10 +24,10 @@ pub struct Recursion {
     limit: NonZeroU32,
 }
 
-/// `[[external]]`
+/// `[[external]]` and `[[opaque]]`
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct External {
+pub struct StatedDepth {
     function: Pattern,
     depth: ByteSize,
 }
@@ -91,8 +91,15 @@ impl Config {
         for Recursion { function, limit } in &self.recursion {
             assume(function, Fact::Recursion(limit.get()), format!("`{function}` is nested at most {limit} deep"));
         }
-        for External { function, depth } in &self.external {
-            assume(function, Fact::Depth(*depth), format!("`{function}` uses at most {depth} bytes"));
+        for StatedDepth { function, depth } in &self.external {
+            assume(function, Fact::External(*depth), format!("`{function}` uses at most {depth} bytes"));
+        }
+        for StatedDepth { function, depth } in &self.opaque {
+            assume(
+                function,
+                Fact::Opaque(*depth),
+                format!("`{function}` uses at most {depth} bytes, whatever its code says"),
+            );
         }
         for DynamicFrame { function, limit } in &self.dynamic_frame {
             assume(
@@ -124,7 +131,7 @@ impl Config {
     pub fn stack_patterns(&self) -> impl Iterator<Item = &Pattern> {
         let calls = self.indirect_call.iter().map(|call| &call.function);
         let calls = calls.chain(self.recursion.iter().map(|one| &one.function));
-        let frames = self.external.iter().map(|one| &one.function);
+        let frames = self.external.iter().chain(&self.opaque).map(|one| &one.function);
         let frames = frames.chain(self.dynamic_frame.iter().map(|one| &one.function));
         let roots = self.handler.iter().map(|one| &one.root).chain(self.budget.iter().map(|one| &one.function));
         calls.chain(frames).chain(roots)

@@ -18,8 +18,10 @@ pub enum Fact<'a> {
     Targets(Vec<Selector<'a>>),
     /// At most this many calls of the function are nested.
     Recursion(u32),
-    /// A call of the function uses at most this much, whatever its code says.
-    Depth(ByteSize),
+    /// A call of the function uses at most this much, if no file defines it.
+    External(ByteSize),
+    /// The same for a function that a file does define, whatever its code says.
+    Opaque(ByteSize),
     /// The function allocates at most this much at run time.
     Dynamic(ByteSize),
     /// While the function is a root, one of these may run on top of it, after the system has pushed `entry` bytes.

@@ -142,7 +142,12 @@ impl Builder<'_> {
     }
 
     fn assume_depth(&mut self, id: NodeId) -> bool {
-        let depth = self.facts(id, |fact| if let Fact::Depth(depth) = fact { Some(*depth) } else { None }).pop();
+        let is_defined = self.graph.node(id).origin.is_some();
+        let read = |fact: &Fact| match (fact, is_defined) {
+            (Fact::External(depth), false) | (Fact::Opaque(depth), true) => Some(*depth),
+            _ => None,
+        };
+        let depth = self.facts(id, read).pop();
         let node = &mut self.graph.nodes[id.index()];
         depth
             .inspect(|&(depth, index)| (node.own, node.gaps, node.assumptions) = (depth, Vec::new(), vec![index]))

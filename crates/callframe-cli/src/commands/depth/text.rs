@@ -14,6 +14,7 @@ const GAPS_OF_A_KIND: usize = 4;
 /// A longer path loses its middle.
 const MOST_STEPS: usize = 80;
 const MOST_CYCLE_NAMES: usize = 8;
+const STATED_DEPTH: &str = "depth = ?  # the most bytes that it uses, with its callees";
 
 pub struct Page<'a> {
     pub programs: &'a [Program<'a>],
@@ -75,6 +76,13 @@ impl Page<'_> {
             }
         }
         write_path(out, root)?;
+        let mut slots = root.path.iter().flat_map(|step| &step.variables);
+        if slots.clone().next().is_some() && slots.all(|slot| slot.name.is_none()) {
+            writeln!(
+                out,
+                "  {DIM}Debug information would name the variables: -g, or `debug = true` for Cargo.{DIM:#}"
+            )?;
+        }
         if !root.assumptions.is_empty() {
             writeln!(out, "\n{BOLD}This assumes that{BOLD:#}")?;
             root.assumptions.iter().try_for_each(|assumption| writeln!(out, "  {}", plain(assumption)))?;
@@ -114,7 +122,8 @@ impl Page<'_> {
                     ("indirect-call", "targets = [?]  # the functions that it may call, in quotes")
                 }
                 GapKind::DynamicFrame => ("dynamic-frame", "limit = ?  # the most bytes that it allocates at run time"),
-                _ => ("external", "depth = ?  # the most bytes that it uses, with its callees"),
+                GapKind::ExternalCall => ("external", STATED_DEPTH),
+                _ => ("opaque", STATED_DEPTH),
             };
             let name = serde_json::Value::from(subject(gap)).to_string();
             writeln!(out, "  [[{table}]]\n  function = {}\n  {line}", plain(&name))?;
@@ -148,6 +157,7 @@ fn subject(gap: &Gap) -> &str {
 fn by_kind<'a>(root: &Root<'a>) -> BTreeMap<GapKind, Vec<&'a Gap>> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     root.gaps.iter().for_each(|&gap| kinds.entry(gap.kind).or_default().push(gap));
+    kinds.values_mut().for_each(|gaps| gaps.sort_by_key(|gap| std::cmp::Reverse(gap.bytes_per_turn)));
     kinds
 }
 

@@ -54,7 +54,7 @@ fn each_gap_is_reported_and_can_be_closed() {
         ("even", "recursion", "[[recursion]]\nfunction = 'even'\nlimit = 10", 2000 + 9 * 400),
         ("calls_back", "indirect_call", "[[indirect-call]]\nfunction = 'calls_back'\ntargets = ['sm*', 'large']", 2000),
         ("allocates", "dynamic_frame", "[[dynamic-frame]]\nfunction = 'allocates'\nlimit = 5000", 5200),
-        ("calls_out", "external_call", "[[external]]\nfunction = 'elsewhere'\ndepth = 700", 700),
+        ("calls_out", "external_call", "[[external]]\nfunction = '*'\ndepth = 700", 700),
     ];
     for (name, kind, table, least) in cases {
         let open = root(&object, name, &configure(&scratch, ""));
@@ -64,6 +64,17 @@ fn each_gap_is_reported_and_can_be_closed() {
         assert_eq!((&closed["bounded"], items(&closed["assumptions"]).len()), (&true.into(), 1), "{closed}");
         assert!((least..least + 1200).contains(&number(&closed["depth"])), "{closed}");
     }
+}
+
+#[test]
+fn only_an_opaque_entry_overrides_code() {
+    let scratch = Scratch::new();
+    let object = object(&scratch);
+    let depth = |table| {
+        let config = configure(&scratch, &format!("[[{table}]]\nfunction = 'large'\ndepth = 10"));
+        number(&root(&object, "hands_over", &config)["depth"])
+    };
+    assert!(depth("external") > 2000 && depth("opaque") < 2000);
 }
 
 #[test]

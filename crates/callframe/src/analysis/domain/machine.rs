@@ -203,7 +203,9 @@ impl<'a> Machine<'a> {
             let held = if indexed { Value::UNKNOWN } else { state.read(at.trusted()) };
             touch(Access { at, indexed, extent, is_store: false, value: held, register: to, sp: self.sp(state) });
             if fills(state, held, extent) {
-                value = held.presumed_if(state.escaped);
+                // The GOT's address is the compiler's own, so the program has no pointer to where it is spilled.
+                let is_got = || held.as_address().is_some_and(|address| Some(address) == self.image.got_base());
+                value = held.presumed_if(state.escaped && !is_got());
             }
         } else if let (Extent::Bytes(size @ 1..=8), Some(to)) = (extent, to)
             && to.index() < Register::SCALAR_COUNT
