@@ -95,7 +95,7 @@ impl<'a> Depths<'a> {
         let eager_binding = graph.assumptions.len() as u32;
         for id in graph.ids() {
             let file = |id| graph.node(id).origin.map(|origin| origin.file);
-            let is_loaded = |callee: usize| graph.programs[callee].image().kind() == Kind::Library;
+            let is_loaded = |callee: usize| graph.programs[callee].image().kind() != Kind::Object;
             let mut callees = graph.node(id).calls.iter().filter_map(|call| file(call.to));
             if callees.any(|callee| Some(callee) != file(id) && is_loaded(callee)) {
                 graph.nodes[id.index()].assumptions.push(eager_binding);

@@ -95,8 +95,11 @@ fn slack(compiler: Compiler, level: &str, seed: u64) -> Option<(u64, u64)> {
     let (bound, context) =
         (root["depth"].as_u64().unwrap(), format!("{compiler:?} {level}, seed {seed}: {root}\n{source}"));
     if root["bounded"] == false {
-        // A table's address may be spilled where a pointer into the frame could reach it.
-        assert!(items(&root["gaps"]).iter().all(|gap| gap["kind"] == "indirect_call"), "{context}");
+        // A table's address may be spilled where a pointer into the frame could reach it, and memcpy is assembly.
+        assert!(
+            items(&root["gaps"]).iter().all(|gap| gap["kind"] == "indirect_call" || gap["kind"] == "undecided"),
+            "{context}"
+        );
         return None;
     }
     assert!(used <= bound, "the run used {used} bytes: {context}");
