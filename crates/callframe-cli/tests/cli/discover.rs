@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::support::{Compiler, LINUX_TARGETS, Scratch, address, fixture, items, json, tool};
+use crate::support::{AARCH64, Compiler, LINUX_TARGETS, Scratch, address, fixture, items, json, tool};
 
 /// The name and the frame size of each function that can be followed, by address.
 fn frames(file: &Path) -> BTreeMap<u64, (String, u64)> {
@@ -79,4 +79,17 @@ fn data_between_functions_is_not_taken_for_one() {
         let listing = json("list", &[&library]);
         assert_eq!(items(&listing["files"][0]["functions"]).len(), 100, "{target}");
     }
+}
+
+#[test]
+#[ignore = "needs the cross compilers"]
+fn a_nameless_helper_that_calls_through_a_pointer_is_followed_and_not_accused() {
+    let source = ".globl f\n.type f, %function\nf: .cfi_startproc\nstr x30, [sp, #-16]!\n.cfi_def_cfa_offset 16
+        .cfi_offset x30, -16\nbl 1f\nldr x30, [sp], #16\n.cfi_restore x30\n.cfi_def_cfa_offset 0\nret\n.cfi_endproc
+        1: mov x15, x30\nblr x4\nret x15\n";
+    let scratch = Scratch::new();
+    let library =
+        scratch.build(Compiler::Gcc(AARCH64), &[&scratch.write("a.s", source)], "-shared -nostdlib -s", "a.so");
+    assert_eq!(frames(&library).len(), 2);
+    assert_eq!(json("check", &[&library])["summary"]["violated"], 0);
 }

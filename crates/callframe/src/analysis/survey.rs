@@ -7,11 +7,12 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::domain::Value;
-use super::flow::{self, Call, Exit};
+use super::flow::{self, BlockId, Call, Exit};
 use super::functions::Function;
 use super::program::Program;
 use super::result::Analysis;
 use crate::isa::Link;
+use crate::isa::effect::{Effect, Operand};
 use crate::units::Address;
 
 /// Hears how far a survey has come.
@@ -126,8 +127,16 @@ impl Program<'_> {
         let analysis = self.analyse(function);
         let strays = |exit: &Exit| matches!(exit, Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS);
         Some(function.address) != self.image.entry_point()
+            && !self.copies_link_first(&analysis)
             && (self.calls_without_a_frame(&analysis)
                 || (analysis.is_complete() && analysis.graph.reached().any(|(_, block)| strays(&block.exit))))
+    }
+
+    /// Whether it starts by moving the link register, as assembly does to make calls without a frame.
+    fn copies_link_first(&self, analysis: &Analysis) -> bool {
+        let (Link::Register(link), graph) = (self.roles.link, &analysis.graph) else { return false };
+        let mut effects = graph.instructions(BlockId::ENTRY).iter().take(2).flat_map(|first| graph.effects(first));
+        effects.any(|effect| effect.written().is_some_and(|to| *effect == Effect::copy(to, Operand::Register(link), 8)))
     }
 
     /// Whether it calls out of the image with no aligned frame of its own, as only a part of a function does.

@@ -6,7 +6,7 @@ use super::report::{Doubt, Judgement};
 use super::rule::Rule;
 use super::subject::Subject;
 use crate::analysis::{Function, Program, Surveyed, Value};
-use crate::image::Binding;
+use crate::image::{Binding, Image};
 use crate::units::Address;
 
 /// The rules that a helper's callers are judged by in its place.
@@ -24,6 +24,7 @@ pub struct Hearing {
     misaligns: Vec<Address>,
     /// Whether it takes a preserved register as an argument, which only a private convention does.
     has_private_arguments: bool,
+    calls_through_pointer: bool,
 }
 
 impl Hearing {
@@ -36,6 +37,7 @@ impl Hearing {
         let is_clobbering = judgement.findings.iter().any(|finding| finding.rule == Rule::ClobberedRegister);
         Self {
             tails: tails.collect(),
+            calls_through_pointer: subject.sites().any(|site| !site.is_tail && site.call.callee.address.is_none()),
             shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
             misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
             has_private_arguments: is_clobbering
@@ -64,7 +66,7 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
     };
     let (tails, shared, misaligned) = (all(|h| &h.tails), all(|h| &h.shares), all(|h| &h.misaligns));
     let settle = |Surveyed { function, is_called, result }: Surveyed<Hearing>| {
-        let Hearing { mut judgement, has_private_arguments, .. } = result;
+        let Hearing { mut judgement, has_private_arguments, calls_through_pointer, .. } = result;
         let (Judgement { findings, doubts, .. }, address) = (&mut judgement, function.address);
         if findings.is_empty() && doubts.is_empty() {
             return judgement;
@@ -74,6 +76,8 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
         let role = match function.binding {
             _ if is_helper && takes_own_address(program, function) => Role::Fragment,
             None | Some(Binding::Local) if is_helper && is_called => Role::Fragment,
+            // Assembly hands its helpers pointers to other helpers, whose convention nothing shows.
+            None if calls_through_pointer && is_outside_table(program.image(), address) => Role::Unclear,
             None | Some(Binding::Local) if is_used => Role::Private,
             None | Some(Binding::Local) if shared.contains(&address) => Role::Fragment,
             None if program.image().unwind_range_at(address).is_none() => Role::Unclear,
@@ -110,6 +114,11 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
         judgement
     };
     survey.into_iter().map(settle).collect()
+}
+
+/// Whether the file has an unwind table that leaves this code out, which a compiler would not.
+fn is_outside_table(image: &Image, address: Address) -> bool {
+    !image.unwind_ranges().is_empty() && image.unwind_range_at(address).is_none()
 }
 
 /// Whether the function returns its own return address in a register, which is how i386 code finds itself.

@@ -92,10 +92,8 @@ impl Cutter {
         }
         cutter.draw_edges();
         for jump in &jumps {
-            if let Some(index) = cutter.opening_at(jump.to) {
-                let evidence = if cutter.is_near(jump) { Evidence::NearJump } else { Evidence::FarJump };
-                cutter.evidence[index] = cutter.evidence[index].max(evidence);
-            }
+            let evidence = if cutter.is_near(jump) { Evidence::NearJump } else { Evidence::FarJump };
+            cutter.note(jump.to, evidence, true);
         }
         cutter
     }

@@ -52,3 +52,16 @@ fn is_stack_probe(code: &[u8]) -> bool {
         shifts || subtracts
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_local_lookup_changes_only_its_result() {
+        let Some(Helper::Effects(effects)) = recognise(Platform::Linux, Some(crate::image::TLS_DESCRIPTOR), &[]) else {
+            panic!("not a helper");
+        };
+        assert_eq!(effects.iter().filter_map(Effect::written).collect::<Vec<_>>(), [x(0)]);
+    }
+}
