@@ -1,6 +1,5 @@
 //! Linux core files, as the kernel, gdb's `gcore` and qemu-user write them.
 
-use std::io;
 use std::ops::Range;
 use std::path::Path;
 
@@ -13,6 +12,7 @@ use super::elf_layout::{arch_of, map_file};
 use super::{Auxv, Mapping, Memory, Process, Registers, Signal, Thread, number, path_from, words};
 use crate::target::Arch;
 use crate::units::{Address, ByteSize};
+use crate::{Error, ErrorKind};
 
 const NT_ARM_PAC_MASK: elf::NoteType = elf::NoteType(0x406);
 
@@ -52,15 +52,15 @@ struct Contents {
 
 impl Process {
     /// Reads a core file. One that is cut short gives what it holds.
-    pub fn from_core(path: &Path) -> io::Result<Self> {
-        let file = map_file(path)?;
+    pub fn from_core(path: &Path) -> Result<Self, Error> {
+        let file = map_file(path).map_err(|error| Error::from(error).in_file(path))?;
         let (arch, contents) = match (FileHeader64::<Le>::parse(&*file), FileHeader32::<Le>::parse(&*file)) {
             (Ok(header), _) => Contents::read(header, &file),
             (_, Ok(header)) => Contents::read(header, &file),
             _ if file.is_empty() => Err("it is empty; run `ulimit -c unlimited` before the program"),
             _ => Err("it is not an ELF core file; if it is compressed, unpack it first (`coredumpctl dump` does)"),
         }
-        .map_err(io::Error::other)?;
+        .map_err(|cause| Error::new(ErrorKind::Malformed, cause).in_file(path))?;
         let Contents { mut runs, segments, files, threads, auxv, signal, signature_mask, size } = contents;
         runs.sort_by_key(|run| run.0);
         Ok(Self {

@@ -17,6 +17,7 @@ use super::procfs::{self, LiveMemory};
 use super::{Process, Registers, Thread, number};
 use crate::target::Arch;
 use crate::units::ByteSize;
+use crate::{Error, ErrorKind};
 
 /// How long a thread in an uninterruptible wait is given to stop.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -43,7 +44,11 @@ impl Drop for Hold {
 }
 
 /// Stops every thread of a process, and reads their registers.
-pub fn stop(id: u32) -> io::Result<(Process, Hold)> {
+pub fn stop(id: u32) -> Result<(Process, Hold), Error> {
+    seize(id).map_err(|cause| Error::new(ErrorKind::Io, format!("cannot stop process {id}: {cause}")))
+}
+
+fn seize(id: u32) -> io::Result<(Process, Hold)> {
     let (mut hold, mut seen) = (Hold::default(), BTreeSet::new());
     // A thread may start another before it stops.
     loop {

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::{Callee, Outline};
 use super::stack::Activation;
@@ -25,15 +25,38 @@ pub(super) struct Shore {
     pub cfa: Option<Address>,
 }
 
-/// A way from a return address to the shore.
+/// A way from a return address to the shore, or what several ways have in common.
 #[derive(Clone, Default)]
 pub(super) struct Span {
-    /// The return address and sp of each frame in the gap, from the outside in.
-    pub frames: Vec<(Address, Address)>,
+    /// From the outside in.
+    pub frames: Vec<LostFrame>,
+    /// Whether the ways part after these frames.
+    pub is_cut: bool,
     /// The function that has returned, if that is what was sought.
     pub returned: Option<Activation>,
-    /// Whether no other way fits as well.
-    pub is_sole: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct LostFrame {
+    function: Address,
+    pub pc: Address,
+    pub sp: Address,
+    /// Whether another call in the function fits as well as the one before `pc`.
+    pub has_other_calls: bool,
+}
+
+impl Span {
+    /// Keeps what `other` agrees with.
+    fn merge(&mut self, other: &Self) {
+        let pairs = self.frames.iter().zip(&other.frames);
+        let agreed = pairs.take_while(|(own, other)| (own.function, own.sp) == (other.function, other.sp)).count();
+        self.is_cut |= other.is_cut || agreed < self.frames.len().max(other.frames.len());
+        self.frames.truncate(agreed);
+        for (own, other) in self.frames.iter_mut().zip(&other.frames) {
+            own.has_other_calls |= other.has_other_calls || own.pc != other.pc;
+        }
+        self.returned = self.returned.filter(|_| self.returned == other.returned);
+    }
 }
 
 /// How well a return address is tied to the shore.
@@ -57,57 +80,57 @@ impl Stepper<'_, '_> {
         let Some(goal) = shore.cfa else {
             let is_shore = |function: &Outline| shore.instruction.is_some_and(|at| function.contains(at));
             if self.code.tenants(callee, is_shore).functions.iter().any(|function| is_shore(function)) {
-                return (Fit::Exact, Some(Span { is_sole: true, ..Span::default() }));
+                return (Fit::Exact, Some(Span::default()));
             }
             return (self.reach(callee, shore), None);
         };
-        let (mut level, mut tried) = (vec![(callee.clone(), cfa, Span::default())], FxHashSet::default());
-        // Whether a chain that fits may have been missed, and whether one may have been found twice.
-        let (mut inexact, mut merged) = (false, false);
+        let mut level = vec![(callee.clone(), cfa, Span::default())];
+        // Whether a chain that fits may have been missed.
+        let (mut inexact, mut tried) = (false, 0);
         for _ in 0..=MOST_LOST_FRAMES {
             let (arrived, above): (Vec<Attempt>, _) = level.into_iter().partition(|attempt| attempt.1 == goal);
             if let Some((fit, span)) = self.best_arrival(&arrived, shore) {
-                let is_sole = span.is_sole && !merged && arrived.iter().all(|call| call.0 != Callee::Unknown);
-                return (fit, Some(Span { is_sole, ..span }));
+                return (fit, Some(span));
             }
             inexact |= arrived.iter().any(|call| self.code.tenants(&call.0, |_| false).open);
             level = Vec::new();
-            for (inner, cfa, span) in above {
-                let tenants = self.code.tenants(&inner, |_| false);
-                if !tried.insert((inner, cfa)) {
-                    merged |= tenants.functions.iter().any(|function| !function.calls.is_empty());
-                    continue;
+            for (inner, cfa, span) in without_repeats(above) {
+                tried += 1;
+                if tried > MOST_CALLS_TRIED {
+                    return (self.reach(callee, shore), None);
                 }
+                let tenants = self.code.tenants(&inner, |_| false);
                 inexact |= tenants.open;
                 for function in &tenants.functions {
                     inexact |= descend(function, cfa, goal, &span, &mut level);
-                }
-                if tried.len() > MOST_CALLS_TRIED {
-                    return (self.reach(callee, shore), None);
                 }
             }
         }
         (if inexact || !level.is_empty() { self.reach(callee, shore) } else { Fit::Impossible }, None)
     }
 
-    /// Of the calls that give their callee the shore's CFA, the one that goes to the shore.
+    /// Of the calls that give their callee the shore's CFA, those that go to the shore.
     fn best_arrival(&self, arrived: &[Attempt], shore: Shore) -> Option<(Fit, Span)> {
         let mut found = Vec::new();
         for (callee, cfa, span) in arrived {
             for function in self.code.tenants(callee, |_| false).functions {
                 found.extend(match shore.instruction {
                     Some(instruction) => function.contains(instruction).then(|| (Fit::Exact, span.clone())),
-                    None => self
-                        .has_run(&function, *cfa)
-                        .map(|(fit, run)| (fit, Span { returned: Some(run), ..span.clone() })),
+                    None => self.has_run(&function, *cfa).map(|(fit, run)| (fit, Span { returned: Some(run), ..span.clone() })),
                 });
             }
         }
         let best = found.iter().map(|found| found.0).max()?;
         found.retain(|found| found.0 == best);
-        let (_, span) = found.pop()?;
-        let returned = span.returned.filter(|_| found.iter().all(|other| other.1.returned == span.returned));
-        Some((best, Span { returned, is_sole: found.is_empty(), ..span }))
+        let (_, mut span) = found.pop()?;
+        found.iter().for_each(|other| span.merge(&other.1));
+        // The last function may also have made the call through a pointer.
+        let calls_blindly = |last: &LostFrame| {
+            let is_same = |call: &Attempt| call.2.frames.last().is_some_and(|it| it.function == last.function);
+            arrived.iter().any(|call| call.0 == Callee::Unknown && is_same(call))
+        };
+        span.frames.last_mut().filter(|last| calls_blindly(last)).into_iter().for_each(|last| last.has_other_calls = true);
+        Some((best, span))
     }
 
     /// Whether the dead part of the stack shows, or at least allows, that `function` has just run with this CFA.
@@ -165,12 +188,27 @@ impl Stepper<'_, '_> {
     }
 }
 
+/// Merges the calls that give the same callee the same CFA.
+fn without_repeats(attempts: Vec<Attempt>) -> Vec<Attempt> {
+    let (mut distinct, mut positions) = (Vec::<Attempt>::new(), FxHashMap::default());
+    for attempt in attempts {
+        let position = *positions.entry((attempt.0.clone(), attempt.1)).or_insert(distinct.len());
+        match distinct.get_mut(position) {
+            Some(first) => first.2.merge(&attempt.2),
+            None => distinct.push(attempt),
+        }
+    }
+    distinct
+}
+
 /// Adds the calls of `function` that stay above `goal`. Says whether any is at an unknown depth.
 fn descend(function: &Outline, cfa: Address, goal: Address, span: &Span, next: &mut Vec<Attempt>) -> bool {
     for call in &function.calls {
         if let Some(depth) = call.depth.filter(|&depth| depth > 0 && depth <= cfa - goal) {
             let (sp, mut span) = (Address(cfa.0 - depth), span.clone());
-            span.frames.push((call.returns_to, sp));
+            if !span.is_cut {
+                span.frames.push(LostFrame { function: function.entry, pc: call.returns_to, sp, has_other_calls: false });
+            }
             next.push((call.callee.clone(), sp, span));
         }
     }

@@ -81,6 +81,8 @@ pub struct Frame {
     pub recovered: bool,
     /// Whether frames are missing between this one and the one below.
     pub after_gap: bool,
+    /// Whether the function is certain, but another of its calls fits as well as the one before `pc`.
+    pub pc_is_uncertain: bool,
     /// Whether this is the code that a signal handler returns to.
     pub is_signal_return: bool,
 }

@@ -8,6 +8,7 @@ use super::stack::{Damage, DamagedSlot, End, FoundBy, Frame, Method};
 use crate::analysis::State;
 use crate::isa::Roles;
 use crate::process::{Mapping, Memory, Registers};
+use crate::register::Register;
 use crate::target::Arch;
 use crate::units::Address;
 
@@ -317,11 +318,13 @@ impl Stepper<'_, '_> {
         })
     }
 
-    /// The new thread's side of `clone`: it made a system call, and then cleared the frame pointer as the ABI asks.
+    /// The new thread's side of `clone`. Its system call gives 0, and then it clears the frame pointer as the ABI asks.
     fn starts_thread(&self, cursor: &Cursor) -> bool {
-        !cursor.interrupted
-            && cursor.registers.get(self.roles.frame_pointer) == Some(0)
-            && self.code.outline_holding(cursor.instruction()).is_some_and(|function| !function.system_calls.is_empty())
+        const BYTES_TO_FIRST_CALL: u64 = 64;
+        let is_zero = |register| cursor.registers.get(register) == Some(0);
+        let is_near = |end: &Address| cursor.registers.pc - *end < BYTES_TO_FIRST_CALL;
+        (is_zero(self.roles.frame_pointer) || is_zero(Register::general(0)))
+            && self.code.outline_holding(cursor.instruction()).is_some_and(|it| it.system_calls.iter().any(is_near))
     }
 
     fn lack_of_rule(&self, cursor: &Cursor) -> End {
@@ -366,6 +369,7 @@ impl Stepper<'_, '_> {
             found_by,
             recovered: false,
             after_gap: false,
+            pc_is_uncertain: false,
             is_signal_return: self.signal_context(cursor.registers.pc).is_some(),
         }
     }

@@ -18,6 +18,26 @@ const MOST_DETOURS: usize = 64;
 const USUAL_SIGNATURE_MASK: u64 = 0xffff << 48;
 
 /// Walks the stacks of one process. It remembers what it learns of the code, so keep it for further threads.
+///
+/// It needs only the registers, and a copy of the stack such as a profiler takes:
+///
+/// ```no_run
+/// use callframe::process::{MemoryBlock, Module, Registers};
+/// use callframe::register::x86;
+/// use callframe::target::Arch;
+/// use callframe::units::Address;
+/// use callframe::walk::{Modules, Walker};
+///
+/// # let (pc, sp, bytes) = (Address(0), Address(0), &[0u8][..]);
+/// let program = Module::of_file("server".as_ref(), 0x5555_5555_4000)?;
+/// let modules = Modules::new(Arch::X86_64, vec![program]);
+/// let mut registers = Registers::new(pc);
+/// registers.set(x86::RSP, sp.0);
+/// for frame in Walker::new(&modules).walk(&registers, &MemoryBlock { start: sp, bytes }).frames {
+///     println!("{} {:?}", frame.pc, frame.found_by);
+/// }
+/// # Ok::<(), callframe::Error>(())
+/// ```
 pub struct Walker<'a> {
     pub(super) code: Code<'a>,
     only: Option<Method>,
@@ -41,7 +61,8 @@ impl<'a> Walker<'a> {
 
     /// Uses one method for every frame, and never searches the stack.
     #[must_use]
-    pub fn only(self, method: Method) -> Self {
+    pub fn only(mut self, method: Method) -> Self {
+        self.code.is_hurried = method != Method::Code;
         Self { only: Some(method), ..self }
     }
 
@@ -218,20 +239,21 @@ impl Walk<'_, '_, '_> {
     fn resume(&mut self, recovery: Recovery) -> Cursor {
         let Recovery { cursor, span } = recovery;
         (self.recovered, self.detours) = (true, self.detours + 1);
-        let Span { frames: lost, is_sole, .. } = span.filter(|span| span.is_sole).unwrap_or_default();
-        let mut cfas = lost.iter().rev().skip(1).map(|frame| Some(frame.1));
-        for &(pc, sp) in lost.iter().rev() {
-            let mut registers = Registers::new(pc);
-            registers.set(self.stepper.roles.stack_pointer, sp.0);
+        let Span { frames: lost, mut is_cut, .. } = span.unwrap_or(Span { is_cut: true, ..Span::default() });
+        let mut cfas = lost.iter().rev().skip(1).map(|frame| Some(frame.sp));
+        for frame in lost.iter().rev() {
+            let mut registers = Registers::new(frame.pc);
+            registers.set(self.stepper.roles.stack_pointer, frame.sp.0);
             let deduced = Cursor { registers, interrupted: false, frame_pointer_slot: None };
-            self.push(&deduced, FoundBy::Scan, false);
+            self.push(&deduced, FoundBy::Scan, std::mem::take(&mut is_cut));
             self.last().cfa = cfas.next().unwrap_or(cursor.registers.sp(self.stepper.arch));
+            self.last().pc_is_uncertain = frame.has_other_calls;
             if let Outcome::Refused(step) = self.stepper.step(&deduced) {
                 let owner = self.last().activation();
                 self.damage.push(Damage::return_address(step.return_slot, step.stored_return, owner));
             }
         }
-        self.push(&cursor, FoundBy::Scan, !is_sole);
+        self.push(&cursor, FoundBy::Scan, is_cut);
         cursor
     }
 }

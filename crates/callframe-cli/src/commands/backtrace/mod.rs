@@ -6,7 +6,7 @@ mod text;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use callframe::process::{FileSearch, Module, Origin, Process};
 use callframe::walk::report::{self, Backtrace};
 use callframe::walk::{Modules, Stack, Walker};
@@ -99,7 +99,7 @@ impl Args {
     }
 
     fn of_core(&self, core: &Path) -> anyhow::Result<Backtrace> {
-        let process = Process::from_core(core).with_context(|| core.display().to_string())?;
+        let process = Process::from_core(core)?;
         if process.missing.0 > 0 {
             let (core, missing) = (core.display(), process.missing);
             output::warn(format_args!(
@@ -113,7 +113,7 @@ impl Args {
     fn of_process(&self, pid: u32) -> anyhow::Result<Backtrace> {
         use callframe::process::{live, procfs};
 
-        let (process, hold) = live::stop(pid).with_context(|| format!("cannot stop process {pid}"))?;
+        let (process, hold) = live::stop(pid)?;
         let stuck = hold.stuck.clone();
         let modules = procfs::modules(&process, self.search());
         let backtrace = self.read(&process, modules, hold)?;

@@ -150,7 +150,8 @@ fn write_frame(out: &mut impl Write, number: usize, frame: &FrameTrace, widths: 
         _ => {}
     }
     if frame.recovered {
-        write!(out, "  {WARNING}(recovered){WARNING:#}")?;
+        let doubt = if frame.pc_uncertain { "; at this call or another" } else { "" };
+        write!(out, "  {WARNING}(recovered{doubt}){WARNING:#}")?;
     }
     writeln!(out)
 }

@@ -51,3 +51,20 @@ fn a_live_process_and_its_gcore() {
     crasher.scratch.shell(&format!("gcore -o dump {0} && mv dump.{0} dump", running.pid()));
     assert_eq!(by_callframe(&[&"--core", &crasher.scratch.path("dump")]), expected);
 }
+
+#[test]
+#[ignore = "needs gdb, g++ and core files"]
+fn an_uncaught_exception_and_a_panic() {
+    let scratch = Scratch::new();
+    for (compiler, source, inlined) in [("g++ -O2", "throws.cpp", "::at("), ("rustc -O -Cpanic=abort", "panics.rs", "closure")] {
+        let source = fixture(&format!("backtrace/{source}"));
+        scratch.shell(&format!("{compiler} -g {} -o program", source.display()));
+        scratch.shell("ulimit -c unlimited; RUST_BACKTRACE=0 ./program || mv core* dump");
+        let (program, core) = (scratch.path("program"), scratch.path("dump"));
+        let crashed = json("backtrace", &[&"--core", &core])["threads"][0].take();
+        let counters: Vec<u64> = real_frames(&crashed).map(|frame| address(&frame["pc"])).collect();
+        assert_eq!(counters, by_gdb(&[&program, &core])[&crashed["id"].as_u64().unwrap()]);
+        let is_it = |frame: &Value| frame["inlined"] == true && frame["function"].as_str().unwrap().contains(inlined);
+        assert!(items(&crashed["frames"]).iter().any(is_it), "{crashed:#}");
+    }
+}

@@ -68,3 +68,33 @@ fn a_saved_frame_pointer_that_was_overwritten_is_got_round() {
     assert_eq!(own("overruns.c", &names(&thread)), "spill victim small wide outer main");
     assert_eq!(slots(&thread), ["victim saved_register label"]);
 }
+
+#[test]
+#[ignore = "needs cross compilers, qemu and core files"]
+fn a_lost_frame_with_two_calls_that_fit_says_so() {
+    for target in LINUX_TARGETS {
+        let crasher = Crasher::build(Compiler::Gcc(target), "overruns.c", "-static -O1 -fstack-protector-strong");
+        let thread = crasher.thread(&crasher.crash("padded 200 65"), &[]);
+        assert_eq!(own("overruns.c", &names(&thread)), "victim small twice unsure padded main", "{target}");
+        let uncertain = real_frames(&thread).filter(|frame| frame["pc_uncertain"] == true);
+        assert_eq!(uncertain.map(|frame| &frame["function"]).collect::<Vec<_>>(), ["twice"], "{target}");
+    }
+}
+
+#[test]
+#[ignore = "needs cross compilers, qemu and core files"]
+fn slots_hold_the_values_of_the_run() {
+    for target in LINUX_TARGETS {
+        let crasher = Crasher::build(Compiler::Gcc(target), "overruns.c", "-static -O0 -g -fstack-protector-strong");
+        let core = crasher.crash("outer 40 66");
+        let thread = crasher.thread(&core, &[&"--slots"]);
+        let value = |function: &str, name: &str| {
+            let frame = real_frames(&thread).find(|frame| frame["function"] == function).unwrap();
+            items(&frame["slots"]).iter().find(|slot| slot["name"] == name).map(|slot| slot["value"].clone())
+        };
+        assert_eq!(value("victim", "label"), Some(format!("\"{}\"", "B".repeat(32)).into()), "{target}");
+        callframe(&[&"backtrace", &"--core", &core, &"--exe", &crasher.program, &"--slots", &"--ascii"])
+            .expect_stdout("42424242 (overwritten)")
+            .expect_stdout("(wide+0x");
+    }
+}

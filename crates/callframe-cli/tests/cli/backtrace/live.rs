@@ -51,3 +51,26 @@ fn a_refusal_is_explained() {
     // Linux allows no id this large.
     callframe(&[&"backtrace", &"--pid", &"99999999"]).expect_status(2).expect_stderr("no such process");
 }
+
+#[test]
+fn the_library_walks_a_copy_of_the_stack() {
+    use callframe::process::{MemoryBlock, Module};
+    use callframe::walk::{End, Modules, Walker};
+
+    let crasher = Crasher::build(Compiler::Host, "crashes.c", &format!("-static {NO_TABLES}"));
+    let running = Running::start(&crasher.program);
+    let (process, hold) = callframe::process::live::stop(running.0.id()).unwrap();
+    let registers = &process.threads[0].registers;
+    let start = registers.sp(process.arch).unwrap();
+    let top = process.mappings.iter().find(|mapping| mapping.range.contains(&start)).unwrap().range.end;
+    let bytes = &process.memory.bytes(start, (top - start) as usize).unwrap();
+    drop(hold);
+
+    let modules = Modules::new(process.arch, vec![Module::of_file(&crasher.program, 0).unwrap()]);
+    let stack = Walker::new(&modules).walk(registers, &MemoryBlock { start, bytes });
+    assert_eq!(stack.end, End::Outermost);
+    running.await_states("S");
+    let thread = json("backtrace", &[&"--pid", &running.pid()])["threads"][0].take();
+    let expected: Vec<u64> = real_frames(&thread).map(|frame| address(&frame["pc"])).collect();
+    assert_eq!(stack.frames.iter().map(|frame| frame.pc.0).collect::<Vec<_>>(), expected);
+}

@@ -16,10 +16,12 @@ pub(super) use outline::{Callee, Outline};
 use super::link::Link;
 use super::rule::{Rule, StateRule, TableRule};
 use crate::analysis::{Analysis, Options, Program, State, Value};
-use crate::image::{Binding, TableRow};
+use crate::image::{Binding, CfaRule, TableRow};
 use crate::target::Arch;
 use crate::units::{Address, CfaOffset};
 use crate::{isa, locate};
+
+const MOST_FUNCTIONS_SEARCHED: usize = 10_000;
 
 /// What kind of memory an address is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +88,8 @@ pub(super) struct InFile<'c, 'a> {
 
 pub(super) struct Code<'a> {
     pub modules: &'a Modules,
+    /// Whether to leave to a large file's table what would be slow to learn from its code.
+    pub is_hurried: bool,
     programs: Vec<OnceCell<Program<'a>>>,
     entered: Memo<Address, Option<Rc<Studied>>>,
     /// By the start of the function or part that holds an address.
@@ -101,6 +105,7 @@ impl<'a> Code<'a> {
     pub fn new(modules: &'a Modules) -> Self {
         Self {
             modules,
+            is_hurried: true,
             programs: modules.iter().map(|_| OnceCell::new()).collect(),
             entered: Memo::default(),
             holding: Memo::default(),
@@ -156,8 +161,23 @@ impl<'a> Code<'a> {
     /// The function whose frame is up at `address`. For a split-off part, that is its parent.
     pub fn holding(&self, address: Address) -> Option<Rc<Studied>> {
         let file = self.in_file(address)?;
-        let part = file.program.functions().containing(file.address).map_or(file.address, |part| part.address);
-        self.holding.get(part + file.bias, || Some(Self::study(&file, file.program.analyse_holding(file.address)?)))
+        let (functions, image) = (file.program.functions(), file.program.image());
+        let part = functions.containing(file.address);
+        self.holding.get(part.map_or(address, |part| part.address + file.bias), || {
+            // Finding the parent of a part with no name takes a pass over the whole file, and a table does without it.
+            let is_large = self.is_hurried && functions.all().len() > MOST_FUNCTIONS_SEARCHED;
+            let tabled = part.filter(|part| is_large && part.binding.is_none() && image.unwind_range_at(part.address).is_some());
+            match tabled.map(|part| part.address + file.bias) {
+                Some(start) => self.entered_at(start).filter(|_| self.starts_without_frame(start)),
+                None => Some(Self::study(&file, file.program.analyse_holding(file.address)?)),
+            }
+        })
+    }
+
+    fn starts_without_frame(&self, start: Address) -> bool {
+        let pushed = self.pushed_return_slot().map_or(0, |slot| -slot.0);
+        let row = self.in_file(start).and_then(|file| self.table_row(&file));
+        row.is_some_and(|row| matches!(row.cfa, CfaRule::Register { offset, .. } if offset == pushed))
     }
 
     pub fn outline(&self, entry: Address) -> Option<Rc<Outline>> {

@@ -94,6 +94,7 @@ impl Describer<'_, '_> {
                 found_by: frame.found_by,
                 recovered: frame.recovered,
                 after_gap: frame.after_gap && at == 0,
+                pc_uncertain: frame.pc_is_uncertain,
                 drawn: (is_drawn && !place.inlined).then(|| self.slots_of(frame).map(Box::new)).flatten(),
             }));
         }
@@ -140,7 +141,8 @@ impl Describer<'_, '_> {
         if let Some(stubs) = file.program.image().section_at(file.address).filter(|section| section.stubs) {
             return Some((stubs.name.clone(), Some(stubs.range.start + file.bias)));
         }
-        let function = self.stepper.code.holding(instruction)?.analysis.function;
+        let listed = || file.program.functions().containing(file.address).copied();
+        let function = self.stepper.code.holding(instruction).map(|it| it.analysis.function).or_else(listed)?;
         let start = function.extent().contains(&file.address).then(|| function.address + file.bias);
         Some((file.program.name_at(function.address).into_owned(), start))
     }

@@ -71,6 +71,8 @@ pub struct FrameTrace {
     pub recovered: bool,
     /// Whether frames may be missing between this one and the one before.
     pub after_gap: bool,
+    /// Whether the return address was lost, and more than one call in the function fits. `pc` is then one of them.
+    pub pc_uncertain: bool,
     /// Only with `--slots`, and only for a real frame whose shape is known.
     #[serde(flatten)]
     pub drawn: Option<Box<FrameSlots>>,
