@@ -102,11 +102,36 @@ impl Stepper<'_, '_> {
                 let tenants = self.code.tenants(&inner, |_| false);
                 inexact |= tenants.open;
                 for function in &tenants.functions {
-                    inexact |= descend(function, cfa, goal, &span, &mut level);
+                    inexact |= self.descend(function, cfa, goal, &span, &mut level);
                 }
             }
         }
         (if inexact || !level.is_empty() { self.reach(callee, shore) } else { Fit::Impossible }, None)
+    }
+
+    /// Adds the calls of `function` that stay above `goal`. Says whether any is at an unknown depth.
+    fn descend(&self, function: &Outline, cfa: Address, goal: Address, span: &Span, next: &mut Vec<Attempt>) -> bool {
+        for call in &function.calls {
+            let Some(depth) = call.depth.filter(|&depth| depth > 0 && depth <= cfa - goal) else { continue };
+            let (sp, mut span) = (Address(cfa.0 - depth), span.clone());
+            // A return address that has survived says which call it was.
+            let stored =
+                self.return_slot_of(&call.callee).and_then(|slot| self.memory.word(self.arch, sp.offset(slot.0)));
+            let survivor = stored.and_then(|stored| function.call_returning_to(self.unsigned(stored)));
+            if sp > goal && survivor.is_some_and(|survivor| survivor.returns_to != call.returns_to) {
+                continue;
+            }
+            if !span.is_cut {
+                span.frames.push(LostFrame {
+                    function: function.entry,
+                    pc: call.returns_to,
+                    sp,
+                    has_other_calls: false,
+                });
+            }
+            next.push((call.callee.clone(), sp, span));
+        }
+        function.calls.iter().any(|call| call.depth.is_none())
     }
 
     /// Of the calls that give their callee the shore's CFA, those that go to the shore.
@@ -116,7 +141,9 @@ impl Stepper<'_, '_> {
             for function in self.code.tenants(callee, |_| false).functions {
                 found.extend(match shore.instruction {
                     Some(instruction) => function.contains(instruction).then(|| (Fit::Exact, span.clone())),
-                    None => self.has_run(&function, *cfa).map(|(fit, run)| (fit, Span { returned: Some(run), ..span.clone() })),
+                    None => self
+                        .has_run(&function, *cfa)
+                        .map(|(fit, run)| (fit, Span { returned: Some(run), ..span.clone() })),
                 });
             }
         }
@@ -129,7 +156,11 @@ impl Stepper<'_, '_> {
             let is_same = |call: &Attempt| call.2.frames.last().is_some_and(|it| it.function == last.function);
             arrived.iter().any(|call| call.0 == Callee::Unknown && is_same(call))
         };
-        span.frames.last_mut().filter(|last| calls_blindly(last)).into_iter().for_each(|last| last.has_other_calls = true);
+        span.frames
+            .last_mut()
+            .filter(|last| calls_blindly(last))
+            .into_iter()
+            .for_each(|last| last.has_other_calls = true);
         Some((best, span))
     }
 
@@ -199,18 +230,4 @@ fn without_repeats(attempts: Vec<Attempt>) -> Vec<Attempt> {
         }
     }
     distinct
-}
-
-/// Adds the calls of `function` that stay above `goal`. Says whether any is at an unknown depth.
-fn descend(function: &Outline, cfa: Address, goal: Address, span: &Span, next: &mut Vec<Attempt>) -> bool {
-    for call in &function.calls {
-        if let Some(depth) = call.depth.filter(|&depth| depth > 0 && depth <= cfa - goal) {
-            let (sp, mut span) = (Address(cfa.0 - depth), span.clone());
-            if !span.is_cut {
-                span.frames.push(LostFrame { function: function.entry, pc: call.returns_to, sp, has_other_calls: false });
-            }
-            next.push((call.callee.clone(), sp, span));
-        }
-    }
-    function.calls.iter().any(|call| call.depth.is_none())
 }

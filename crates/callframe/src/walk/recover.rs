@@ -28,6 +28,8 @@ pub(super) struct Recovery {
     pub cursor: Cursor,
     /// The frames in the gap, if the code ties the cursor to the break.
     pub span: Option<Span>,
+    /// Whether the cursor's function may be at another of its calls.
+    pub pc_is_uncertain: bool,
 }
 
 /// Where the frames above a candidate lead.
@@ -66,10 +68,15 @@ impl Stepper<'_, '_> {
             for cursor in self.callers_at(slot, return_address, &callee) {
                 let Some(sp) = cursor.registers.sp(self.arch).filter(|&sp| Some(sp) >= shore.cfa) else { continue };
                 let fate = self.fate(&cursor, &mut fates);
-                match (fate != Fate::Refuted).then(|| self.bridge(&callee, sp, shore)) {
-                    Some((Fit::Exact, span)) => return Some(Recovery { cursor, span }),
+                // An intact frame below says more than the sizes of frames that may have been there.
+                let bridge = || match candidates.is_empty() {
+                    true => self.bridge_from(&cursor, &callee, sp, shore),
+                    false => self.bridge(&callee, sp, shore),
+                };
+                match (fate != Fate::Refuted).then(bridge) {
+                    Some((Fit::Exact, span)) => return Some(Recovery { cursor, span, pc_is_uncertain: false }),
                     Some((fit, span)) if fate == Fate::Rooted && fit.max(least_fit) > Fit::Impossible => {
-                        candidates.push((fit.max(least_fit), Recovery { cursor, span }));
+                        candidates.push((fit.max(least_fit), Recovery { cursor, span, pc_is_uncertain: false }));
                     }
                     _ => {}
                 }
@@ -163,22 +170,43 @@ impl Stepper<'_, '_> {
 
         // Its own frames are strewn with what it did before that.
         let ceiling = chain[start_up].1;
-        let positions: FxHashMap<FrameKey, usize> = chain.into_iter().zip(0..).collect();
-        let position = |cursor: &Cursor| positions.get(&self.key(cursor)).copied();
-        let rivals =
-            candidates.filter(|rival| position(&rival.cursor).is_none() && self.key(&rival.cursor).1 < ceiling);
-        let joins =
-            rivals.map(|rival| self.steps(&rival.cursor).find_map(|step| position(&step.caller)).unwrap_or(usize::MAX));
-        match joins.chain(forks).max() {
-            None => Some(first),
-            Some(position) => {
-                Some(Recovery { cursor: self.steps(&first.cursor).nth(position.checked_sub(1)?)?.caller, span: None })
-            }
-        }
+        let activation = |(pc, sp): FrameKey| (self.code.outline_holding(pc.offset(-1)).map(|it| it.entry), sp);
+        let positions: FxHashMap<_, usize> = chain.iter().map(|&key| activation(key)).zip(0..).collect();
+        let rivals = candidates.filter(|rival| {
+            let key = self.key(&rival.cursor);
+            key.1 < ceiling && positions.get(&activation(key)).is_none_or(|&position| chain[position] != key)
+        });
+        // Where each rival joins the chain, and whether it has that frame at another call.
+        let joins = rivals.map(|rival| {
+            let mut keys = std::iter::once(self.key(&rival.cursor))
+                .chain(self.steps(&rival.cursor).map(|step| self.key(&step.caller)));
+            let join = keys
+                .find_map(|key| positions.get(&activation(key)).map(|&position| (position, chain[position] != key)));
+            join.unwrap_or((usize::MAX, false))
+        });
+        let Some((position, pc_is_uncertain)) = joins.chain(forks.into_iter().map(|fork| (fork, false))).max() else {
+            return Some(first);
+        };
+        let cursor = match position.checked_sub(1) {
+            Some(steps) => self.steps(&first.cursor).nth(steps)?.caller,
+            None => first.cursor,
+        };
+        Some(Recovery { cursor, span: None, pc_is_uncertain })
+    }
+
+    /// The C library calls `main` through a pointer, so a bridge from there is tried by name.
+    fn bridge_from(&self, caller: &Cursor, callee: &Callee, cfa: Address, shore: Shore) -> (Fit, Option<Span>) {
+        let is_start_up = || self.steps(caller).nth(START_UP_FRAMES - 1).is_none();
+        let main = self.code.main().filter(|_| *callee == Callee::Unknown && shore.cfa.is_some() && is_start_up());
+        let by_main = main.map(|main| self.bridge(&Callee::At(main), cfa, shore));
+        by_main.filter(|bridge| bridge.0 == Fit::Exact).unwrap_or_else(|| self.bridge(callee, cfa, shore))
     }
 
     /// Whether `main` is among the outermost frames, which roots a chain even if the C library cannot be read.
     fn came_through_main(&self, frames: &[FrameKey]) -> bool {
-        frames.iter().rev().take(START_UP_FRAMES + 1).any(|frame| self.code.is_in_main(frame.0.offset(-1)))
+        let main = self.code.main().and_then(|main| self.code.outline(main));
+        main.is_some_and(|main| {
+            frames.iter().rev().take(START_UP_FRAMES + 1).any(|frame| main.contains(frame.0.offset(-1)))
+        })
     }
 }

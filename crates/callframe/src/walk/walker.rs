@@ -237,7 +237,7 @@ impl Walk<'_, '_, '_> {
 
     /// Adds the frames in the gap, if they are known, and the one above it.
     fn resume(&mut self, recovery: Recovery) -> Cursor {
-        let Recovery { cursor, span } = recovery;
+        let Recovery { cursor, span, pc_is_uncertain } = recovery;
         (self.recovered, self.detours) = (true, self.detours + 1);
         let Span { frames: lost, mut is_cut, .. } = span.unwrap_or(Span { is_cut: true, ..Span::default() });
         let mut cfas = lost.iter().rev().skip(1).map(|frame| Some(frame.sp));
@@ -254,6 +254,7 @@ impl Walk<'_, '_, '_> {
             }
         }
         self.push(&cursor, FoundBy::Scan, is_cut);
+        self.last().pc_is_uncertain = pc_is_uncertain;
         cursor
     }
 }

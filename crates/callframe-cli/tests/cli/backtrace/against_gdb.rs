@@ -56,7 +56,9 @@ fn a_live_process_and_its_gcore() {
 #[ignore = "needs gdb, g++ and core files"]
 fn an_uncaught_exception_and_a_panic() {
     let scratch = Scratch::new();
-    for (compiler, source, inlined) in [("g++ -O2", "throws.cpp", "::at("), ("rustc -O -Cpanic=abort", "panics.rs", "closure")] {
+    for (compiler, source, inlined) in
+        [("g++ -O2", "throws.cpp", "::at("), ("rustc -O -Cpanic=abort", "panics.rs", "closure")]
+    {
         let source = fixture(&format!("backtrace/{source}"));
         scratch.shell(&format!("{compiler} -g {} -o program", source.display()));
         scratch.shell("ulimit -c unlimited; RUST_BACKTRACE=0 ./program || mv core* dump");

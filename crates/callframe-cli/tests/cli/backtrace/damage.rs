@@ -86,7 +86,7 @@ fn a_lost_frame_with_two_calls_that_fit_says_so() {
 fn slots_hold_the_values_of_the_run() {
     for target in LINUX_TARGETS {
         let crasher = Crasher::build(Compiler::Gcc(target), "overruns.c", "-static -O0 -g -fstack-protector-strong");
-        let core = crasher.crash("outer 40 66");
+        let core = crasher.crash("outer 48 66");
         let thread = crasher.thread(&core, &[&"--slots"]);
         let value = |function: &str, name: &str| {
             let frame = real_frames(&thread).find(|frame| frame["function"] == function).unwrap();

@@ -91,6 +91,7 @@ pub(super) struct Code<'a> {
     /// Whether to leave to a large file's table what would be slow to learn from its code.
     pub is_hurried: bool,
     programs: Vec<OnceCell<Program<'a>>>,
+    main: OnceCell<Option<Address>>,
     entered: Memo<Address, Option<Rc<Studied>>>,
     /// By the start of the function or part that holds an address.
     holding: Memo<Address, Option<Rc<Studied>>>,
@@ -107,6 +108,7 @@ impl<'a> Code<'a> {
             modules,
             is_hurried: true,
             programs: modules.iter().map(|_| OnceCell::new()).collect(),
+            main: OnceCell::new(),
             entered: Memo::default(),
             holding: Memo::default(),
             rows: Memo::default(),
@@ -166,7 +168,8 @@ impl<'a> Code<'a> {
         self.holding.get(part.map_or(address, |part| part.address + file.bias), || {
             // Finding the parent of a part with no name takes a pass over the whole file, and a table does without it.
             let is_large = self.is_hurried && functions.all().len() > MOST_FUNCTIONS_SEARCHED;
-            let tabled = part.filter(|part| is_large && part.binding.is_none() && image.unwind_range_at(part.address).is_some());
+            let tabled =
+                part.filter(|part| is_large && part.binding.is_none() && image.unwind_range_at(part.address).is_some());
             match tabled.map(|part| part.address + file.bias) {
                 Some(start) => self.entered_at(start).filter(|_| self.starts_without_frame(start)),
                 None => Some(Self::study(&file, file.program.analyse_holding(file.address)?)),
@@ -267,9 +270,12 @@ impl<'a> Code<'a> {
         (isa::of(self.arch()).roles().link == isa::Link::Stack).then(|| CfaOffset(-i64::from(self.arch().word_size())))
     }
 
-    pub fn is_in_main(&self, address: Address) -> bool {
-        let function = || Some((self.in_file(address)?, self.holding(address)?));
-        function()
-            .is_some_and(|(file, function)| file.program.symbol_at(function.analysis.function.address) == Some("main"))
+    /// The program's `main`, if it has that symbol.
+    pub fn main(&self) -> Option<Address> {
+        *self.main.get_or_init(|| {
+            let program = self.modules.iter().find(|lazy| lazy.module.is_program)?;
+            let image = &program.open()?.image;
+            Some(image.symbols().iter().find(|symbol| image.name(symbol) == "main")?.address + program.module.bias)
+        })
     }
 }
