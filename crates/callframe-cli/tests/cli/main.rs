@@ -3,6 +3,7 @@
 mod abi;
 mod adoption;
 mod backtrace;
+mod check;
 mod debug_information;
 mod depth;
 mod diff;

@@ -1,0 +1,48 @@
+//! Callers and callees that were compiled apart, each for its own idea of the convention.
+
+use super::{object, outcomes};
+use crate::support::{AARCH64, I686, Scratch, X86_64, fixture, json};
+
+fn judge_every_pair(target: &str, conventions: &[&str]) {
+    let (scratch, mut wrong) = (Scratch::new(), Vec::new());
+    for level in ["-O0", "-O2"] {
+        let side = |side: &str, convention: &str| {
+            let flags = format!("{level} -D{side} -DCONVENTION=__attribute__(({convention}))");
+            object(&scratch, target, &fixture("check/link.c"), &flags, &format!("{side}-{convention}.o"))
+        };
+        let sides: Vec<_> = conventions.iter().map(|it| (it, side("CALLER", it), side("CALLEE", it))).collect();
+        for (assumed, caller, _) in &sides {
+            for (real, _, callee) in &sides {
+                let found = outcomes(&json("check", &[caller, callee]));
+                let accuses_caller = found.iter().any(|it| it.starts_with("percent:") && !it.ends_with("undecided"));
+                if if assumed == real { !found.is_empty() } else { !accuses_caller } {
+                    wrong.push(format!("{level}, {real} called as {assumed}: {found:?}"));
+                }
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+#[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "needs gcc for x86-64 Linux")]
+fn system_v_and_microsoft_x64() {
+    judge_every_pair(X86_64, &["sysv_abi", "ms_abi"]);
+}
+
+#[test]
+#[ignore = "needs gcc for i386"]
+fn i386() {
+    judge_every_pair(I686, &["cdecl", "stdcall", "fastcall", "thiscall", "regparm(3)"]);
+}
+
+#[test]
+#[ignore = "needs gcc for AArch64"]
+fn a_stale_prototype_passes_too_few_arguments() {
+    let scratch = Scratch::new();
+    let callee = object(&scratch, AARCH64, &fixture("check/link.c"), "-O2 -DCALLEE -DCONVENTION=", "callee.o");
+    let source = "long scale(long, long), sample(void);\nlong percent(void) { return scale(sample(), 100) + 1; }\n";
+    let caller = object(&scratch, AARCH64, &scratch.write("caller.c", source), "-O2", "caller.o");
+    assert_eq!(outcomes(&json("check", &[&caller])), [""; 0]);
+    assert_eq!(outcomes(&json("check", &[&caller, &callee])), ["percent: argument-mismatch"]);
+}
