@@ -41,6 +41,8 @@ pub struct Roles {
     pub canary_offsets: &'static [i64],
     /// The register that holds the GOT's address in a position-independent PLT stub.
     pub stub_base: Option<Register>,
+    /// The register that holds the number of a Linux system call, and the numbers of `exit` and `exit_group`.
+    pub exit_calls: (Register, [i64; 2]),
 }
 
 /// A well-known routine that keeps a private convention.

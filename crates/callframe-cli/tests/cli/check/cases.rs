@@ -1,4 +1,4 @@
-//! Assembly with known faults. Each gives one finding, and none once it is mended.
+//! Assembly with known faults. Each gives just the findings that it names, and none once it is mended.
 
 use super::{object, outcomes};
 use crate::support::{Scratch, fixture, json, tool};
@@ -8,12 +8,14 @@ fn promised(source: &str, mended: bool) -> Vec<String> {
     let promise = |line: &str| {
         let words: Vec<&str> = line.split(['(', ')', ',', ' ']).filter(|word| !word.is_empty()).collect();
         match words[..] {
-            ["BREAKS", function, rule] if !mended => Some(format!("{function}: {rule}")),
-            ["UNDECIDED", function] => Some(format!("{function}: undecided")),
-            _ => None,
+            ["BREAKS", function, ref rules @ ..] if !mended => {
+                rules.iter().map(|rule| format!("{function}: {rule}")).collect()
+            }
+            ["UNDECIDED", function] => vec![format!("{function}: undecided")],
+            _ => Vec::new(),
         }
     };
-    let mut promised: Vec<String> = source.lines().filter_map(promise).collect();
+    let mut promised: Vec<String> = source.lines().flat_map(promise).collect();
     promised.sort();
     promised
 }

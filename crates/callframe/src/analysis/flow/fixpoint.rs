@@ -236,10 +236,14 @@ impl<'p> Fixpoint<'p> {
     fn decode(&mut self, block: BlockId) -> bool {
         let start = self.graph.block(block).start;
         let end = self.region(start).end;
-        let mut address = start;
+        let (mut address, block_effects) = (start, self.graph.effects.len());
+        let may_exit = self.may_end_in_exit();
         loop {
             let first_effect = self.graph.effects.len();
-            let Some(instruction) = self.code.lift(address, &mut self.graph.effects) else { break };
+            let Some(mut instruction) = self.code.lift(address, &mut self.graph.effects) else { break };
+            if may_exit && self.is_exit(block_effects, first_effect) {
+                instruction.flow = Flow::Leave;
+            }
             self.graph.push(block, address, instruction, first_effect);
             let next = address + u64::from(instruction.length);
             // An instruction that the kernel may divert from has a block to itself.

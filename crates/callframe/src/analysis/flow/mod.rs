@@ -13,6 +13,7 @@ mod graph;
 mod parts;
 mod pops;
 mod sweep;
+mod system_call;
 mod tables;
 mod transfers;
 mod usage;

@@ -1,12 +1,14 @@
 //! `below-stack-pointer`: live data lies below sp, where a signal handler, a call or a push may overwrite it.
 
-use super::exposure::{Exposure, Hazard};
+use super::exposure::{Exposure, Hazard, Loan, find_loan};
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
 
 pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
-    let exposure = exposures.iter().find(|exposure| exposure.hazard != Hazard::HomeArea)?;
+    let Some(exposure) = exposures.iter().find(|exposure| exposure.hazard != Hazard::HomeArea) else {
+        return lent(subject);
+    };
     let (sp, convention, depth) = (subject.sp_name(), subject.convention, exposure.depth);
     let zone = convention.red_zone;
     let (place, cause) = match exposure.hazard {
@@ -43,5 +45,19 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
         requirement,
         format!("lower {sp} to cover the data before storing it, and raise {sp} only after the last load"),
     );
+    Some(finding)
+}
+
+/// A buffer below sp that a callee is given.
+fn lent(subject: &Subject) -> Option<Finding> {
+    let Loan { site, register, made, offset } = find_loan(subject, i64::MIN..0, |_| true)?;
+    let (sp, callee) = (subject.sp_name(), subject.callee_name(site.call));
+    let message = format!("{} gives {callee} a pointer to data below {sp}", subject.name());
+    let finding = Finding::new(Rule::BelowStackPointer, site.address, message, "the callee's own frame lies there")
+        .after(Some(made), format!("{} points {} bytes below {sp}", subject.register_name(register), -offset))
+        .advise(
+            format!("a callee may overwrite anything below {sp}"),
+            format!("lower {sp} to cover the data before the call"),
+        );
     Some(finding)
 }

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use crate::analysis::{Access, Call, Value};
 use crate::check::dataflow::Fact;
-use crate::check::subject::{Moment, Subject};
-use crate::isa::effect::Extent;
+use crate::check::subject::{Moment, Site, Subject};
+use crate::isa::effect::{Effect, Extent};
+use crate::register::Register;
 use crate::units::Address;
 
 const MOST_TRACKED: usize = 128;
@@ -39,6 +40,8 @@ struct Datum {
     stored: Address,
     /// Whether it was stored below sp.
     is_loose: bool,
+    /// Whether it has been loaded on this path, and so may have served its purpose.
+    is_read: bool,
     exposed: Option<(Hazard, Address, i64)>,
 }
 
@@ -117,10 +120,13 @@ fn step(
         let is_below = access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
         let hit = |datum: &Datum| datum.overlaps(access.at, bytes.clone());
         if !access.is_store {
-            // Reading back what was pushed is no use of what the push overwrote.
-            for datum in data.iter().filter(|datum| hit(datum)) {
+            // A pop wants what was pushed. Another load wants what the push overwrote, if nothing has read that yet.
+            let is_pop = moment.sp_after != moment.sp_before;
+            for datum in data.iter_mut().filter(|datum| hit(datum)) {
+                let is_wanted = is_below || !(is_pop || datum.is_read);
+                datum.is_read = true;
                 if let Some((hazard, exposed, depth)) =
-                    datum.exposed.filter(|exposed| exposed.0 != Hazard::Push || is_below)
+                    datum.exposed.filter(|exposed| exposed.0 != Hazard::Push || is_wanted)
                 {
                     found.push(Exposure { stored: datum.stored, exposed, loaded: address, hazard, depth });
                 }
@@ -135,6 +141,7 @@ fn step(
                 size: bytes.end - bytes.start,
                 stored: address,
                 is_loose: is_below,
+                is_read: false,
                 exposed: None,
             };
             if data.len() < MOST_TRACKED && is_watched(&datum) {
@@ -161,6 +168,35 @@ fn step(
         i64::MIN..moment.sp_after.offset() - subject.convention.red_zone.0 as i64,
         Hazard::Signal,
     );
+}
+
+/// A pointer to the function's own data that is passed to a callee, which may also use those bytes as its own.
+pub struct Loan<'a> {
+    pub site: Site<'a>,
+    pub register: Register,
+    /// The instruction that makes the pointer.
+    pub made: Address,
+    /// Where it points, counted from sp.
+    pub offset: i64,
+}
+
+/// The first argument that points within `bytes` of sp, at something that the function itself loads or stores.
+pub fn find_loan<'a>(subject: &'a Subject, bytes: Range<i64>, applies: impl Fn(&Call) -> bool) -> Option<Loan<'a>> {
+    let loan = |site: Site<'a>, register: Register| {
+        let pointer = site.state.get(register);
+        let offset = pointer.has_base_of(site.call.sp).then(|| pointer.offset() - site.call.sp.offset())?;
+        let is_data = || subject.accesses.iter().any(|access| access.at == pointer && !access.indexed);
+        if !bytes.contains(&offset) || !is_data() || !applies(site.call) {
+            return None;
+        }
+        // A pointer that is left over from earlier work is no argument.
+        let names = |effect: &Effect| effect.written() == Some(register) || effect.read().any(|read| read == register);
+        let last = subject.moments(site.block).rfind(|moment| moment.effects.iter().any(names))?;
+        let is_made = last.accesses.is_empty() && last.effects.iter().any(|it| it.written() == Some(register));
+        is_made.then_some(Loan { site, register, made: last.decoded.address, offset })
+    };
+    let mut calls = subject.sites().filter(|site| !site.is_tail);
+    calls.find_map(|site| subject.convention.integer_arguments.iter().find_map(|&register| loan(site, register)))
 }
 
 impl Subject<'_> {

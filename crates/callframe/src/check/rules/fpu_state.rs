@@ -7,6 +7,7 @@ use crate::check::rule::Rule;
 use crate::check::subject::Subject;
 use crate::isa::effect::{Effect, Mode};
 use crate::register::{Bank, RegisterSet};
+use crate::target::Arch;
 use crate::units::Address;
 
 const X87_REGISTERS: i8 = 8;
@@ -54,6 +55,8 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
     };
     let is_x87 = |register: &crate::register::Register| matches!(register.bank(), Bank::X87(_));
     let results = RegisterSet::iter(subject.convention.results).filter(is_x87).count() as i8;
+    // i386 returns a complex number in memory or in general registers.
+    let results = if subject.convention.arch == Arch::I386 { results.min(1) } else { results };
     subject.solve(Fpu::default(), run).into_iter().find_map(|(block, mut fpu)| {
         let graph = &subject.analysis.graph;
         let exit = graph.last(block).filter(|_| matches!(graph.block(block).exit, Exit::Return { .. }))?.address;

@@ -75,6 +75,7 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
     let stale = staleness::Staleness::of(subject);
     let exposures = exposure::find(subject);
     findings.extend(unbalanced_stack::uneven_pops(subject));
+    findings.extend(return_address::still_signed(subject));
     findings.extend(argument_mismatch::rule(subject, &stale));
     findings.extend(stale_register::rule(subject, &stale));
     findings.extend(misaligned_call::rule(subject));

@@ -1,12 +1,15 @@
 //! `return-address`: the return goes somewhere other than the caller.
 
 use super::Ruling;
-use crate::analysis::{State, Value};
+use crate::analysis::{Exit, State, Value};
+use crate::check::dataflow::Fact;
 use crate::check::paths::Story;
 use crate::check::report::{Doubt, Finding};
 use crate::check::rule::Rule;
+use crate::check::subject::Subject;
 use crate::isa::Link;
-use crate::isa::effect::Effect;
+use crate::isa::effect::{Effect, Mode};
+use crate::units::Address;
 
 const ADDRESS: Value = Value::RETURN_ADDRESS;
 
@@ -68,4 +71,43 @@ pub fn rule(story: &Story) -> Ruling {
         }
         (None, Link::Stack) => doubt("the return address is lost in a way that is not followed"),
     }
+}
+
+/// The instruction that signed the return address, if it is signed on every path.
+#[derive(Clone, Copy, PartialEq)]
+struct Signed(Option<Address>);
+
+impl Fact for Signed {
+    fn join(&mut self, other: &Self) {
+        self.0 = other.0.and(self.0);
+    }
+}
+
+/// A return that is made with the pointer authentication code still in the address.
+pub fn still_signed(subject: &Subject) -> Option<Finding> {
+    let Link::Register(link) = subject.roles.link else { return None };
+    subject.effects().find(|(_, effect)| **effect == Effect::Mode(Mode::SignReturn(true)))?;
+    let run = |block, Signed(signed): &mut Signed| {
+        for moment in subject.moments(block) {
+            for effect in moment.effects {
+                if let Effect::Mode(Mode::SignReturn(signs)) = *effect {
+                    *signed = signs.then_some(moment.decoded.address);
+                }
+            }
+        }
+    };
+    subject.solve(Signed(None), run).into_iter().find_map(|(block, mut signed)| {
+        let graph = &subject.analysis.graph;
+        let exit = graph.last(block).filter(|_| matches!(graph.block(block).exit, Exit::Return { to: ADDRESS, .. }))?;
+        run(block, &mut signed);
+        let (at, name) = (signed.0?, subject.register_name(link));
+        let message = format!("{} returns with {name} still signed", subject.name());
+        let finding = Finding::new(Rule::ReturnAddress, exit.address, message, "this jumps to an invalid address")
+            .after(Some(at), "signed here")
+            .advise(
+                "where the processor has pointer authentication, a signed address is valid only once authenticated",
+                "put `autiasp` or `autibsp`, whichever matches, before every return",
+            );
+        Some(finding)
+    })
 }

@@ -1,6 +1,6 @@
 //! `shadow-space`: a call has no home area, or the caller keeps live data in it.
 
-use super::exposure::{Exposure, Hazard};
+use super::exposure::{Exposure, Hazard, Loan, find_loan};
 use crate::analysis::Value;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
@@ -45,11 +45,19 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
                 );
         return Some(finding);
     }
-    let exposure = exposures.iter().find(|exposure| exposure.hazard == Hazard::HomeArea)?;
+    let help = format!("keep locals at {sp}+{size} and above");
+    let Some(exposure) = exposures.iter().find(|exposure| exposure.hazard == Hazard::HomeArea) else {
+        let Loan { site, register, made, offset } = find_loan(subject, 0..size, |call| subject.needs_home_area(call))?;
+        let callee = subject.callee_name(site.call);
+        let message = format!("{} gives {callee} a pointer into the home area of that call", subject.name());
+        let finding = Finding::new(Rule::ShadowSpace, site.address, message, "the callee may use those bytes itself")
+            .after(Some(made), format!("{} points at {sp}+{offset}", subject.register_name(register)));
+        return Some(finding.advise(requirement(), help));
+    };
     let message = format!("{} keeps data in the home area of a call", subject.name());
     let finding = Finding::new(Rule::ShadowSpace, exposure.loaded, message, "loaded here, when it may be gone")
         .after(Some(exposure.stored), "stored here")
         .after(Some(exposure.exposed), format!("the callee may overwrite it, at {sp}+{}", -exposure.depth))
-        .advise(requirement(), format!("keep locals at {sp}+{size} and above"));
+        .advise(requirement(), help);
     Some(finding)
 }

@@ -4,7 +4,7 @@ use crate::abi::Convention;
 use crate::analysis::{BlockId, Call, Exit};
 use crate::check::dataflow::Fact;
 use crate::check::subject::{Moment, Subject};
-use crate::isa::effect::{Effect, Extent, Operand, Operation};
+use crate::isa::effect::{Effect, Extent, Flow, Operand, Operation};
 use crate::register::{Bank, Part, Register, RegisterSet};
 
 /// What is known of the registers at one point.
@@ -123,6 +123,9 @@ impl Subject<'_> {
             for effect in moment.effects {
                 visit(&moment, effect, freshness);
                 freshness.apply(effect);
+            }
+            if let Flow::CallTo(target) | Flow::JumpTo(target) = moment.decoded.instruction.flow {
+                visit(&moment, &Effect::Use(target), freshness);
             }
             if let Some(call) = moment.call {
                 freshness.finish_call(self, call, spoiled(call));

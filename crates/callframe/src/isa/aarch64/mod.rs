@@ -35,6 +35,7 @@ static ROLES: Roles = Roles {
     base_alignment: 16,
     canary_offsets: &[],
     stub_base: None,
+    exit_calls: (x(8), [93, 94]),
 };
 
 static NAMES: LazyLock<[String; Register::COUNT]> = LazyLock::new(|| {

@@ -1,7 +1,7 @@
 //! The x86 registers: their roles, names and DWARF numbers (psABI figure 3.36, and table 2.14 for i386).
 
 use crate::isa::{Link, Roles};
-use crate::register::x86::{RBP, RBX, RSP};
+use crate::register::x86::{RAX, RBP, RBX, RSP};
 use crate::register::{Bank, Part, Register, RegisterSet};
 
 pub const MXCSR: Register = Register::control(0);
@@ -25,10 +25,17 @@ pub const ROLES_64: Roles = Roles {
     base_alignment: 1,
     canary_offsets: &[0x28],
     stub_base: None,
+    exit_calls: (RAX, [60, 231]),
 };
 
-pub const ROLES_32: Roles =
-    Roles { general_count: 8, all: all(8, 8), canary_offsets: &[0x14], stub_base: Some(RBX), ..ROLES_64 };
+pub const ROLES_32: Roles = Roles {
+    general_count: 8,
+    all: all(8, 8),
+    canary_offsets: &[0x14],
+    stub_base: Some(RBX),
+    exit_calls: (RAX, [1, 252]),
+    ..ROLES_64
+};
 
 const GENERAL_64: [&str; 16] =
     ["rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15"];

@@ -6,7 +6,7 @@ use iced_x86::{EncodingKind, Mnemonic as M, Register as Iced};
 
 use super::operand::{FIRST, Lifting};
 use super::state::further;
-use crate::isa::effect::{Effect, Operand};
+use crate::isa::effect::{Effect, Extent, Operand};
 use crate::register::Part::{High, Low, Rest};
 use crate::register::{Part, Register};
 
@@ -62,6 +62,9 @@ impl Lifting<'_> {
             M::Punpcklqdq | M::Unpcklpd if !self.is_memory(1) => self.replace_half(High, Low),
             M::Pinsrq | M::Vpinsrq => self.replace_half(self.chosen_half(), Low),
             M::Pextrq | M::Vpextrq => self.extract(self.chosen_half(), 8),
+            M::Vinsertf128 | M::Vinserti128 if self.same_register(0, 1) && self.decoded.immediate8() & 1 == 1 => {
+                self.replace_upper_lane()
+            }
             M::Pxor | M::Xorps | M::Xorpd if self.same_register(0, 1) => self.clear(),
             M::Vpxor | M::Vxorps | M::Vxorpd | M::Vpxord | M::Vpxorq if self.same_register(1, 2) => self.clear(),
             M::Kmovq => self.move_mask(8),
@@ -165,6 +168,20 @@ impl Lifting<'_> {
             self.emit(Effect::Clobber(to.part(other)));
         }
         self.finish(to)
+    }
+
+    /// Leaves the low 128 bits, which are all that Microsoft x64 preserves, as they are.
+    fn replace_upper_lane(&mut self) -> Option<()> {
+        let to = self.vector_operand(0)?.part(Rest);
+        match self.vector_operand(2) {
+            Some(from) => self.effects.extend([Low, High].map(|part| Effect::Use(from.part(part)))),
+            None => {
+                let from = self.memory();
+                self.emit(Effect::Load { to: None, from, extent: Extent::Bytes(16), signed: false });
+            }
+        }
+        self.emit(Effect::Clobber(to));
+        Some(())
     }
 
     fn clear(&mut self) -> Option<()> {
