@@ -3,9 +3,12 @@
 //! A compiler may put another path's code straight after a call that never returns. If both have the same sp, the
 //! function itself does not show it, and registers would seem to be used across the call.
 
+use super::report::Doubt;
 use super::subject::{Site, Subject};
-use crate::analysis::{EdgeKind, known};
+use crate::analysis::{ComesBack, EdgeKind, known};
 use crate::image::Kind;
+use crate::target::Platform;
+use crate::units::Address;
 
 /// Words in the names of functions that commonly never return.
 const LAST_WORDS: [&str; 14] = [
@@ -26,6 +29,32 @@ const LAST_WORDS: [&str; 14] = [
 ];
 
 impl Subject<'_> {
+    /// The calls that are taken never to return only because sp would be wrong if they did. A compiler means that, but
+    /// in assembly it is as likely that the clean-up was forgotten.
+    pub fn doubtful_dead_ends(&self) -> impl Iterator<Item = Doubt> {
+        let is_doubtful = |site: &Site| {
+            site.call.comes_back == ComesBack::Contradicted
+                && self.may_be_assembly(site.address)
+                && !self.callee_symbol(site.call).is_some_and(|symbol| says_last_word(&crate::image::demangle(symbol)))
+        };
+        self.sites().filter(is_doubtful).map(|site| Doubt {
+            address: site.address,
+            reason: format!(
+                "if {} returns, {} is wrong; if it never does, declare that",
+                self.callee_name(site.call),
+                self.sp_name()
+            ),
+        })
+    }
+
+    /// Whether the code is in an object file and lacks the unwind record that a compiler would give it.
+    pub fn may_be_assembly(&self, address: Address) -> bool {
+        let image = self.program.image();
+        image.kind() == Kind::Object
+            && image.target().platform != Platform::LinuxKernel
+            && image.unwind_range_at(address).is_none()
+    }
+
     pub fn surely_comes_back(&self, site: Site) -> bool {
         let (graph, callee) = (&self.analysis.graph, &site.call.callee);
         let runs_into_other_path = |site: Site| {

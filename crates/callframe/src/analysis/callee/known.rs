@@ -61,6 +61,16 @@ pub fn is_ordinary(name: &str) -> bool {
     ORDINARY.contains(name.strip_prefix("__isoc99_").unwrap_or(name))
 }
 
+/// How many integer or pointer arguments a function of the C library surely reads. It is 0 for any other.
+pub fn integer_arguments(name: &str) -> usize {
+    match name.strip_prefix("__isoc99_").unwrap_or(name) {
+        "printf" | "scanf" | "puts" | "putchar" | "malloc" | "free" | "strlen" | "strdup" | "atoi" | "fclose" => 1,
+        "fprintf" | "sprintf" | "fscanf" | "sscanf" | "fputs" | "fopen" | "strcmp" | "strcpy" | "strchr" => 2,
+        "snprintf" | "fgets" | "memcmp" | "strncmp" | "strncpy" | "read" | "write" => 3,
+        _ => 0,
+    }
+}
+
 /// The bytes that a function pops, where its symbol tells: a library function's, or one decorated as `_f@8`.
 pub fn pops(symbol: &str, plain: &str) -> Option<i32> {
     let decorated = symbol.strip_prefix('_').and_then(|rest| rest.rsplit_once('@')?.1.parse::<u16>().ok());

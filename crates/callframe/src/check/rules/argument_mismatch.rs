@@ -4,6 +4,7 @@ use super::formats::conversions;
 use super::staleness::{Freshness, Staleness, at_worst};
 use crate::abi::Convention;
 use crate::abi::convention::Cleanup;
+use crate::abi::convention::system_v::SYSTEM_V;
 use crate::analysis::{Sight, Value};
 use crate::check::link::Inputs;
 use crate::check::paths::Story;
@@ -27,7 +28,11 @@ struct Prepared {
 impl Prepared {
     fn of(subject: &Subject, site: Site, mut freshness: Freshness) -> Self {
         let (mut own, mut stack) = (Freshness::default(), Vec::new());
-        let is_loaded = |at: Value| subject.accesses.iter().any(|access| !access.is_store && access.at == at);
+        // A format that is popped after the call was pushed for it all the same.
+        let pops_count = subject.formatter(site.call).is_none() || subject.convention.integer_arguments.is_empty();
+        let is_loaded = |at: Value| {
+            subject.accesses.iter().any(|access| !access.is_store && access.at == at && (pops_count || access.sp != at))
+        };
         for moment in subject.moments(site.block) {
             moment
                 .effects
@@ -127,7 +132,7 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
         - written
         - RegisterSet::of(subject.convention.integer_arguments)
         - RegisterSet::of(subject.convention.vector_arguments);
-    let is_elsewhere = site.call.callee.sight == Sight::Linked
+    let is_elsewhere = (site.call.callee.sight == Sight::Linked || subject.may_be_assembly(site.address))
         && (ignored_stack.is_some()
             || ignored.iter().any(|register| {
                 !subject.convention.integer_arguments.contains(&register)
@@ -237,6 +242,7 @@ fn misplaced_format(subject: &Subject, site: Site, prepared: &Prepared) -> Optio
         Some(register) => held.as_constant().is_some() || prepared.freshness.surely_stale.contains(register),
         None => {
             held.as_constant().is_some()
+                || held.as_entry().is_some()
                 || (!site.is_tail && !subject.may_have_stored(site, slot(position).offset() - top.offset()))
         }
     };
@@ -249,23 +255,38 @@ fn misplaced_format(subject: &Subject, site: Site, prepared: &Prepared) -> Optio
     };
     let on_stack = prepared.stack.iter().find(|&&(offset, _)| {
         let is_place = [0, convention.home_area.0 as i64].contains(&(offset - position as i64 * subject.word));
-        proper.is_some()
-            && is_place
-            && !is_set
-            && (is_empty || !are_all_set(convention.integer_arguments))
-            && is_format(site.state.read(top.plus(offset)))
+        let value = site.state.read(top.plus(offset));
+        let sets_none =
+            || convention.integer_arguments.iter().all(|&register| !prepared.freshness.written.contains(register));
+        match proper {
+            Some(_) => {
+                is_place
+                    && !is_set
+                    && (is_empty || !are_all_set(convention.integer_arguments))
+                    && (is_format(value) || (sets_none() && subject.string_at(value).is_some()))
+            }
+            None => {
+                held.as_constant().is_some()
+                    && subject.string_at(value).is_some_and(|text| !conversions(text).is_empty())
+            }
+        }
     });
-    let in_register = Convention::all_for(subject.program.image().target()).find_map(|other| {
+    // Code that is ported back to i386 keeps the registers of x86-64.
+    let ported = proper.is_none().then_some(&SYSTEM_V);
+    let in_register = Convention::all_for(subject.program.image().target()).chain(ported).find_map(|other| {
         let register = other.integer_arguments.get(position).copied().filter(|&register| Some(register) != proper)?;
         let own = convention.integer_arguments.iter().position(|&own| own == register);
         let is_rightly_there = !is_empty
             && (proper.is_none()
                 || is_set
                 || own.is_some_and(|own| own < position || are_all_set(&convention.integer_arguments[..own])));
-        (prepared.registers.contains(register) && !is_rightly_there && is_format(site.state.get(register)))
-            .then_some((register, other))
+        ((prepared.registers.contains(register) || proper.is_none() && prepared.freshness.unread.contains(register))
+            && !is_rightly_there
+            && is_format(site.state.get(register)))
+        .then_some((register, other))
     });
     let (at, found, style) = match (on_stack, in_register) {
+        (Some(&(_, at)), _) if proper.is_none() => (Some(at), "above the other arguments".into(), "Pascal's order"),
         (Some(&(_, at)), _) => (Some(at), "on the stack".into(), "cdecl on i386"),
         (_, Some((register, other))) => {
             let set = subject

@@ -56,7 +56,7 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
         subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
             for register in effect.read().filter(|&register| freshness.maybe_stale.contains(register)) {
                 let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
-                let only_moves = matches!(effect, Effect::Set { operation: Operation::Copy | Operation::Select, .. })
+                let only_moves = matches!(effect, Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } if matches!(to.bank(), Bank::Vector(..)))
                     || !moment.accesses.is_empty();
                 let is_sure = freshness.surely_stale.contains(register);
                 let may_be_padding = moment.sp_after != moment.sp_before && !is_sure;

@@ -1,7 +1,7 @@
 //! Which registers hold nothing of use because a call has been made since they were written.
 
 use crate::abi::Convention;
-use crate::analysis::{BlockId, Call, Exit};
+use crate::analysis::{BlockId, Call, Exit, Sight, known};
 use crate::check::dataflow::Fact;
 use crate::check::subject::{Moment, Subject};
 use crate::isa::effect::{Effect, Extent, Flow, Operand, Operation};
@@ -128,6 +128,14 @@ impl Subject<'_> {
                 visit(&moment, &Effect::Use(target), freshness);
             }
             if let Some(call) = moment.call {
+                let stale = freshness.surely_stale;
+                let arguments = self.convention.integer_arguments.iter().enumerate();
+                for (nth, &register) in arguments.filter(|(_, register)| stale.contains(**register)).take(1) {
+                    let name = self.callee_symbol(call).filter(|_| nth < 3 && call.callee.sight == Sight::Unseen);
+                    if name.is_some_and(|name| nth < known::integer_arguments(name)) {
+                        visit(&moment, &Effect::Use(register), freshness);
+                    }
+                }
                 freshness.finish_call(self, call, spoiled(call));
             }
         }

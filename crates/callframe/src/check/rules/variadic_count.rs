@@ -6,7 +6,7 @@ use crate::check::dataflow::Fact;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::{Site, Subject};
-use crate::isa::effect::{Effect, Operand, Operation};
+use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
 use crate::register::x86::RAX;
 use crate::units::Address;
 
@@ -17,6 +17,8 @@ enum Count {
     Unknown,
     /// Set to this constant, by this instruction. A smaller one is worse.
     Fixed(std::cmp::Reverse<u8>, Address),
+    /// Loaded or worked out for some other use, with no test for equality since.
+    Data(Address),
     /// Set to something that is no count, such as an address.
     Other(Address),
     FromEntry,
@@ -41,6 +43,11 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         return None;
     }
     let run = |block, count: &mut Count| {
+        // After such a branch a compiler may know that rax holds the count already.
+        let last = subject.analysis.graph.last(block).map(|last| last.instruction.flow);
+        let tests_equality =
+            matches!(last, Some(Flow::Branch { condition: Condition::Equal | Condition::NotEqual, .. }));
+        let mut data = None;
         for moment in subject.moments(block) {
             let address = moment.decoded.address;
             for effect in moment.effects {
@@ -58,11 +65,23 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
                             Count::Other(address)
                         };
                     }
-                    Effect::Compare { left: RAX, .. } => *count = Count::Unknown,
-                    _ if effect.written() == Some(RAX) => *count = Count::Unknown,
+                    Effect::Compare { left: RAX, .. } if tests_equality => *count = Count::Unknown,
+                    Effect::Load { to: Some(RAX), .. } if moment.sp_after == moment.sp_before => {
+                        (*count, data) = (Count::Unknown, Some(address));
+                    }
+                    Effect::Set { to: RAX, operation, .. } if operation != Operation::Copy => {
+                        (*count, data) = (Count::Unknown, Some(address));
+                    }
+                    _ if effect.written() == Some(RAX) => (*count, data) = (Count::Unknown, None),
+                    _ if *count == Count::Unknown && effect.read().any(|register| register == RAX) => {
+                        *count = data.map_or(Count::Unknown, Count::Data);
+                    }
                     _ => {}
                 }
             }
+        }
+        if tests_equality && matches!(count, Count::Data(_)) {
+            *count = Count::Unknown;
         }
     };
     let through = |block, count: &mut Count| {
@@ -70,11 +89,10 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         if let Some(site) = subject.site(block).filter(|site| {
             !site.is_tail && site.call.callee.helper.is_none() && site.call.callee.clobbers.contains(RAX)
         }) {
-            *count = if site.call.callee.sight.is_in_image() && !is_variadic(&site) {
-                Count::Unknown
-            } else {
-                Count::FromCall(site.address)
-            };
+            // A private function may return the count.
+            let is_private =
+                subject.link.definition(subject.unit, &site.call.callee).is_some_and(|at| !subject.link.is_global(at));
+            *count = if is_private { Count::Unknown } else { Count::FromCall(site.address) };
         }
     };
     subject.solve(Count::FromEntry, through).into_iter().find_map(|(block, mut count)| {
@@ -101,7 +119,10 @@ fn report(subject: &Subject, site: Site, count: Count) -> Option<Finding> {
             format!("the format takes {} from vector registers", floats?),
             Some((at, format!("al is set to {} here", count.0))),
         ),
-        Count::Other(at) => (
+        Count::Data(_) if site.state.get(RAX).as_constant().is_some_and(|count| (0..=8).contains(&count)) => {
+            return None;
+        }
+        Count::Other(at) | Count::Data(at) => (
             "with no count in al",
             "al holds the low byte of something else".into(),
             Some((at, "rax is last set here".into())),
