@@ -5,6 +5,7 @@
 
 use super::report::Doubt;
 use super::subject::{Site, Subject};
+use crate::abi::convention::Cleanup;
 use crate::analysis::{ComesBack, EdgeKind, known};
 use crate::image::Kind;
 use crate::target::Platform;
@@ -43,6 +44,28 @@ impl Subject<'_> {
                 "if {} returns, {} is wrong; if it never does, declare that",
                 self.callee_name(site.call),
                 self.sp_name()
+            ),
+        })
+    }
+
+    /// The calls that balance the stack only if an unseen callee pops its arguments, where the convention has it not.
+    pub fn doubtful_pops(&self) -> impl Iterator<Item = Doubt> {
+        let is_doubtful = |site: &Site| {
+            let callee = &site.call.callee;
+            let convention = callee.address.map_or(self.convention, |address| self.program.convention_at(address));
+            // One word may be the address of a result.
+            callee.pops.is_none()
+                && i64::from(site.call.popped) > self.word
+                && convention.cleanup == Cleanup::Caller
+                && self.program.image().target().platform == Platform::Linux
+                && self.may_be_assembly(site.address)
+        };
+        self.sites().filter(is_doubtful).map(|site| Doubt {
+            address: site.address,
+            reason: format!(
+                "the stack balances only if {} pops {} bytes; check its file too, or declare its convention",
+                self.callee_name(site.call),
+                site.call.popped
             ),
         })
     }

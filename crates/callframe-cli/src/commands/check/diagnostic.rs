@@ -115,7 +115,8 @@ impl Diagnostic<'_> {
 
 /// The first operand that is a register which the message speaks of.
 fn named_operand(instruction: &str, message: &str) -> Option<Range<usize>> {
-    let is_named = |word: &str| message.split(|c: char| !c.is_ascii_alphanumeric()).any(|other| other == word);
+    let words = || message.split('`').step_by(2).flat_map(|unquoted| unquoted.split([' ', ',']));
+    let is_named = |word: &str| words().any(|other| other == word);
     let mut start = instruction.find(' ')? + 1;
     for operand in instruction[start..].split(", ") {
         if operand.starts_with(|c: char| c.is_ascii_lowercase()) && is_named(operand) {
@@ -136,6 +137,7 @@ mod tests {
         assert_eq!(named_operand("mov r12, rdx", message), Some(4..7));
         assert_eq!(named_operand("xchg rax, r12", message), Some(10..13));
         assert_eq!(named_operand("sub r1, 8", message), None);
+        assert_eq!(named_operand("call blend", message), None);
         assert_eq!(named_operand("ret", message), None);
     }
 }

@@ -3,6 +3,9 @@
 use super::{object, outcomes};
 use crate::support::{AARCH64, I686, Scratch, X86_64, fixture, json};
 
+/// Callees and callers whose mismatch shows only in sp, which `leave` puts right.
+const HIDDEN_BY_A_FRAME_POINTER: [(&str, &str); 2] = [("cdecl", "stdcall"), ("fastcall", "thiscall")];
+
 fn judge_every_pair(target: &str, conventions: &[&str]) {
     let (scratch, mut wrong) = (Scratch::new(), Vec::new());
     for level in ["-O0", "-O2"] {
@@ -10,12 +13,14 @@ fn judge_every_pair(target: &str, conventions: &[&str]) {
             let flags = format!("{level} -D{side} -DCONVENTION=__attribute__(({convention}))");
             object(&scratch, target, &fixture("check/link.c"), &flags, &format!("{side}-{convention}.o"))
         };
-        let sides: Vec<_> = conventions.iter().map(|it| (it, side("CALLER", it), side("CALLEE", it))).collect();
+        let sides: Vec<_> = conventions.iter().map(|&it| (it, side("CALLER", it), side("CALLEE", it))).collect();
         for (assumed, caller, _) in &sides {
             for (real, _, callee) in &sides {
                 let found = outcomes(&json("check", &[caller, callee]));
                 let accuses_caller = found.iter().any(|it| it.starts_with("percent:") && !it.ends_with("undecided"));
-                if if assumed == real { !found.is_empty() } else { !accuses_caller } {
+                let is_unseen = level == "-O0" && HIDDEN_BY_A_FRAME_POINTER.contains(&(real, assumed));
+                let is_right = if assumed == real { found.is_empty() } else { accuses_caller || is_unseen };
+                if !is_right {
                     wrong.push(format!("{level}, {real} called as {assumed}: {found:?}"));
                 }
             }

@@ -152,10 +152,11 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
     };
 
     let first_slot = subject.convention.home_area.0 as i64;
+    // A later slot may be a structure's padding, so it counts only if an argument is seen to go elsewhere.
+    let counts = |slot: i64| slot == first_slot || (is_elsewhere && !ignored.is_empty());
     let lacks_stack = !site.is_tail
-        && inputs.stack.first() == Some(&first_slot)
         && !inputs.is_variadic
-        && !subject.may_have_stored(site, first_slot);
+        && inputs.stack.iter().any(|&slot| counts(slot) && !subject.may_have_stored(site, slot));
     let place = match (missing.is_empty(), lacks_stack) {
         (false, _) => format!("in {}", subject.register_list(missing)),
         (true, true) => "on the stack".into(),

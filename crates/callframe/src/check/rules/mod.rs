@@ -69,7 +69,7 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
         ruling.map_or_else(|doubt| doubts.push(doubt), |finding| findings.push(finding));
     }
     doubts.extend(outcome.doubts);
-    doubts.extend(subject.doubtful_dead_ends());
+    doubts.extend(subject.doubtful_dead_ends().chain(subject.doubtful_pops()));
     let gaps = analysis.gaps.iter().filter(|gap| !(outcome.is_exhaustive && gap.reason == GapReason::LostCfa));
     doubts.extend(gaps.map(|gap| Doubt { address: gap.address, reason: gap.reason.to_string() }));
 
