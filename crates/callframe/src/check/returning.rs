@@ -56,7 +56,7 @@ impl Subject<'_> {
             // One word may be the address of a result.
             callee.pops.is_none()
                 && i64::from(site.call.popped) > self.word
-                && convention.cleanup == Cleanup::Caller
+                && convention.cleanup != Cleanup::Callee
                 && self.program.image().target().platform == Platform::Linux
                 && self.may_be_assembly(site.address)
         };
