@@ -11,6 +11,8 @@ const CLONE_WORDS: [&str; 10] =
     ["isra", "constprop", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias", "clone", "argprom"];
 
 type Pair<'a> = (Option<&'a Entry>, Option<&'a Entry>);
+/// An archive member, where that counts, and a name.
+type Key = fn(&Entry) -> (Option<&str>, &str);
 
 pub fn bytes(entry: &Entry) -> ByteSize {
     entry.function.frame_size + entry.function.red_zone
@@ -19,7 +21,7 @@ pub fn bytes(entry: &Entry) -> ByteSize {
 /// Every named function, once, with its counterpart if it has one.
 pub fn pairs<'a>(old: &'a [Entry], new: &'a [Entry]) -> Vec<Pair<'a>> {
     // A demangled Rust name has no hash. An alias counts, since builds may prefer different ones.
-    let keys: [fn(&Entry) -> (Option<&str>, &str); 5] = [
+    let keys: [Key; 5] = [
         |entry| (entry.member.as_deref(), &entry.function.symbol),
         |entry| (None, &entry.function.symbol),
         |entry| (None, entry.function.aliases.iter().map(String::as_str).fold(&*entry.function.symbol, Ord::min)),

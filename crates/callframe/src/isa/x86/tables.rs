@@ -149,14 +149,14 @@ impl Lifting<'_> {
     }
 
     /// Whether the instruction widens or repeats what is in the low 64 bits of its sources.
+    #[rustfmt::skip]
     fn reads_low_halves(&self) -> bool {
-        match self.decoded.mnemonic() {
-            #[rustfmt::skip]
+        matches!(
+            self.decoded.mnemonic(),
             M::Punpcklbw | M::Punpcklwd | M::Punpckldq | M::Punpcklqdq | M::Unpcklps | M::Unpcklpd | M::Movddup
             | M::Cvtps2pd | M::Cvtdq2pd | M::Movdq2q | M::Vbroadcastss | M::Vbroadcastsd | M::Vpbroadcastb
-            | M::Vpbroadcastw | M::Vpbroadcastd | M::Vpbroadcastq => true,
-            _ => false,
-        }
+            | M::Vpbroadcastw | M::Vpbroadcastd | M::Vpbroadcastq
+        )
     }
 
     /// The inputs that the result does not depend on, or that it only merges into.
