@@ -13,6 +13,7 @@ impl Fixpoint<'_> {
     #[cold]
     pub(super) fn settle_conflict(&mut self, from: Tail, to: BlockId, kind: EdgeKind, state: &State) {
         self.refused.push((from, to, kind));
+        self.graph.block_mut(to).is_contested = true;
         let Some(snapshot) = self.graph.block(to).state else { return };
         let (roles, start) = (self.program.roles, self.graph.block(to).start);
         let (old_sp, new_sp) = (self.snapshots.get(snapshot, roles.stack_pointer), self.machine.sp(state));

@@ -57,6 +57,8 @@ pub struct Block {
     first_incoming: u32,
     pub(crate) state: Option<SnapshotId>,
     pub(super) queued: bool,
+    /// Whether an edge into it was refused, so that it is a join even with one edge.
+    pub(super) is_contested: bool,
 }
 
 /// How control passes along an edge.
@@ -284,7 +286,7 @@ impl Graph {
     #[inline]
     fn add_block(&mut self, start: Address, instructions: Range<u32>) -> BlockId {
         let exit = Exit::default();
-        self.blocks.push(Block { start, exit, instructions, first_incoming: NONE, state: None, queued: false });
+        self.blocks.push(Block { start, exit, instructions, first_incoming: NONE, state: None, queued: false, is_contested: false });
         BlockId(self.blocks.len() as u32 - 1)
     }
 
@@ -303,6 +305,7 @@ impl Graph {
         self.links.clear();
         self.instructions.iter_mut().for_each(|instruction| instruction.first_outgoing = NONE);
         for block in &mut self.blocks {
+            block.is_contested = false;
             (block.first_incoming, block.state, block.queued, block.exit) = (NONE, None, false, Exit::default());
         }
     }

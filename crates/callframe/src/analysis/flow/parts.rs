@@ -39,7 +39,9 @@ impl Fixpoint<'_> {
         let described = own.is_sized && program.image.unwind_range_at(own.address).is_some();
         let starts = self.parts.iter().map(|part| part.start).filter(|&start| described && is_cold(start));
         let dead: Vec<Address> = starts.filter(|&start| self.goes_astray_from(start)).collect();
-        dead.into_iter().fold(false, |found, start| self.facts.dead_ends.insert(start) || found)
+        let known = self.facts.dead_ends.len();
+self.facts.dead_ends.extend(dead);
+self.facts.dead_ends.len() > known
     }
 
     /// Whether the function branches to `start`, and the code from there returns elsewhere than to the caller.
