@@ -25,7 +25,4 @@ pub struct Options {
     pub declarations: HashMap<Address, Declaration>,
     /// Gives the summary of an imported function that another file of the same link defines.
     pub externals: Option<Externals>,
-    /// Analyses every callee to learn what it changes. Otherwise that is done only for a caller that makes no sense
-    /// without it, and other callees are taken to keep the convention.
-    pub thorough: bool,
 }

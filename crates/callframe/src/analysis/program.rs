@@ -95,10 +95,13 @@ impl<'a> Program<'a> {
         &self.functions
     }
 
+    /// Analyses a function with each callee analysed too, to learn what it changes.
+    pub fn analyse_thoroughly(&self, function: Function) -> Analysis {
+        flow::follow(self, function, SUMMARY_DEPTH)
+    }
+
+    /// Analyses a function. Its callees are taken to keep the convention, unless it then makes no sense.
     pub fn analyse(&self, function: Function) -> Analysis {
-        if self.options.thorough {
-            return flow::follow(self, function, SUMMARY_DEPTH);
-        }
         let quick = flow::follow(self, function, 0);
         if quick.makes_sense() || !self.callees_differ(quick.callees(), 0, RETRY_DEPTH) {
             return quick;
@@ -151,7 +154,7 @@ impl<'a> Program<'a> {
         self.declaration(address).convention.unwrap_or_else(marked)
     }
 
-    pub(super) fn new_machine(&self, convention: &'static Convention) -> Machine<'_> {
+    pub(crate) fn new_machine(&self, convention: &'static Convention) -> Machine<'_> {
         Machine::new(self.image, self.roles, convention, &self.guards, self.code.clone())
     }
 }

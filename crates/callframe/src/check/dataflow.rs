@@ -10,15 +10,13 @@ pub trait Fact: Clone + PartialEq {
     fn join(&mut self, other: &Self);
 }
 
-/// Whether control surely can take the edge, so that a fault along it is real.
+/// Whether control surely can take the edge, so that a fault along it is real. Not every call with a pad can throw.
 pub fn is_proven(edge: &Edge) -> bool {
-    edge.kind != EdgeKind::Table { checked: false }
+    !matches!(edge.kind, EdgeKind::Table { checked: false } | EdgeKind::LandingPad { .. })
 }
 
 impl Subject<'_> {
     /// The fact at the start of each block that proven edges reach, in address order.
-    ///
-    /// A landing pad gets registers that no call's summary describes, so its edge is left out.
     pub fn solve<F: Fact>(&self, entry: F, mut through: impl FnMut(BlockId, &mut F)) -> Vec<(BlockId, F)> {
         const MOST_VISITS: usize = 64;
         let graph = &self.analysis.graph;
@@ -36,8 +34,7 @@ impl Subject<'_> {
             let (block, Some(mut fact)) = (self.blocks[position], facts[position].clone()) else { continue };
             let before = graph.outgoing(block).any(|edge| edge.kind == EdgeKind::Diverted).then(|| fact.clone());
             through(block, &mut fact);
-            for edge in graph.outgoing(block).filter(|e| is_proven(e) && !matches!(e.kind, EdgeKind::LandingPad { .. }))
-            {
+            for edge in graph.outgoing(block).filter(is_proven) {
                 let brought = before.as_ref().filter(|_| edge.kind == EdgeKind::Diverted).unwrap_or(&fact);
                 let known = &mut facts[order[edge.to.index()]];
                 let mut joined = known.clone().unwrap_or_else(|| brought.clone());

@@ -15,14 +15,17 @@ mod rules;
 mod subject;
 
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 pub use explanation::{Example, Explanation};
 pub use report::{Doubt, Finding, Judgement, Label, Verdict};
 pub use rule::{Rule, Severity};
 
-use crate::analysis::{Options, Progress};
+use crate::analysis::{Analysis, Options, Progress};
 use crate::image::Image;
+use crate::units::Address;
 use link::Link;
+use roles::Hearing;
 use subject::Subject;
 
 /// One image of a link.
@@ -40,13 +43,32 @@ pub struct Settings {
 /// Checks the images as one link. Gives each image's functions, in address order.
 pub fn check(units: &[Unit], settings: Settings, progress: &dyn Progress) -> Vec<Vec<Judgement>> {
     let link = Link::new(units);
-    let judge = |unit: usize| {
-        let program = link.program(unit);
-        let survey = program.survey(progress, |analysis| {
-            let subject = Subject::new(&link, unit, analysis);
-            roles::Hearing::of(&subject, rules::judge(&subject, settings))
-        });
-        roles::settle(program, survey)
+    (0..units.len()).into_par_iter().map(|unit| judge_unit(&link, unit, settings, progress)).collect()
+}
+
+/// Callees are first taken to keep the convention. A function is judged again, with its callees analysed, if it is
+/// then not verified, or if one of them turns out to keep a private convention.
+fn judge_unit(link: &Link, unit: usize, settings: Settings, progress: &dyn Progress) -> Vec<Judgement> {
+    let program = link.program(unit);
+    let hear = |analysis: &Analysis| {
+        let subject = Subject::new(link, unit, analysis);
+        Hearing::of(&subject, rules::judge(&subject, settings))
     };
-    (0..units.len()).into_par_iter().map(judge).collect()
+    let hear_thoroughly = |function| hear(&program.analyse_thoroughly(function));
+    let mut survey = program.survey(progress, |analysis| match hear(analysis) {
+        first if first.is_verified() || analysis.calls().next().is_none() => first,
+        _ => hear_thoroughly(analysis.function),
+    });
+    let mut private = FxHashSet::default();
+    loop {
+        let changers = survey.iter().filter(|entry| entry.result.changes_preserved());
+        let new: FxHashSet<Address> =
+            changers.map(|entry| entry.function.address).filter(|&at| private.insert(at)).collect();
+        if new.is_empty() {
+            return roles::settle(program, survey);
+        }
+        let callers =
+            survey.par_iter_mut().filter(|entry| entry.result.callees.iter().any(|callee| new.contains(callee)));
+        callers.for_each(|entry| entry.result = hear_thoroughly(entry.function));
+    }
 }

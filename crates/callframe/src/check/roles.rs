@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::report::{Doubt, Judgement};
+use super::report::{Doubt, Judgement, Verdict};
 use super::rule::Rule;
 use super::subject::Subject;
 use crate::analysis::{Function, Program, Surveyed, Value};
@@ -16,6 +16,8 @@ const ANSWERED_BY_CALLERS: [Rule; 4] =
 /// A function's judgement as if it were public, and how it treats its callees.
 pub struct Hearing {
     judgement: Judgement,
+    /// The functions of its image that it calls or tail-calls.
+    pub callees: Vec<Address>,
     /// The functions that it tail-calls.
     tails: Vec<Address>,
     /// The functions whose code it continues in with its own frame.
@@ -28,6 +30,16 @@ pub struct Hearing {
 }
 
 impl Hearing {
+    pub fn is_verified(&self) -> bool {
+        self.judgement.verdict() == Verdict::Verified
+    }
+
+    /// Whether it may leave a preserved register changed.
+    pub fn changes_preserved(&self) -> bool {
+        !self.judgement.doubts.is_empty()
+            || self.judgement.findings.iter().any(|finding| finding.rule == Rule::ClobberedRegister)
+    }
+
     pub fn of(subject: &Subject, judgement: Judgement) -> Self {
         let alignment = subject.convention.stack_alignment.0;
         let in_image = || subject.sites().filter(|site| site.call.callee.sight.is_in_image());
@@ -36,6 +48,7 @@ impl Hearing {
             in_image().filter(|site| !site.is_tail && subject.misalignment(site.call.sp, alignment) != Some(0));
         let is_clobbering = judgement.findings.iter().any(|finding| finding.rule == Rule::ClobberedRegister);
         Self {
+            callees: in_image().filter_map(|site| site.call.callee.address).collect(),
             tails: tails.collect(),
             calls_through_pointer: subject.sites().any(|site| !site.is_tail && site.call.callee.address.is_none()),
             shares: subject.analysis.parts.iter().map(|part| part.start).collect(),

@@ -82,3 +82,8 @@ pub fn needs_no_alignment(name: &str) -> bool {
     const ROUTINES: [&str; 5] = ["stack_chk_fail_local", "tls_get_addr", "morestack", "main", "security_check_cookie"];
     name.starts_with("__") && ROUTINES.contains(&name.trim_start_matches('_'))
 }
+
+/// Whether compilers know that the function cannot throw, and emit calls to it by themselves.
+pub fn never_throws(symbol: &str) -> bool {
+    matches!(symbol, "memcpy" | "memmove" | "memset" | "memcmp" | "strlen")
+}

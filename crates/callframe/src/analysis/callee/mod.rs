@@ -9,9 +9,10 @@ mod scan;
 mod straight;
 mod summary;
 
+use std::hash::BuildHasher;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::program::{Program, SUMMARY_DEPTH};
 use crate::abi::Convention;
@@ -65,6 +66,8 @@ pub(super) struct Callees {
     /// Depth 0, for each listed function. Most calls end here, with no lock.
     listed: Vec<OnceLock<Callee>>,
     unlisted: RwLock<FxHashMap<Address, Callee>>,
+    /// The first unlisted callee with each hash, so that calls through stubs seldom take the lock either.
+    popular: Vec<OnceLock<(Address, Callee)>>,
     deeper: RwLock<FxHashMap<(Address, u8), Derived>>,
     /// Whether any convention of the target has callees pop their arguments.
     pub may_pop: bool,
@@ -73,7 +76,8 @@ pub(super) struct Callees {
 impl Callees {
     pub(super) fn new(function_count: usize, may_pop: bool) -> Self {
         let listed = vec![OnceLock::new(); function_count];
-        Self { listed, unlisted: RwLock::default(), deeper: RwLock::default(), may_pop }
+        let popular = vec![OnceLock::new(); (function_count * 4).clamp(1, 4096)];
+        Self { listed, popular, unlisted: RwLock::default(), deeper: RwLock::default(), may_pop }
     }
 }
 
@@ -92,7 +96,12 @@ impl Program<'_> {
     pub fn callee(&self, address: Address) -> Callee {
         match self.functions.index_of(address) {
             Some(index) => self.callees.listed[index].get_or_init(|| self.first_look(address)).clone(),
-            None => remembered(&self.callees.unlisted, address, || self.first_look(address)),
+            None => {
+                let look = || remembered(&self.callees.unlisted, address, || self.first_look(address));
+                let slot = &self.callees.popular[FxBuildHasher.hash_one(address) as usize % self.callees.popular.len()];
+                let (held, callee) = slot.get_or_init(|| (address, look()));
+                if *held == address { callee.clone() } else { look() }
+            }
         }
     }
 

@@ -316,7 +316,10 @@ impl<'p> Fixpoint<'p> {
         };
         let is_known = self.graph.has_edge(from, to, kind);
         // A loop whose way in was refused would otherwise drift for ever.
-        let is_only_way = is_known && !self.graph.is_join(to) && !self.graph.block(to).is_contested && !self.refused.iter().any(|refused| refused.1 == to);
+        let is_only_way = is_known
+            && !self.graph.is_join(to)
+            && !self.graph.block(to).is_contested
+            && !self.refused.iter().any(|refused| refused.1 == to);
         let changed = if is_only_way {
             self.snapshots.replace(snapshot, state)
         } else if self.snapshots.get(snapshot, self.program.roles.stack_pointer) != self.machine.sp(state) {

@@ -286,7 +286,15 @@ impl Graph {
     #[inline]
     fn add_block(&mut self, start: Address, instructions: Range<u32>) -> BlockId {
         let exit = Exit::default();
-        self.blocks.push(Block { start, exit, instructions, first_incoming: NONE, state: None, queued: false, is_contested: false });
+        self.blocks.push(Block {
+            start,
+            exit,
+            instructions,
+            first_incoming: NONE,
+            state: None,
+            queued: false,
+            is_contested: false,
+        });
         BlockId(self.blocks.len() as u32 - 1)
     }
 

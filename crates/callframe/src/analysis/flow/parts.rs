@@ -40,8 +40,8 @@ impl Fixpoint<'_> {
         let starts = self.parts.iter().map(|part| part.start).filter(|&start| described && is_cold(start));
         let dead: Vec<Address> = starts.filter(|&start| self.goes_astray_from(start)).collect();
         let known = self.facts.dead_ends.len();
-self.facts.dead_ends.extend(dead);
-self.facts.dead_ends.len() > known
+        self.facts.dead_ends.extend(dead);
+        self.facts.dead_ends.len() > known
     }
 
     /// Whether the function branches to `start`, and the code from there returns elsewhere than to the caller.

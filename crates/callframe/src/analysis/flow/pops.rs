@@ -139,8 +139,9 @@ impl Fixpoint<'_> {
         for (id, hint) in hinted {
             let (Some(motion), Some(&next)) = (motions.get(&id), after_call.get(&id)) else { continue };
             let solved = known.between((next.index(), 0), motion.at_last);
-            let pop =
-                solved.map_or(hint.unwrap_or(self.usual_pop(motion)), |solved| self.plausible(solved, motion, next));
+            let pop = solved.map_or(hint.unwrap_or(self.usual_pop(motion)), |solved| {
+                self.plausible(solved, motion, next).or(hint).unwrap_or(0)
+            });
             known.equate((next.index(), 0), (motion.at_last.0, motion.at_last.1 + pop));
             if let (Some(last), true) = (self.graph.last(id), pop != 0) {
                 pops.insert(last.address, pop as i32);
@@ -298,11 +299,12 @@ impl Fixpoint<'_> {
     }
 
     /// The solved amount if a callee can pop that much, and else nothing, so that the imbalance shows.
-    fn plausible(&self, solved: i64, motion: &Motion, next: BlockId) -> i64 {
+    fn plausible(&self, solved: i64, motion: &Motion, next: BlockId) -> Option<i64> {
         let word = i64::from(self.machine.word);
         let is_join = self.graph.is_join(next) || self.refused.iter().any(|refused| refused.1 == next);
         let is_possible = (0..=motion.room.min(0xffff)).contains(&solved) && solved % word == 0;
         // Where callees seldom pop, a call that runs into another path more likely never returns.
-        if is_possible && (solved == word || !self.aligns_calls() || !is_join) { solved } else { 0 }
+        let is_likely = is_possible && (solved <= word || !self.aligns_calls() || !is_join);
+        (is_likely || !self.aligns_calls()).then_some(if is_likely { solved } else { 0 })
     }
 }

@@ -4,7 +4,7 @@ use super::RETURN_ADDRESS_CARRIER;
 use super::exit::{Call, ComesBack, Exit, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::{Decoded, EdgeKind, Tail};
-use crate::analysis::callee::Callee;
+use crate::analysis::callee::{Callee, known};
 use crate::analysis::domain::{Access, Kind, Machine, State, Value};
 use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
 use crate::isa::{Helper, Link};
@@ -213,7 +213,11 @@ impl Fixpoint<'_> {
             Some(address) => program.callee_at_depth(address, self.depth),
             None => program.conventional(program.convention, None),
         };
-        let mut callee = summary(target);
+        // On a second visit the callee is at hand.
+        let mut callee = match &self.graph.block(last.block()).exit {
+            Exit::Call(earlier) if earlier.target == target => earlier.callee.clone(),
+            _ => summary(target),
+        };
         if let Some(&Helper::GoesTo(register)) = callee.helper.as_deref() {
             target = state.get(register);
             callee = summary(target);
@@ -247,8 +251,13 @@ impl Fixpoint<'_> {
                 call.comes_back = ComesBack::Contradicted;
             }
         }
+        // One range of the exception table may take in calls that cannot throw, at which the pad's state is not set up.
+        let cannot_throw = || call.callee.address.and_then(|at| program.symbol_at(at)).is_some_and(known::never_throws);
         for nth in 0.. {
             let Some((pad, popped)) = self.code.landing_pad(last.end().offset(-1), nth) else { break };
+            if cannot_throw() {
+                break;
+            }
             state.set(program.roles.stack_pointer, call.sp.plus(i64::from(popped.0 as u16)));
             self.note_region(pad);
             self.propagate(tail, pad, EdgeKind::LandingPad { popped: u32::from(popped.0 as u16) }, state);

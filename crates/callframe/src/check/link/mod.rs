@@ -2,6 +2,7 @@
 
 mod inputs;
 mod needs;
+mod opening;
 
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -51,6 +52,7 @@ pub struct Link<'a> {
     /// The imported symbols that exactly one image defines.
     definitions: FxHashMap<(Target, &'a str), Definition>,
     inputs: Memo<Definition, Inputs>,
+    openings: Memo<Definition, opening::Opening>,
     alignments: Memo<(Definition, u8), u16>,
     /// What callees leave stale in a function, and what it writes itself.
     damage: Memo<(Definition, u8), (RegisterSet, RegisterSet)>,
@@ -58,9 +60,8 @@ pub struct Link<'a> {
 
 impl<'a> Link<'a> {
     pub fn new(units: &'a [Unit<'a>]) -> Self {
-        let program = |unit: &'a Unit<'a>, externals| {
-            Program::new(unit.image, Options { thorough: true, externals, ..unit.options.clone() })
-        };
+        let program =
+            |unit: &'a Unit<'a>, externals| Program::new(unit.image, Options { externals, ..unit.options.clone() });
         let definitions = definitions(units);
         let mut programs: Vec<Program> = units.par_iter().map(|unit| program(unit, None)).collect();
         if !definitions.is_empty() {
@@ -76,7 +77,14 @@ impl<'a> Link<'a> {
             };
             programs = units.par_iter().map(linked).collect();
         }
-        Self { programs, definitions, inputs: Memo::default(), alignments: Memo::default(), damage: Memo::default() }
+        Self {
+            programs,
+            definitions,
+            inputs: Memo::default(),
+            openings: Memo::default(),
+            alignments: Memo::default(),
+            damage: Memo::default(),
+        }
     }
 
     pub fn program(&self, unit: usize) -> &Program<'a> {

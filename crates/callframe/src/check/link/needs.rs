@@ -57,7 +57,8 @@ impl Link<'_> {
         if callee.sight.is_in_image() && !written.is_empty() {
             written = written - self.inputs(definition).possible;
         }
-        ((spoiled | written) & callee.clobbers) - program.results_of(convention) - convention.preserved
+        let changed = self.program(definition.unit).analysed_callee(definition.address).clobbers;
+        ((spoiled | written) & changed) - program.results_of(convention) - convention.preserved
     }
 }
 

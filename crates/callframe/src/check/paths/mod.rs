@@ -96,7 +96,7 @@ pub fn search(subject: &Subject) -> Outcome {
         match witness {
             Some(witness) if witness.edges.iter().all(is_proven) => outcome.witnesses.push(witness),
             Some(witness) => {
-                outcome.doubts.push(doubt(&witness, "a path through a table with no bounds check looks wrong"))
+                outcome.doubts.push(doubt(&witness, "a path through an exception or an unchecked table looks wrong"))
             }
             None => {}
         }
@@ -167,7 +167,7 @@ impl Subject<'_> {
             .any(|register| state.get(register).as_cfa_offset().is_some() && self.sets_sp_from_a_register())
     }
 
-    fn sets_sp_from_a_register(&self) -> bool {
+    pub fn sets_sp_from_a_register(&self) -> bool {
         let sp = self.roles.stack_pointer;
         self.effects().any(|(_, effect)| effect.written() == Some(sp) && effect.read().any(|register| register != sp))
     }

@@ -6,7 +6,7 @@ use crate::abi::Convention;
 use crate::abi::convention::Cleanup;
 use crate::abi::convention::system_v::SYSTEM_V;
 use crate::analysis::{Sight, Value};
-use crate::check::link::Inputs;
+use crate::check::link::{Definition, Inputs};
 use crate::check::paths::Story;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
@@ -61,7 +61,7 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
         let finding = if subject.formatter(site.call).is_some() {
             misplaced_format(subject, site, &Prepared::of(subject, site, freshness))
         } else {
-            definition.and_then(|at| {
+            definition.filter(|&at| is_worth_a_look(subject, site, freshness, at)).and_then(|at| {
                 missing_argument(subject, site, &Prepared::of(subject, site, freshness), &subject.link.inputs(at))
             })
         };
@@ -104,6 +104,17 @@ impl Subject<'_> {
     }
 }
 
+/// Whether a glance at the callee's first instructions leaves room for a mismatch. Most calls end here.
+fn is_worth_a_look(subject: &Subject, site: Site, mut freshness: Freshness, callee: Definition) -> bool {
+    if site.call.callee.sight == Sight::Linked || subject.may_be_assembly(site.address) {
+        return true;
+    }
+    let opening = subject.link.opening(callee);
+    subject.moments(site.block).flat_map(|moment| moment.effects).for_each(|effect| freshness.apply(effect));
+    !(opening.reads & freshness.surely_stale).is_empty()
+        || (opening.reads_stack && !subject.may_have_stored(site, subject.convention.home_area.0 as i64))
+}
+
 fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: &Inputs) -> Option<Finding> {
     let Freshness { surely_stale, written, .. } = prepared.freshness;
     let callee_pops = site
@@ -140,7 +151,7 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
                         .convention_passing(inputs.possible, None)
                         .is_some_and(|other| !other.integer_arguments.contains(&register))
             }));
-    let stale = surely_stale
+    let stale = (surely_stale & wanted)
         .iter()
         .filter(|&register| site.state.get(register).is_unknown() && subject.is_really_stale(site, register))
         .collect::<RegisterSet>();
@@ -192,9 +203,7 @@ impl Subject<'_> {
 
     /// Every register, if this function is public and so is given nothing outside its convention's registers.
     fn unless_private(&self, site: Site) -> RegisterSet {
-        let is_public = self
-            .link
-            .is_global(crate::check::link::Definition { unit: self.unit, address: self.analysis.function.address });
+        let is_public = self.link.is_global(Definition { unit: self.unit, address: self.analysis.function.address });
         if is_public && !site.is_tail && site.call.callee.sight == Sight::Linked {
             RegisterSet::ALL
         } else {
@@ -206,8 +215,10 @@ impl Subject<'_> {
     fn may_have_stored(&self, site: Site, offset: i64) -> bool {
         let at = site.call.sp.plus(offset);
         let held = site.state.read(at);
-        let is_save = held == Value::RETURN_ADDRESS
-            || held.as_entry().is_some_and(|register| self.convention.preserved.contains(register));
+        // A later copy of the same value is an argument.
+        let is_save = (held == Value::RETURN_ADDRESS
+            || held.as_entry().is_some_and(|register| self.convention.preserved.contains(register)))
+            && site.state.slot_holding(held) == Some(at);
         let covers = |access: &crate::analysis::Access| {
             access.is_store
                 && (!access.at.has_base_of(at)

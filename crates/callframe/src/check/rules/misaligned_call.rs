@@ -13,6 +13,7 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             .filter(|_| !site.is_tail && alignment > subject.word as u64)?;
         let is_content = off == 0
             || subject.is_exempt_from_alignment(site.call)
+            || subject.may_follow_result_pop(site, off)
             || subject.link.tolerates(subject.unit, &site.call.callee, off);
         (!is_content).then_some(off)
     };
@@ -46,6 +47,19 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
 }
 
 impl Subject<'_> {
+    /// Whether an unseen callee may have popped a result pointer, with no return to show it by its balance.
+    fn may_follow_result_pop(&self, site: &Site, misalignment: i64) -> bool {
+        let alignment = self.convention.stack_alignment.0;
+        let may_pop = |other: Site| {
+            other.address != site.address
+                && other.call.callee.pops.is_none()
+                && other.call.popped == 0
+                && other.state.read(other.call.sp).as_constant().is_none()
+                && self.misalignment(other.call.sp, alignment) == Some(0)
+        };
+        misalignment + self.word == alignment as i64 && self.sets_sp_from_a_register() && self.sites().any(may_pop)
+    }
+
     /// Whether the callee is one that compilers call without regard to alignment.
     pub fn is_exempt_from_alignment(&self, call: &Call) -> bool {
         self.callee_symbol(call).is_some_and(known::needs_no_alignment)
