@@ -15,7 +15,7 @@ pub(super) use outline::{Callee, Outline};
 
 use super::link::Link;
 use super::rule::{Rule, StateRule, TableRule};
-use crate::analysis::{Analysis, Options, Program, State, Value};
+use crate::analysis::{Analysis, Exit, Options, Program, State, Value};
 use crate::image::{Binding, CfaRule, TableRow};
 use crate::target::Arch;
 use crate::units::{Address, CfaOffset};
@@ -172,7 +172,10 @@ impl<'a> Code<'a> {
                 part.filter(|part| is_large && part.binding.is_none() && image.unwind_range_at(part.address).is_some());
             match tabled.map(|part| part.address + file.bias) {
                 Some(start) => self.entered_at(start).filter(|_| self.starts_without_frame(start)),
-                None => Some(Self::study(&file, file.program.analyse_holding(file.address)?)),
+                None => {
+                    let analysis = file.program.analyse_holding(file.address)?;
+                    Some(Self::study(&file, true_parent(&file, &analysis).unwrap_or(analysis)))
+                }
             }
         })
     }
@@ -278,4 +281,15 @@ impl<'a> Code<'a> {
             Some(image.symbols().iter().find(|symbol| image.name(symbol) == "main")?.address + program.module.bias)
         })
     }
+}
+
+/// A nameless part that only calls `abort` passes for a function. Only a jump into it with a frame up says otherwise.
+fn true_parent(file: &InFile, own: &Analysis) -> Option<Analysis> {
+    let returns = own.graph.reached().any(|(_, block)| matches!(block.exit, Exit::Return { .. } | Exit::TailCall(_)));
+    if returns || own.function.binding.is_some() || file.program.image().unwind_range_at(file.address).is_some() {
+        return None;
+    }
+    let survey = file.program.survey(&(), |other| other.parts.iter().any(|part| part.contains(&file.address)));
+    let parent = survey.iter().find(|entry| entry.result && entry.function != own.function)?;
+    Some(file.program.analyse(parent.function))
 }
