@@ -1,4 +1,4 @@
-//! The library's one error type.
+//! The one error type inside the library. The public API wraps it, to keep its conversions private.
 
 use std::fmt;
 use std::path::Path;
@@ -12,7 +12,7 @@ pub struct Error {
     remedy: Option<String>,
 }
 
-/// The broad class of an [`Error`].
+/// The broad class of an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {

@@ -125,7 +125,7 @@ impl Where {
 }
 
 impl<W: Write> Report<'_, W> {
-    fn add(&mut self, place: Result<Place, callframe::Error>, log_line: Option<usize>) -> io::Result<()> {
+    fn add(&mut self, place: Result<Place, callframe::error::Error>, log_line: Option<usize>) -> io::Result<()> {
         self.count += usize::from(place.is_ok());
         match (place, &mut self.text) {
             (Ok(place), Some(out)) => print_place(out, &place, if log_line.is_some() { "    " } else { "" })?,

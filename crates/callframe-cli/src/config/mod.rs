@@ -1,8 +1,5 @@
 //! `callframe.toml`: what a project declares about its functions, and which findings it allows.
 
-// Each command uses a part of this.
-#![allow(dead_code)]
-
 mod file;
 mod pattern;
 mod stack;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use callframe::error::{Error, ErrorKind};
 use callframe::image::{self, Image};
-use callframe::{Error, ErrorKind};
 
 use crate::output;
 

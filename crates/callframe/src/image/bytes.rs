@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use memmap2::Mmap;
 
-use crate::Error;
+use crate::error::Error;
 
 enum Buffer {
     Mapped(Mmap),

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// The most that one file or section may grow to.
 pub(super) const LARGEST_DECOMPRESSED: u64 = 2 << 30;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::bytes::SharedBytes;
 use super::open::Format;
-use crate::Error;
+use crate::error::Error;
 
 /// Enough of a compressed file to tell what it holds.
 const SNIFFED_BYTES: u64 = 4096;

@@ -11,8 +11,8 @@ use super::Image;
 use super::bytes::{SharedBytes, unsigned};
 use super::imports::Imports;
 use super::memory::Section;
+use crate::error::{Error, ErrorKind};
 use crate::units::Address;
-use crate::{Error, ErrorKind};
 
 /// Far from the constants that code commonly holds, and within reach of a signed 32-bit field.
 pub(super) const BASE: Address = Address(0x2b40_0000);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::bytes::{SharedBytes, text};
 use super::compression::Codec;
 use super::{Image, elf, macho, refusal, windows};
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// How deep containers may lie in each other. A compressed universal file of archives takes three.
 const DEEPEST_NESTING: u8 = 4;

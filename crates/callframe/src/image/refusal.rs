@@ -1,6 +1,6 @@
 //! Says what a file is when it is not one that callframe reads, and what to do instead.
 
-use crate::Error;
+use crate::error::Error;
 
 pub(super) fn instruction_set(name: &str) -> Error {
     Error::unsupported(format!("its code is for {name}, an instruction set that callframe does not read"))

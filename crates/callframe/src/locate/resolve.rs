@@ -2,10 +2,10 @@
 
 use super::Locator;
 use super::query::{Mention, Query};
+use crate::error::{Error, ErrorKind};
 use crate::image::{self, Image, Kind, Symbol};
 use crate::target::Platform;
 use crate::units::Address;
-use crate::{Error, ErrorKind};
 
 const PAGE: u64 = 4096;
 

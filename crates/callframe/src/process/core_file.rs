@@ -10,9 +10,9 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 
 use super::elf_layout::{arch_of, map_file};
 use super::{Auxv, Mapping, Memory, Process, Registers, Signal, Thread, number, path_from, words};
+use crate::error::{Error, ErrorKind};
 use crate::target::Arch;
 use crate::units::{Address, ByteSize};
-use crate::{Error, ErrorKind};
 
 const NT_ARM_PAC_MASK: elf::NoteType = elf::NoteType(0x406);
 

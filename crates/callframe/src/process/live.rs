@@ -15,9 +15,9 @@ use nix::unistd::Pid;
 
 use super::procfs::{self, LiveMemory};
 use super::{Process, Registers, Thread, number};
+use crate::error::{Error, ErrorKind};
 use crate::target::Arch;
 use crate::units::ByteSize;
-use crate::{Error, ErrorKind};
 
 /// How long a thread in an uninterruptible wait is given to stop.
 const PATIENCE: Duration = Duration::from_secs(2);

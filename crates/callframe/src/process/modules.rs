@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use super::elf_layout::ElfLayout;
 use super::link_map::{links, path_at};
 use super::{Auxv, Mapping, Memory};
-use crate::Error;
 use crate::target::Arch;
 use crate::units::Address;
 
@@ -30,13 +29,12 @@ pub struct Module {
 }
 
 impl Module {
-    /// The ELF file at `path`, loaded with this bias. Nothing checks that the process ran this very file.
-    pub fn of_file(path: &Path, bias: u64) -> Result<Self, Error> {
-        let layout = ElfLayout::of_file(path).map_err(|error| Error::from(error).in_file(path))?;
-        // A library that can be run counts too, which is harmless: no frame is ever in its entry point.
-        let is_program = layout.dynamic.is_none() || layout.loader.is_some();
-        let (range, origin) = (layout.base + bias..layout.end + bias, Origin::File(path.to_owned()));
-        Ok(Self { path: path.to_owned(), range, bias, is_program, is_loader: false, origin })
+    /// The ELF file at `path` with its first byte mapped at `start`, and its instruction set.
+    pub fn mapped_at(path: &Path, start: Address, is_program: bool) -> std::io::Result<(Self, Arch)> {
+        let layout = ElfLayout::of_file(path)?;
+        let (bias, origin) = (start - layout.base, Origin::File(path.into()));
+        let range = start..layout.end + bias;
+        Ok((Self { path: path.into(), range, bias, is_program, is_loader: false, origin }, layout.arch))
     }
 }
 

@@ -25,13 +25,14 @@ pub use values::register_text;
 
 use crate::abi::convention::Convention;
 use crate::debuginfo::DebugInfo;
+use crate::error::Error;
 use crate::image::{Image, Kind};
+use crate::isa;
 use crate::process::debuggee::{self, Launch};
 use crate::process::{FileSearch, find_modules};
 use crate::register::{Bank, Part, Register};
 use crate::target::{Arch, Platform};
 use crate::units::Address;
-use crate::{Error, isa};
 use activation::{State, VECTORS};
 use code::{Code, File};
 use observer::Observer;

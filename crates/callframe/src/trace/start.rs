@@ -3,11 +3,11 @@
 use std::io;
 
 use crate::abi::convention::Convention;
+use crate::error::{Error, ErrorKind};
 use crate::image::{self, Image, Symbol};
 use crate::process::Signal;
 use crate::process::debuggee::{Debuggee, End, Stop};
 use crate::units::Address;
-use crate::{Error, ErrorKind};
 
 /// The most instructions between the entry point and its call of the C library.
 const LONGEST_START: usize = 64;

@@ -18,26 +18,6 @@ const MOST_DETOURS: usize = 64;
 const USUAL_SIGNATURE_MASK: u64 = 0xffff << 48;
 
 /// Walks the stacks of one process. It remembers what it learns of the code, so keep it for further threads.
-///
-/// It needs only the registers, and a copy of the stack such as a profiler takes:
-///
-/// ```no_run
-/// use callframe::process::{MemoryBlock, Module, Registers};
-/// use callframe::register::x86;
-/// use callframe::target::Arch;
-/// use callframe::units::Address;
-/// use callframe::walk::{Modules, Walker};
-///
-/// # let (pc, sp, bytes) = (Address(0), Address(0), &[0u8][..]);
-/// let program = Module::of_file("server".as_ref(), 0x5555_5555_4000)?;
-/// let modules = Modules::new(Arch::X86_64, vec![program]);
-/// let mut registers = Registers::new(pc);
-/// registers.set(x86::RSP, sp.0);
-/// for frame in Walker::new(&modules).walk(&registers, &MemoryBlock { start: sp, bytes }).frames {
-///     println!("{} {:?}", frame.pc, frame.found_by);
-/// }
-/// # Ok::<(), callframe::Error>(())
-/// ```
 pub struct Walker<'a> {
     pub(super) code: Code<'a>,
     only: Option<Method>,
@@ -76,6 +56,11 @@ impl<'a> Walker<'a> {
         damage.sort_by_key(|damage| damage.address);
         damage.dedup_by_key(|damage| (damage.address, damage.slot));
         Stack { frames, damage, end }
+    }
+
+    /// The name of the function that holds `instruction`.
+    pub fn function_name(&self, instruction: Address) -> Option<String> {
+        Some(self.code.function_at(instruction)?.0)
     }
 
     pub(super) fn stepper<'w>(&'w self, memory: &'w dyn Memory) -> Stepper<'w, 'a> {

@@ -1,5 +1,6 @@
 //! Tests of the library below the command.
 
+mod api;
 mod declarations;
 mod lifter;
 mod placement;

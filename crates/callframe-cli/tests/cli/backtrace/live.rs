@@ -54,8 +54,9 @@ fn a_refusal_is_explained() {
 
 #[test]
 fn the_library_walks_a_copy_of_the_stack() {
-    use callframe::process::{MemoryBlock, Module};
-    use callframe::walk::{End, Modules, Walker};
+    use callframe::process::{Memory, MemoryBlock};
+    use callframe::units::Address;
+    use callframe::{LoadedFile, Registers, Walker};
 
     let crasher = Crasher::build(Compiler::Host, "crashes.c", &format!("-static {NO_TABLES}"));
     let running = Running::start(&crasher.program);
@@ -66,11 +67,15 @@ fn the_library_walks_a_copy_of_the_stack() {
     let bytes = &process.memory.bytes(start, (top - start) as usize).unwrap();
     drop(hold);
 
-    let modules = Modules::new(process.arch, vec![Module::of_file(&crasher.program, 0).unwrap()]);
-    let stack = Walker::new(&modules).walk(registers, &MemoryBlock { start, bytes });
-    assert_eq!(stack.end, End::Outermost);
+    let walker = Walker::new(LoadedFile::new(&crasher.program, process.mappings[0].range.start.0), []).unwrap();
+    let name = |register| callframe::isa::of(process.arch).register_name(register);
+    let known = Registers::new(registers.pc.0, start.0);
+    let known = registers.iter().fold(known, |known, (register, value)| known.with(name(register), value));
+    let copy = MemoryBlock { start, bytes };
+    let stack = walker.walk(&known, |address, buffer| copy.read(Address(address), buffer).is_some()).unwrap();
+    assert!(stack.complete, "{stack:?}");
     running.await_states("S");
     let thread = json("backtrace", &[&"--pid", &running.pid()])["threads"][0].take();
     let expected: Vec<u64> = real_frames(&thread).map(|frame| address(&frame["pc"])).collect();
-    assert_eq!(stack.frames.iter().map(|frame| frame.pc.0).collect::<Vec<_>>(), expected);
+    assert_eq!(stack.frames.iter().map(|frame| frame.pc).collect::<Vec<_>>(), expected);
 }

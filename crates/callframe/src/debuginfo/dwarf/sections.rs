@@ -2,7 +2,7 @@
 
 use gimli::{EndianSlice, LittleEndian, SectionId};
 
-use crate::Error;
+use crate::error::Error;
 use crate::image::{Image, SharedBytes};
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;

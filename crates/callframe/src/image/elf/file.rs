@@ -3,7 +3,7 @@
 use object::read::elf::{Crel, CrelIterator, FileHeader, ProgramHeader as _, SectionHeader as _, Sym};
 use object::{LittleEndian as LE, elf};
 
-use crate::Error;
+use crate::error::Error;
 use crate::image::bytes::{SharedBytes, c_string, records, text, unsigned};
 use crate::image::refusal;
 use crate::target::Arch;

@@ -6,7 +6,7 @@ use object::{LittleEndian as LE, elf};
 use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
 use super::relocation::is_descriptor;
 use super::{add_symbols, import};
-use crate::Error;
+use crate::error::Error;
 use crate::image::Image;
 use crate::image::bytes::{SharedBytes, records, unsigned};
 use crate::image::imports::{Import, Imports, TLS_DESCRIPTOR};

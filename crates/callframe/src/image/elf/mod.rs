@@ -14,7 +14,7 @@ use super::debug::{PartId, StoredSection, parse_debug_link};
 use super::imports::Import;
 use super::symbols::{Binding, Symbol, SymbolKind};
 use super::{Image, Kind};
-use crate::Error;
+use crate::error::Error;
 use crate::target::{Arch, Platform, Target};
 use crate::units::{Address, ByteSize};
 use file::{ElfFile, RawSymbol, SectionHeader, Symbols};

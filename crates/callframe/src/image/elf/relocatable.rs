@@ -9,7 +9,7 @@ use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
 use super::kernel::PARAVIRTUAL_CALL;
 use super::relocation::{Formula, Subject, describe, is_descriptor};
 use super::{add_symbols, import, unversioned};
-use crate::Error;
+use crate::error::Error;
 use crate::image::bytes::signed;
 use crate::image::debug::PartId;
 use crate::image::imports::{Import, TLS_DESCRIPTOR};

@@ -10,7 +10,7 @@ use super::bytes::{SharedBytes, c_string, text, unsigned};
 use super::memory::Section;
 use super::symbols::{Binding, Symbol, SymbolKind};
 use super::{Image, Kind, refusal};
-use crate::Error;
+use crate::error::Error;
 use crate::target::{Arch, Platform, Target};
 use crate::units::Address;
 

@@ -8,7 +8,7 @@ use object::macho::{self, RelocationInfo};
 use object::read::macho::{Nlist, Section as _};
 
 use super::{MachFile, debug_name, is_in_section, set_permissions, stored_bytes};
-use crate::Error;
+use crate::error::Error;
 use crate::image::Image;
 use crate::image::bytes::{sign_extend, signed, text};
 use crate::image::debug::StoredSection;

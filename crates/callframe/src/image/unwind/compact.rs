@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::row::{CfaRule, Coverage, RegisterRule, TableRow};
 use super::{Record, UnwindRange};
-use crate::Error;
+use crate::error::Error;
 use crate::image::Image;
 use crate::image::bytes::unsigned;
 use crate::target::Arch;

@@ -3,7 +3,7 @@
 use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, EndianSlice, LittleEndian, Pointer, UnwindSection};
 
 use super::{Record, UnwindRange};
-use crate::Error;
+use crate::error::Error;
 use crate::image::Image;
 use crate::target::Arch;
 use crate::units::{Address, ByteSize};

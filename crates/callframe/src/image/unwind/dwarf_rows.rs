@@ -8,7 +8,7 @@ use gimli::CallFrameInstruction as Instruction;
 use super::dwarf::Program;
 use super::expression::Expression;
 use super::row::{CfaRule, Coverage, RegisterRule, TableRow};
-use crate::Error;
+use crate::error::Error;
 use crate::units::{Address, CfaOffset};
 
 /// No instruction set has more registers, and no compiler nests remembered states so deep.

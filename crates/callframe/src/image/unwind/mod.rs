@@ -19,7 +19,7 @@ pub use expression::Expression;
 pub use row::{CfaRule, Coverage, FrameState, Recovered, RegisterRule, TableRow, VECTOR_GRANULES};
 
 use super::Image;
-use crate::Error;
+use crate::error::Error;
 use crate::units::{Address, ByteSize};
 
 /// The code that one record of an unwind table describes. It need not be a whole function.

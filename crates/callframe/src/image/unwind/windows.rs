@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::row::{CfaRule, Coverage, RegisterRule, TableRow};
 use super::{CallSite, Record, UnwindRange, catch, lsda};
-use crate::Error;
+use crate::error::Error;
 use crate::image::Image;
 use crate::image::bytes::unsigned;
 use crate::units::{Address, CfaOffset};

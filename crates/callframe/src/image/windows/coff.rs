@@ -6,7 +6,7 @@ use object::read::coff::{CoffHeader, Symbol as _, SymbolTable};
 use object::{LittleEndian as LE, pe};
 
 use super::{add_symbols, foreign_machine, has, section_name, set_permissions, target, weak_default};
-use crate::Error;
+use crate::error::Error;
 use crate::image::bytes::{SharedBytes, signed, text, unsigned};
 use crate::image::debug::{PartId, StoredSection};
 use crate::image::imports::Import;

@@ -5,7 +5,7 @@ use object::{LittleEndian as LE, pe};
 use rustc_hash::FxHashSet;
 
 use super::microsoft;
-use crate::Error;
+use crate::error::Error;
 use crate::image::Image;
 use crate::image::bytes::{c_string, text, unsigned};
 use crate::image::imports::Import;

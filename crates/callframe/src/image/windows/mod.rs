@@ -15,7 +15,7 @@ use super::bytes::text;
 use super::memory::Section;
 use super::symbols::{Binding, Symbol, SymbolKind};
 use super::{Image, refusal};
-use crate::Error;
+use crate::error::Error;
 use crate::target::{Arch, Platform, Target};
 use crate::units::Address;
 

@@ -5,7 +5,7 @@ use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
 use object::{LittleEndian as LE, Object, pe};
 
 use super::{add_symbols, directories, section_name, set_permissions, target};
-use crate::Error;
+use crate::error::Error;
 use crate::image::bytes::{SharedBytes, text, unsigned};
 use crate::image::debug::{PdbLink, StoredSection, parse_debug_link};
 use crate::image::imports::Imports;

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 pub use model::{Backtrace, CodePlace, Crash, DamageTrace, FrameSlots, FrameTrace, LoadedFile, SlotValue, ThreadTrace};
 
-use super::code::{LazyModule, Memo};
+use super::code::{Code, LazyModule, Memo};
 use super::step::Stepper;
 use super::{Damage, End, Frame, Stack, Walker};
 use crate::debuginfo::{SourceFrame, SourceLine};
@@ -127,7 +127,7 @@ impl Describer<'_, '_> {
             .iter()
             .map(|frame| place(frame.function.as_deref().unwrap_or(UNKNOWN_FUNCTION).into(), frame.line.as_ref(), true))
             .collect();
-        let (name, start) = self.function_at(instruction).unzip();
+        let (name, start) = self.stepper.code.function_at(instruction).unzip();
         places.push(CodePlace {
             offset: start.flatten().map(|start| ByteSize(frame.pc - start)),
             ..place(name.unwrap_or(UNKNOWN_FUNCTION.into()), real.first().and_then(|real| real.line.as_ref()), false)
@@ -135,20 +135,8 @@ impl Describer<'_, '_> {
         places.into_iter().map(Arc::new).collect()
     }
 
-    /// The function's name and start. A split-off part goes by its parent's name, and has no start.
-    fn function_at(&self, instruction: Address) -> Option<(String, Option<Address>)> {
-        let file = self.stepper.code.in_file(instruction).filter(|file| file.program.image().is_code(file.address))?;
-        if let Some(stubs) = file.program.image().section_at(file.address).filter(|section| section.stubs) {
-            return Some((stubs.name.clone(), Some(stubs.range.start + file.bias)));
-        }
-        let listed = || file.program.functions().containing(file.address).copied();
-        let function = self.stepper.code.holding(instruction).map(|it| it.analysis.function).or_else(listed)?;
-        let start = function.extent().contains(&file.address).then(|| function.address + file.bias);
-        Some((file.program.name_at(function.address).into_owned(), start))
-    }
-
     fn damage(&self, stack: &Stack) -> Vec<DamageTrace> {
-        let name = |instruction| Some(self.function_at(instruction)?.0);
+        let name = |instruction| Some(self.stepper.code.function_at(instruction)?.0);
         let describe = |(damage, source): (Damage, Option<overrun::Buffer>)| DamageTrace {
             function: damage.owner.and_then(|owner| name(owner.instruction)),
             slot: damage.slot,
@@ -162,5 +150,19 @@ impl Describer<'_, '_> {
             variable_type: source.map(|buffer| buffer.type_name),
         };
         self.trace_overruns(stack).into_iter().map(describe).collect()
+    }
+}
+
+impl Code<'_> {
+    /// The function's name and start. A split-off part goes by its parent's name, and has no start.
+    pub(in crate::walk) fn function_at(&self, instruction: Address) -> Option<(String, Option<Address>)> {
+        let file = self.in_file(instruction).filter(|file| file.program.image().is_code(file.address))?;
+        if let Some(stubs) = file.program.image().section_at(file.address).filter(|section| section.stubs) {
+            return Some((stubs.name.clone(), Some(stubs.range.start + file.bias)));
+        }
+        let listed = || file.program.functions().containing(file.address).copied();
+        let function = self.holding(instruction).map(|it| it.analysis.function).or_else(listed)?;
+        let start = function.extent().contains(&file.address).then(|| function.address + file.bias);
+        Some((file.program.name_at(function.address).into_owned(), start))
     }
 }

@@ -99,7 +99,7 @@ impl Describer<'_, '_> {
             if self.stepper.is_signal_return(target) {
                 return Some("signal return".into());
             }
-            let (name, start) = self.function_at(target.offset(-1))?;
+            let (name, start) = self.stepper.code.function_at(target.offset(-1))?;
             return Some(start.map_or(name.clone(), |start| format!("{name}+{:#x}", target - start)));
         }
         let cfa = frame.cfa.filter(|&cfa| (frame.sp..Some(cfa)).contains(&Some(Address(word))))?;
