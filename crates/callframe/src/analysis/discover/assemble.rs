@@ -8,6 +8,7 @@ use crate::analysis::flow::{BlockId, ComesBack, EdgeKind, Exit, GapReason};
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
 use crate::analysis::result::Analysis;
+use crate::isa::Link;
 use crate::isa::effect::{Effect, Flow};
 use crate::units::Address;
 
@@ -104,6 +105,9 @@ fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
     let machine = program.machine(&analysis);
     let last_state = |block: BlockId| graph.last(block).and_then(|last| program.state_at(&analysis, last.address));
     let keeps = |block| last_state(block).is_some_and(|state| state.keeps(convention.preserved));
+    // With a link register, a function that never returns need not save it. Only a pointer tells that from a landing pad.
+    let may_skip_frame =
+        program.roles.link != Link::Stack && matches!(pieces[0].evidence, Evidence::Pointer | Evidence::Formed);
     let mut leaves = false;
     for (id, block) in graph.reached() {
         match &block.exit {
@@ -111,6 +115,7 @@ fn behaves_like_function(program: &Program, pieces: &[Piece]) -> bool {
             Exit::TailCall(_) if !keeps(id) || !last_state(id).is_some_and(|state| machine.is_unwound(&state)) => {
                 return false;
             }
+            Exit::Call(call) if may_skip_frame && !call.callee.returns => leaves = true,
             // What is left of a function after one of its calls, or a landing pad.
             Exit::Call(call) if call.comes_back == ComesBack::No && program.has_no_frame_at(&analysis, call) => {
                 return false;

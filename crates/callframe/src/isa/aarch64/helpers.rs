@@ -15,11 +15,6 @@ pub fn recognise(platform: Platform, symbol: Option<&str>, code: &[u8]) -> Optio
         (Platform::Windows, "chkstk" | "chkstk_ms") => Some(stack_probe(x(15))),
         (Platform::Apple, "chkstk_darwin") => Some(stack_probe(x(9))),
         (Platform::Windows, "guard_check_icall" | "guard_check_icall_fptr") => Some(stack_probe(x(15))),
-        // Both find a thread's variable from a descriptor in x0.
-        (_, "dl_tlsdesc") => Some(Helper::Effects(vec![Effect::Use(x(0)), Effect::Clobber(x(0))])),
-        (Platform::Apple, "tlv_bootstrap") => Some(Helper::Effects(
-            [Effect::Use(x(0))].into_iter().chain([0, 16, 17].map(x).map(Effect::Clobber)).collect(),
-        )),
         // The kernel's tracing entry is called before the prologue, with the return address parked in x9.
         (Platform::LinuxKernel, "ftrace_caller" | "ftrace_regs_caller") => {
             Some(Helper::Effects(vec![Effect::Clobber(x(16)), Effect::Clobber(x(17))]))

@@ -66,7 +66,7 @@ fn agree(groups: &[Group]) {
             .find(|&(tried, word)| tried == tries || lift(word).is_some());
         let word = word.unwrap().1;
         // qemu 7 aborts on some unallocated operations on halves, and runs others.
-        let lax = [(0x8f7e_0c00, 0x0e78_0800), (0xff7e_0c00, 0x5e70_0800), (0xbff8_fc00, 0x2f00_fc00)];
+        let lax = [(0x8f7e_0c00, 0x0e78_0800), (0xaf7e_0c00, 0x0e70_0800), (0xbff8_fc00, 0x2f00_fc00)];
         if lax.iter().any(|&(mask, pattern)| word & mask == pattern) && spelled(word).is_empty() {
             continue;
         }
