@@ -36,9 +36,9 @@ fn stripped_programs_without_tables_are_walked_from_their_code() {
         let names = crasher.names_by_nm();
         let (Compiler::Gcc(target) | Compiler::Clang(target)) = compiler else { unreachable!() };
         tool(&format!("{target}-strip"), &[&crasher.program]);
-        // Finding the functions of a stripped file is slow in a debug build, so clang gets a sample.
-        let stride = if matches!(compiler, Compiler::Clang(_)) { 4 } else { 1 };
-        for (way, expected) in STACKS.into_iter().step_by(stride) {
+        // The later stacks call `abort`, before which clang does not keep an AArch64 return address.
+        let count = if matches!(compiler, Compiler::Clang(_)) { 6 } else { STACKS.len() };
+        for (way, expected) in STACKS.into_iter().take(count) {
             let thread = crasher.thread(&crasher.crash(way), &[]);
             assert_whole(&thread, &own("crashes.c", &names(&thread)), expected, &format!("{compiler:?} {way}"));
         }
