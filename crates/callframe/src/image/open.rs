@@ -13,6 +13,9 @@ use crate::error::{Error, ErrorKind};
 /// How deep containers may lie in each other. A compressed universal file of archives takes three.
 const DEEPEST_NESTING: u8 = 4;
 
+/// The name and bytes of an archive's member or of a slice.
+pub(super) type Member = (String, Result<SharedBytes, Error>);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Format {
     Elf,
@@ -87,8 +90,8 @@ impl Source<'_> {
         Self { path: self.path, member, depth: self.depth + 1 }
     }
 
-    fn members(&self, members: Vec<(String, Result<SharedBytes, Error>)>) -> Vec<Result<Image, Error>> {
-        let read = |(name, data): (String, Result<SharedBytes, Error>)| {
+    fn members(&self, members: Vec<Member>) -> Vec<Result<Image, Error>> {
+        let read = |(name, data): Member| {
             let source = self.inner(Some(&name));
             let images = data.and_then(|data| source.read(&data));
             images.unwrap_or_else(|error| vec![Err(error.in_member(self.path, source.member.as_deref()))])

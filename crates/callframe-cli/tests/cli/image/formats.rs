@@ -55,9 +55,24 @@ fn exceptions_guards_and_cookies_are_sound_on_every_platform() {
 
 #[test]
 #[ignore = "needs clang"]
+fn idioms_that_look_like_faults_are_sound() {
+    let passes_return_address = "
+        callee: mov 8(%rsp), %rax; ret
+        .globl f; f: push (%rsp); call callee; pop %rcx; ret";
+    let pads_and_dumps = "
+        .globl _f; _f: mov %eax, %ecx; call _method; push %ecx; call _g; pop %ecx
+        mov %eax, _c; mov %ecx, _c+4; mov %edx, _c+8; mov %ebx, _c+12; mov %esi, _c+16; ret";
+    let scratch = Scratch::new();
+    for (target, source) in [("x86_64-linux-gnu", passes_return_address), ("i686-pc-windows-msvc", pads_and_dumps)] {
+        expect_sound(&scratch.object(Compiler::Clang(target), &scratch.write("idiom.s", source), ""));
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
 fn the_code_after_a_catch_funclet_belongs_to_its_function() {
     let scratch = Scratch::new();
-    let object = scratch.object(Compiler::Clang("x86_64-pc-windows-msvc"), &fixture("image/idioms.cpp"), "-O2");
+    let object = scratch.object(Compiler::Clang("x86_64-pc-windows-msvc"), &fixture("image/idioms.cpp"), "-O0");
     let image = super::only_image(&object);
     let sites = image.call_sites(image.unwind_range_at(super::address_of(&image, "catches")).unwrap());
     let pads: std::collections::BTreeSet<_> = sites.iter().map(|site| site.landing_pad).collect();

@@ -181,6 +181,10 @@ impl<'a> Machine<'a> {
             sum if sum.is_stack() => (sum, false),
             _ if start.is_stack() => (start, true),
             _ if scaled.is_stack() => (self.displace(scaled, memory.displacement), true),
+            // lld puts a small library's tables at addresses that would pass for plain numbers.
+            sum if sum.as_constant().is_none() && memory.base.is_some() && self.is_low_table(start) => {
+                (Value::indexed(start.offset()).presumed_if(start.is_presumed()), false)
+            }
             sum => (self.cut(sum, self.word), false),
         }
     }
@@ -228,6 +232,11 @@ impl<'a> Machine<'a> {
                 state.set(Register::vector(number, part), held);
             }
         }
+    }
+
+    fn is_low_table(&self, start: Value) -> bool {
+        let low = start.as_address().filter(|address| address.0 < LEAST_ADDRESS);
+        low.and_then(|address| self.image.section_at(address)).is_some_and(|section| section.name == ".rodata")
     }
 
     fn thread_local(&self, from: &Memory, size: u16) -> Value {

@@ -8,8 +8,9 @@ use crate::check::dataflow::is_proven;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::{Moment, Site, Subject};
-use crate::isa::effect::{Effect, Operation};
+use crate::isa::effect::{Effect, Operand, Operation};
 use crate::register::{Bank, Part, Register, RegisterSet};
+use crate::target::{Arch, Platform, Target};
 use crate::units::Address;
 
 pub type Spoiled<'a> = &'a dyn Fn(&Call) -> RegisterSet;
@@ -51,6 +52,8 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
 
 fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> {
     const MOST_USES: usize = 64;
+    let is_32_bit_windows =
+        subject.program.image().target() == Target { arch: Arch::I386, platform: Platform::Windows };
     let mut found = Vec::new();
     for &(block, mut freshness) in staleness.0.iter().filter(|(_, freshness)| !freshness.maybe_stale.is_empty()) {
         subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
@@ -59,7 +62,8 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
                 let only_moves = matches!(effect, Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } if matches!(to.bank(), Bank::Vector(..)))
                     || !moment.accesses.is_empty();
                 let is_sure = freshness.surely_stale.contains(register);
-                let may_be_padding = moment.sp_after != moment.sp_before && !is_sure;
+                // MSVC pads with ecx, which a thiscall before it has read unseen.
+                let may_be_padding = moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows);
                 let was_meant = freshness.orphaned.contains(register) && !(is_upper && only_moves) && !may_be_padding;
                 if (was_meant || depends_on(effect, moment, register)) && found.len() < MOST_USES {
                     let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
@@ -68,7 +72,19 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
             }
         });
     }
+    found.retain(|used| !(used.is_store && dumps_registers(subject, used.block)));
     found
+}
+
+/// Whether the block stores most general registers in globals, as a crash reporter does whatever they hold.
+fn dumps_registers(subject: &Subject, block: BlockId) -> bool {
+    let stored = subject.moments(block).flat_map(|moment| moment.effects.iter()).filter_map(|effect| match *effect {
+        Effect::Store { to, value: Operand::Register(register), .. } if to.registers().next().is_none() => {
+            Some(register)
+        }
+        _ => None,
+    });
+    2 * stored.collect::<RegisterSet>().general_bits().count_ones() > subject.roles.general_count.into()
 }
 
 /// The calls that are to blame for a use, nearest first.

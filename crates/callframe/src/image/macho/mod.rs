@@ -8,6 +8,7 @@ use object::{LittleEndian as LE, macho};
 
 use super::bytes::{SharedBytes, c_string, text, unsigned};
 use super::memory::Section;
+use super::open::Member;
 use super::symbols::{Binding, Symbol, SymbolKind};
 use super::{Image, Kind, refusal};
 use crate::error::Error;
@@ -61,11 +62,11 @@ fn arch_of(cpu: u32) -> Option<Arch> {
 }
 
 /// The name and bytes of each slice. Slices for other instruction sets are left out, unless there is no other.
-pub(super) fn slices(data: &SharedBytes) -> Result<Vec<(String, Result<SharedBytes, Error>)>, Error> {
+pub(super) fn slices(data: &SharedBytes) -> Result<Vec<Member>, Error> {
     if data[3] == 0xbe { slices_as::<macho::FatArch32>(data) } else { slices_as::<macho::FatArch64>(data) }
 }
 
-fn slices_as<Fat: FatArch>(data: &SharedBytes) -> Result<Vec<(String, Result<SharedBytes, Error>)>, Error> {
+fn slices_as<Fat: FatArch>(data: &SharedBytes) -> Result<Vec<Member>, Error> {
     let all = MachOFatFile::<Fat>::parse(&**data)?.arches();
     let is_readable = |slice: &Fat| arch_of(slice.cputype().0).is_some();
     let slices = all.iter().filter(|slice| is_readable(slice) || !all.iter().any(is_readable)).map(|slice| {

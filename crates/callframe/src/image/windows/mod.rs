@@ -75,7 +75,7 @@ fn add_symbols<'a, Coff: CoffHeader>(
         let default = weak_default(table, index);
         let binding = match raw.storage_class() {
             format::IMAGE_SYM_CLASS_EXTERNAL | format::IMAGE_SYM_CLASS_WEAK_EXTERNAL => external,
-            format::IMAGE_SYM_CLASS_STATIC => Binding::Local,
+            format::IMAGE_SYM_CLASS_STATIC | format::IMAGE_SYM_CLASS_LABEL => Binding::Local,
             _ => continue,
         };
         let Some(address) = address_of(default.unwrap_or(raw)) else { continue };

@@ -21,6 +21,10 @@ pub fn recognise(platform: Platform, symbol: Option<&str>, code: &[u8]) -> Optio
         }
         (Platform::Apple, "tlv_bootstrap") => Some(thread_local(&[0, 16, 17])),
         (Platform::Linux, "dl_tlsdesc") => Some(thread_local(&[0])),
+        // The wrapper of a C++ thread-local variable saves nearly every register on Apple's systems.
+        (Platform::Apple, name) if name.starts_with("ZTW") => {
+            Some(Helper::Effects([0, 9, 15, 16, 17].map(x).map(Effect::Clobber).into()))
+        }
         (_, name) => {
             let number = name.strip_prefix("llvm_slsblr_thunk_x").or(name.strip_prefix("call_indirect_x"))?;
             number.parse().ok().filter(|&number| number < 31).map(|number| Helper::GoesTo(x(number)))

@@ -80,6 +80,8 @@ fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
         "morestack" | "morestack_non_split" if long_mode => Routine::Private(&[R10, R11], &[R10, R11]),
         "morestack" | "morestack_non_split" => Routine::SplitStack,
         "security_check_cookie" => CHECK_COOKIE,
+        // The wrapper of a C++ thread-local variable saves nearly every register on Apple's systems.
+        _ if platform == Platform::Apple && name.starts_with("ZTW") => Routine::Private(&[], &[RAX, RDI]),
         "tlv_bootstrap" => Routine::Private(&[RDI], &[RAX, RDI]),
         "dl_tlsdesc" => Routine::Private(&[RAX], &[RAX]),
         "guard_check_icall" | "guard_check_icall_nop" | "guard_check_icall_fptr" => Routine::Private(&[RCX], &[]),
