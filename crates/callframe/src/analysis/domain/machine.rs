@@ -171,6 +171,10 @@ impl<'a> Machine<'a> {
         // Either register may hold a table's address. The other is then an index, even if it came from a table.
         match (base.kind(), scaled.kind()) {
             (Kind::Constant, Kind::Constant) | (Kind::Stack(_), _) | (_, Kind::Stack(_)) => {}
+            // lld puts a small library's tables at addresses that would pass for plain numbers.
+            (Kind::Constant, _) if memory.base.is_some() && self.is_low_table(start) => {
+                return (Value::indexed(start.offset()).presumed_if(start.is_presumed()), false);
+            }
             (Kind::Constant, _) => return (self.indexing(start), false),
             (_, Kind::Constant) if index.shift == 0 => {
                 return (self.indexing(self.displace(scaled, memory.displacement)), false);
@@ -181,10 +185,6 @@ impl<'a> Machine<'a> {
             sum if sum.is_stack() => (sum, false),
             _ if start.is_stack() => (start, true),
             _ if scaled.is_stack() => (self.displace(scaled, memory.displacement), true),
-            // lld puts a small library's tables at addresses that would pass for plain numbers.
-            sum if sum.as_constant().is_none() && memory.base.is_some() && self.is_low_table(start) => {
-                (Value::indexed(start.offset()).presumed_if(start.is_presumed()), false)
-            }
             sum => (self.cut(sum, self.word), false),
         }
     }
