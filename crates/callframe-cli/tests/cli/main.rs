@@ -10,6 +10,7 @@ mod diff;
 mod discover;
 mod frames;
 mod image;
+mod list;
 mod locate;
 mod show;
 mod sources;

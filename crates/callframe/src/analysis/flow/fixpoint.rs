@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::Code;
 use super::exit::{Exit, Gap, GapReason};
-use super::graph::{BlockId, EdgeKind, Graph, Tail};
+use super::graph::{BlockId, Decoded, EdgeKind, Graph, Tail};
 use super::tables::Tables;
 use super::usage::Usage;
 use crate::analysis::domain::{Machine, Snapshots, State, Terms};
@@ -30,6 +30,8 @@ const WORK_PER_INSTRUCTION: usize = 400;
 pub(super) struct Facts {
     /// Calls that do not return.
     pub dead_calls: FxHashSet<Address>,
+    /// Calls that are followed as if they returned.
+    pub live_calls: FxHashSet<Address>,
     /// Blocks where sp differs between paths.
     pub merges: FxHashSet<Address>,
     /// Blocks that no entry of a table with an inferred end really leads to.
@@ -71,7 +73,44 @@ pub(super) struct Fixpoint<'p> {
 
 /// Analyses `function`, with its callees summarised to `depth`.
 pub fn follow(program: &Program, function: Function, depth: u8) -> Analysis {
-    let mut fixpoint = Fixpoint::new(program, function, depth);
+    const MOST_ROUNDS: usize = 4;
+    let mut analysis = converge(Fixpoint::new(program, function, depth));
+    let mut live_calls = FxHashSet::default();
+    for _ in 0..MOST_ROUNDS {
+        let found = calls_compiled_to_return(program, &analysis);
+        if found.is_empty() {
+            break;
+        }
+        live_calls.extend(found);
+        let mut fixpoint = Fixpoint::new(program, function, depth);
+        fixpoint.facts.live_calls.clone_from(&live_calls);
+        match converge(fixpoint) {
+            wider if wider.makes_sense() => analysis = wider,
+            _ => break,
+        }
+    }
+    analysis
+}
+
+/// Calls that never return, though the compiler did not know it and put code after them that nothing else reaches.
+fn calls_compiled_to_return(program: &Program, analysis: &Analysis) -> Vec<Address> {
+    let (graph, function) = (&analysis.graph, analysis.function);
+    let ends = graph.reached().filter_map(|(id, block)| match &block.exit {
+        Exit::Call(call) if !call.callee.returns && call.callee.sight.is_in_image() => graph.last(id),
+        _ => None,
+    });
+    let is_followed_by_code = |call: &&Decoded| {
+        let (mut code, next) = (Code::new(program), call.end());
+        function.extent().contains(&next)
+            && graph.instruction_at(next).is_none()
+            && code.lift(next, &mut Vec::new()).is_some_and(|it| !it.is_padding && it.flow != Flow::Trap)
+            && code.landing_pads(function.address).next().is_none()
+    };
+    let calls = ends.filter(|_| function.is_sized).filter(is_followed_by_code).map(|call| call.address);
+    calls.filter(|_| analysis.makes_sense()).collect()
+}
+
+fn converge(mut fixpoint: Fixpoint) -> Analysis {
     let mut pop_rounds = 0..4;
     let is_finished = loop {
         if !fixpoint.run() {

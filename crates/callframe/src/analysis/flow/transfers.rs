@@ -228,7 +228,7 @@ impl Fixpoint<'_> {
         }
 
         let resumption = self.resumption(last.end());
-        let comes_back = if !callee.returns {
+        let comes_back = if !callee.returns && !self.facts.live_calls.contains(&last.address) {
             ComesBack::No
         } else if !self.facts.dead_calls.is_empty() && self.facts.dead_calls.contains(&last.address) {
             ComesBack::Contradicted
