@@ -14,9 +14,19 @@ use clap::Parser;
 
 use commands::{Command, Outcome};
 
+const AFTER_HELP: &str = "Exit status:
+  0  Done
+  1  There are findings, or a budget was exceeded
+  2  The job could not be done
+
+Examples:
+  callframe show example.c main
+  callframe check main.o blend.o
+  callframe help check";
+
 /// Reads machine code and tells the truth about function calls.
 #[derive(Parser)]
-#[command(name = "callframe", version, max_term_width = 110)]
+#[command(name = "callframe", version, max_term_width = 110, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

@@ -20,7 +20,9 @@ use crate::progress::Bar;
 
 /// List functions, largest frame first
 #[derive(Args)]
-#[command(after_help = "Example:\n  callframe list --top 10 /usr/lib/x86_64-linux-gnu/libc.so.6")]
+#[command(after_help = "Examples:
+  callframe list --top 10 /usr/lib/x86_64-linux-gnu/libc.so.6
+  callframe list --min-size 1024 --max-frame 2048 build/")]
 pub struct List {
     /// Objects, archives, libraries, executables, source files or folders
     #[arg(required = true, value_name = "FILE")]

@@ -3,11 +3,14 @@
 mod abi;
 mod backtrace;
 mod check;
+mod completions;
 mod depth;
 mod diff;
 mod explain;
 mod list;
 mod locate;
+mod man;
+mod schema;
 mod show;
 mod trace;
 mod unwind;
@@ -29,14 +32,17 @@ pub enum Command {
     List(list::List),
     Show(show::Show),
     Check(check::Check),
-    Unwind(unwind::Unwind),
     Explain(explain::Explain),
+    Unwind(unwind::Unwind),
     Depth(depth::Depth),
     Diff(diff::Diff),
-    Where(locate::Where),
     Abi(abi::Abi),
-    Trace(trace::Trace),
+    Where(locate::Where),
     Backtrace(backtrace::Args),
+    Trace(trace::Trace),
+    Schema(schema::PrintSchema),
+    Completions(completions::Completions),
+    Man(man::Man),
 }
 
 impl Command {
@@ -45,14 +51,17 @@ impl Command {
             Self::List(command) => command.run(),
             Self::Show(command) => command.run(),
             Self::Check(command) => command.run(),
-            Self::Unwind(command) => command.run(),
             Self::Explain(command) => command.run(),
+            Self::Unwind(command) => command.run(),
             Self::Depth(command) => command.run(),
             Self::Diff(command) => command.run(),
-            Self::Where(command) => command.run(),
             Self::Abi(command) => command.run(),
-            Self::Trace(command) => command.run(),
+            Self::Where(command) => command.run(),
             Self::Backtrace(command) => command.run(),
+            Self::Trace(command) => command.run(),
+            Self::Schema(command) => command.run(),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
     }
 }

@@ -12,6 +12,7 @@ mod frames;
 mod image;
 mod list;
 mod locate;
+mod schemas;
 mod show;
 mod sources;
 mod support;

@@ -41,6 +41,15 @@ fn only_what_differs_between_runs_is_ignored() {
     assert_eq!((rewritten, differences.len()), (block("at 0x7ffc1234abcd 0x401000"), 1));
 }
 
+#[test]
+fn the_readme_links_to_every_page() {
+    let readme = fs::read_to_string(root().join("README.md")).unwrap();
+    for page in pages().iter().filter(|page| page.parent().unwrap().ends_with("docs")) {
+        let link = format!("](docs/{})", page.file_name().unwrap().display());
+        assert!(readme.contains(&link), "the README has no `{link}`");
+    }
+}
+
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }

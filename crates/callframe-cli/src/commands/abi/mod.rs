@@ -59,6 +59,7 @@ pub struct Abi {
     #[arg(long)]
     avx: bool,
 
+    /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 

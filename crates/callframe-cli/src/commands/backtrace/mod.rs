@@ -57,7 +57,7 @@ pub struct Args {
     #[command(flatten)]
     drawing: DrawingArgs,
 
-    /// The form of the output
+    /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }

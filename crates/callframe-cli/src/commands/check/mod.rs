@@ -3,7 +3,7 @@
 mod allow;
 mod baseline;
 mod diagnostic;
-mod json;
+pub mod json;
 mod results;
 mod sarif;
 mod text;

@@ -29,7 +29,7 @@ const MOST_STEPS: u32 = 5_000_000;
 /// Run a program, and watch its calls happen on the real stack
 #[derive(Args)]
 #[command(after_help = "Examples:
-  callframe trace examples/add.c
+  callframe trace example.c
   callframe trace --from parse --output trace.html -- ./server --port 8080")]
 pub struct Trace {
     /// Write a page that steps through the run. It is one file, and works offline
@@ -44,7 +44,7 @@ pub struct Trace {
     #[arg(long, value_name = "CODE")]
     into: Option<Followed>,
 
-    /// Run this function at full speed, unrecorded. May be repeated
+    /// Run this function at full speed, unrecorded; may be repeated
     #[arg(long, value_name = "FUNCTION")]
     over: Vec<String>,
 
@@ -64,7 +64,7 @@ pub struct Trace {
     #[command(flatten)]
     drawing: DrawingArgs,
 
-    /// With json, the program's own standard output goes to standard error
+    /// How to print the result. With json, the program's own standard output goes to standard error
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
