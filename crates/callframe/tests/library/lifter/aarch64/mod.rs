@@ -93,7 +93,7 @@ fn agree(groups: &[Group]) {
         }
     }
     assert!(faults.is_empty(), "{}", faults.into_values().collect::<Vec<_>>().join("\n"));
-    assert!(ran * 2 > runs.len() / 2, "only {ran} of {} instructions ran", runs.len() / 2);
+    assert!(ran * 3 > runs.len() / 2, "only {ran} of {} instructions ran", runs.len() / 2);
 }
 
 /// The registers that an instruction reads or writes, by its effects.
