@@ -289,8 +289,8 @@ fn true_parent(file: &InFile, own: &Analysis) -> Option<Analysis> {
     if returns || own.function.binding.is_some() || file.program.image().unwind_range_at(file.address).is_some() {
         return None;
     }
-    let address = file.address;
-    let survey = file.program.survey(&(), |other| other.parts.iter().any(|part| part.contains(&address)));
+    let start = own.function.address;
+    let survey = file.program.survey(&(), |other| other.graph.reached().any(|(_, block)| block.start == start));
     let parent = survey.iter().find(|entry| entry.result && entry.function != own.function)?;
     Some(file.program.analyse(parent.function))
 }
