@@ -6,6 +6,7 @@
 mod dataflow;
 mod explanation;
 mod link;
+mod outermost;
 mod paths;
 mod report;
 mod returning;

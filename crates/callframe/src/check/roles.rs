@@ -7,6 +7,7 @@ use super::rule::Rule;
 use super::subject::Subject;
 use crate::analysis::{Function, Program, Surveyed, Value};
 use crate::image::{Binding, Image};
+use crate::register::Register;
 use crate::units::Address;
 
 /// The rules that a helper's callers are judged by in its place.
@@ -47,14 +48,20 @@ impl Hearing {
         let misaligned =
             in_image().filter(|site| !site.is_tail && subject.misalignment(site.call.sp, alignment) != Some(0));
         let is_clobbering = judgement.findings.iter().any(|finding| finding.rule == Rule::ClobberedRegister);
+        let convention = subject.convention;
+        let is_no_argument = |register: Register| {
+            convention.preserved.contains(register)
+                || (register.is_general()
+                    && !subject.is_argument_register(register)
+                    && convention.hidden_arguments.first() != Some(&register))
+        };
         Self {
             callees: in_image().filter_map(|site| site.call.callee.address).collect(),
             tails: tails.collect(),
             calls_through_pointer: subject.sites().any(|site| !site.is_tail && site.call.callee.address.is_none()),
             shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
             misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
-            has_private_arguments: is_clobbering
-                && !(subject.inputs().possible & subject.convention.preserved).is_empty(),
+            has_private_arguments: is_clobbering && subject.inputs().possible.iter().any(is_no_argument),
             judgement,
         }
     }

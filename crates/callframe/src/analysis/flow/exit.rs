@@ -62,6 +62,7 @@ pub enum GapReason {
     UnresolvedJump,
     ContextSwitch,
     LostCfa,
+    UnknownPops,
     StartsMidFrame,
     TooMuchWork,
 }
@@ -74,6 +75,7 @@ impl fmt::Display for GapReason {
             Self::UnresolvedJump => "the targets of an indirect jump are unknown",
             Self::ContextSwitch => "the function switches to another stack",
             Self::LostCfa => "sp moves by an unknown amount, and nothing keeps its old value",
+            Self::UnknownPops => "what the callees pop could not be worked out",
             Self::StartsMidFrame => "the code starts inside the frame of a function that was not found",
             Self::TooMuchWork => "the function is past the limit on work",
         })

@@ -6,10 +6,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::exit::{Call, ComesBack, Exit, GapReason};
+use super::exit::{Call, ComesBack, Exit, Gap, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, Edge, EdgeKind};
 use crate::analysis::domain::{AnchorId, AnchorKind, Kind, State, Value};
+use crate::image::Kind as ImageKind;
 use crate::isa::effect::{Effect, Operand, Operation};
 use crate::units::Address;
 
@@ -17,6 +18,7 @@ use crate::units::Address;
 type Place = (usize, i64);
 
 /// Variables whose differences are known, as a union-find with offsets.
+#[derive(Clone)]
 struct Differences(Vec<Place>);
 
 impl Differences {
@@ -57,6 +59,14 @@ struct Motion {
     room: i64,
     /// Whether the word at the top of the stack is a constant, and so no pointer to a result.
     top_is_constant: bool,
+}
+
+/// A call whose callee's pop is not known, and what the code around it suggests.
+struct Unknown {
+    call: BlockId,
+    next: BlockId,
+    motion: Motion,
+    hint: Option<i64>,
 }
 
 impl Fixpoint<'_> {
@@ -107,6 +117,8 @@ impl Fixpoint<'_> {
                 EdgeKind::AfterCall if unseen(&self.graph.block(edge.from).exit) => {
                     after_call.extend([(edge.from, edge.to)])
                 }
+                // Alignment says more than a table that is right only at the calls that can throw.
+                EdgeKind::LandingPad { .. } if self.aligns_calls() => {}
                 EdgeKind::LandingPad { popped } => {
                     known.equate(to, (motion.at_last.0, motion.at_last.1 + i64::from(popped)))
                 }
@@ -127,25 +139,19 @@ impl Fixpoint<'_> {
             |id: &BlockId| matches!(&self.graph.block(*id).exit, Exit::Call(call) if call.callee.helper.is_none());
         let mut all_calls: Vec<BlockId> = blocks.iter().copied().filter(is_call).collect();
         all_calls.sort_by_key(|&id| self.graph.block(id).start - self.function.address);
-        let mut pops = FxHashMap::default();
         // Calls that the code around them speaks for come first, so that the others take what is left over.
-        let mut hinted: Vec<(BlockId, Option<i64>)> = Vec::new();
-        for &id in &calls {
-            let hint =
-                after_call.get(&id).and_then(|&next| self.hinted_pop(id, next, &all_calls, &motions, &mut known));
-            hinted.push((id, hint));
+        let mut unknowns: Vec<Unknown> = Vec::new();
+        for &call in &calls {
+            let (Some(&motion), Some(&next)) = (motions.get(&call), after_call.get(&call)) else { continue };
+            let hint = self.hinted_pop(call, next, &all_calls, &motions, &mut known);
+            unknowns.push(Unknown { call, next, motion, hint });
         }
-        hinted.sort_by_key(|(_, hint)| hint.is_none());
-        for (id, hint) in hinted {
-            let (Some(motion), Some(&next)) = (motions.get(&id), after_call.get(&id)) else { continue };
-            let solved = known.between((next.index(), 0), motion.at_last);
-            let pop = solved.map_or(hint.unwrap_or(self.usual_pop(motion)), |solved| {
-                self.plausible(solved, motion, next).or(hint).unwrap_or(0)
-            });
-            known.equate((next.index(), 0), (motion.at_last.0, motion.at_last.1 + pop));
-            if let (Some(last), true) = (self.graph.last(id), pop != 0) {
-                pops.insert(last.address, pop as i32);
-            }
+        unknowns.sort_by_key(|unknown| unknown.hint.is_none());
+        // Where callees mostly pop, a caller may still clean up after many calls at once.
+        let (mut pops, misfits) = self.assign(&unknowns, known.clone(), !self.aligns_calls());
+        if misfits > 0 && !self.aligns_calls() {
+            let (others, other_misfits) = self.assign(&unknowns, known, false);
+            pops = if other_misfits < misfits { others } else { pops };
         }
         let changed = pops != self.facts.pops;
         if changed {
@@ -154,6 +160,18 @@ impl Fixpoint<'_> {
             self.facts.pops = pops;
         }
         changed
+    }
+
+    /// A return that goes astray where callees mostly pop, and the code is a compiler's: a guess was wrong.
+    pub(super) fn unsolved_pops(&self) -> Option<Gap> {
+        if !self.program.callees.may_pop || self.aligns_calls() || self.program.image.kind() == ImageKind::Object {
+            return None;
+        }
+        let exits = || self.graph.reached().map(|(id, block)| (id, &block.exit));
+        exits().find(|(_, exit)| matches!(exit, Exit::Call(call) if call.callee.pops.is_none()))?;
+        let (block, _) =
+            exits().find(|(_, exit)| matches!(exit, Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS))?;
+        Some(Gap { address: self.graph.last(block)?.address, reason: GapReason::UnknownPops })
     }
 
     fn variable_of(&self, anchor: AnchorId) -> usize {
@@ -223,7 +241,9 @@ impl Fixpoint<'_> {
             }
             let moved = state.get(sp).offset() - at_last.offset();
             match stored {
-                Some(value) if is_save(value) && moved < 0 && pushed == 0 => lowest_save = Some(state.get(sp).offset()),
+                Some(value) if is_save(value) && moved < 0 && state.slot_holding(value) == Some(state.get(sp)) => {
+                    (lowest_save, pushed) = (Some(state.get(sp).offset()), 0);
+                }
                 Some(value) => (pushed, top) = (pushed - moved, value),
                 None if state.get(sp) != at_last => (pushed, top) = (0, Value::UNKNOWN),
                 None => {}
@@ -294,17 +314,37 @@ impl Fixpoint<'_> {
         }
     }
 
-    fn usual_pop(&self, motion: &Motion) -> i64 {
-        if self.aligns_calls() { 0 } else { motion.pushed.min(motion.room.max(0)) }
+    /// The pop of each call that has one, and how many calls are left with an amount that no callee can pop.
+    fn assign(
+        &self,
+        unknowns: &[Unknown],
+        mut known: Differences,
+        callees_pop: bool,
+    ) -> (FxHashMap<Address, i32>, usize) {
+        let (mut pops, mut misfits) = (FxHashMap::default(), 0);
+        for &Unknown { call, next, motion, hint } in unknowns {
+            let usual = if callees_pop { motion.pushed.min(motion.room.max(0)) } else { 0 };
+            let pop = match known.between((next.index(), 0), motion.at_last) {
+                Some(solved) if self.is_plausible(solved, &motion, next) => solved,
+                Some(_) => {
+                    misfits += 1;
+                    hint.filter(|_| self.aligns_calls()).unwrap_or(0)
+                }
+                None => hint.unwrap_or(usual),
+            };
+            known.equate((next.index(), 0), (motion.at_last.0, motion.at_last.1 + pop));
+            pops.extend(self.graph.last(call).filter(|_| pop != 0).map(|last| (last.address, pop as i32)));
+        }
+        (pops, misfits)
     }
 
-    /// The solved amount if a callee can pop that much, and else nothing, so that the imbalance shows.
-    fn plausible(&self, solved: i64, motion: &Motion, next: BlockId) -> Option<i64> {
+    /// Whether a callee can pop that much. If not, the imbalance is left to show.
+    fn is_plausible(&self, solved: i64, motion: &Motion, next: BlockId) -> bool {
         let word = i64::from(self.machine.word);
         let is_join = self.graph.is_join(next) || self.refused.iter().any(|refused| refused.1 == next);
-        let is_possible = (0..=motion.room.min(0xffff)).contains(&solved) && solved % word == 0;
         // Where callees seldom pop, a call that runs into another path more likely never returns.
-        let is_likely = is_possible && (solved <= word || !self.aligns_calls() || !is_join);
-        (is_likely || !self.aligns_calls()).then_some(if is_likely { solved } else { 0 })
+        (0..=motion.room.min(0xffff)).contains(&solved)
+            && solved % word == 0
+            && (solved <= word || !self.aligns_calls() || !is_join)
     }
 }

@@ -111,6 +111,7 @@ impl Fixpoint<'_> {
             let blocks: Vec<BlockId> = self.graph.reached().map(|(id, _)| id).collect();
             gaps.extend(blocks.into_iter().filter_map(|block| self.lost_cfa(block)).min());
         }
+        gaps.extend(self.unsolved_pops());
         gaps.sort_unstable();
         gaps
     }

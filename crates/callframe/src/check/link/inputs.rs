@@ -37,6 +37,8 @@ impl Subject<'_> {
         let home_area = self.convention.home_area.0 as i64;
         let is_reloaded =
             |at: Value| self.accesses.iter().any(|other| !other.is_store && other.at == at && !other.indexed);
+        let sure = || unavoidable.iter().flat_map(|&block| self.moments(block)).flat_map(|moment| moment.accesses);
+        let is_surely_reloaded = |at: Value| sure().any(|other| !other.is_store && other.at == at && !other.indexed);
         let mut written = Vec::new();
         for &block in &self.blocks {
             let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
@@ -55,8 +57,10 @@ impl Subject<'_> {
                         (Some(register), Some(access))
                             if !self.convention.preserved.contains(register) && moment.sp_after == moment.sp_before =>
                         {
-                            if is_reloaded(access.at) {
+                            if is_surely_reloaded(access.at) {
                                 used.insert(register);
+                            } else if is_reloaded(access.at) {
+                                inputs.possible.insert(register);
                             } else {
                                 inputs.is_variadic |= self.convention.integer_arguments.last() == Some(&register);
                             }

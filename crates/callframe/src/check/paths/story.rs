@@ -3,7 +3,9 @@
 use super::{Walker, Witness};
 use crate::analysis::{Access, BlockId, Call, EdgeKind, Exit, State, Value};
 use crate::check::subject::Subject;
+use crate::image::Kind;
 use crate::isa::effect::{Effect, Flow};
+use crate::target::Platform;
 use crate::units::Address;
 
 /// One instruction on the path.
@@ -83,6 +85,16 @@ impl<'a> Story<'a> {
             (_, Some(branch)) if exits.count() > 1 => format!("reached when the branch at {branch} is not taken"),
             _ => plain.into(),
         }
+    }
+
+    /// Whether the path passes a call in a compiled 32-bit Windows file. Unseen callees there pop any amount, and dead
+    /// code follows calls that never return.
+    pub fn rests_on_a_guess(&self) -> bool {
+        let (program, image) = (self.subject.program, self.subject.program.image());
+        program.callees_may_pop()
+            && image.target().platform == Platform::Windows
+            && image.kind() != Kind::Object
+            && self.beats.iter().any(|beat| beat.call.is_some())
     }
 
     /// The last beat that ends `holds`, which is true before it and false after.

@@ -72,7 +72,7 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
 
 impl Subject<'_> {
     /// Whether some convention of this instruction set passes an integer in the register.
-    fn is_argument_register(&self, register: Register) -> bool {
+    pub fn is_argument_register(&self, register: Register) -> bool {
         self.conventions().any(|convention| convention.integer_arguments.contains(&register))
     }
 

@@ -18,6 +18,11 @@ pub fn rule(story: &Story, registers: RegisterSet) -> Option<Finding> {
     if SETTERS.split_ascii_whitespace().any(|setter| symbol.trim_start_matches('_') == setter) {
         return None;
     }
+    // Compiled code restores it under a flag, or with the status bits merged in. Neither is followed.
+    let writes = subject.effects().filter(|(_, effect)| effect.written() == Some(register)).count();
+    if writes > 1 && !subject.may_be_assembly(story.last().address) {
+        return None;
+    }
     let name = subject.register_name(register);
     let changed = story.last_end_of(|state| state.get(register) == Value::entry(register))?;
     let message = format!("{} {} with {name} changed", subject.name(), story.verb());

@@ -21,16 +21,12 @@ mod unbalanced_stack;
 mod unwind_mismatch;
 mod variadic_count;
 
-use rustc_hash::FxHashSet;
-
 use super::Settings;
 use super::paths::{self, Fault, Story};
 use super::report::{Doubt, Finding, Judgement};
 use super::rule::Rule;
 use super::subject::Subject;
-use crate::analysis::{BlockId, GapReason, Value};
-use crate::isa::effect::{Effect, Mode, Operand, Operation};
-use crate::units::Address;
+use crate::analysis::GapReason;
 
 /// A rule's answer about one path.
 type Ruling = Result<Finding, Doubt>;
@@ -53,6 +49,14 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
     {
         let Some(story) = Story::of(subject, witness) else { continue };
         let ruling = match witness.fault {
+            Fault::Unbalanced { .. } | Fault::Drift { .. } | Fault::Clobbered(_) | Fault::ReturnAddress
+                if story.rests_on_a_guess() =>
+            {
+                Err(Doubt {
+                    address: story.last().address,
+                    reason: "what its callees pop, or whether they return, is not certain".into(),
+                })
+            }
             Fault::Unbalanced { by } => {
                 Ok(argument_mismatch::pops(&story, by).unwrap_or_else(|| unbalanced_stack::at_exit(&story, by)))
             }
@@ -120,50 +124,4 @@ fn drop_consequences(findings: &mut Vec<Finding>) {
             FOLLOWS.contains(&(cause.rule, finding.rule)) && (finding.rule == UnbalancedStack || shares_a_step())
         })
     });
-}
-
-impl Subject<'_> {
-    /// Where a function that makes system calls marks the outermost frame of a new thread, and the blocks from there.
-    fn new_thread(&self) -> Option<(Address, FxHashSet<BlockId>)> {
-        self.effects().find(|(_, effect)| **effect == Effect::Mode(Mode::SystemCall))?;
-        let (graph, pointer) = (&self.analysis.graph, self.roles.frame_pointer);
-        let clears = |effect: &Effect| matches!(*effect, Effect::Set { to, operation: Operation::Copy, right: Operand::Constant(0), .. } if to == pointer);
-        let is_unsaved = |address| {
-            self.program
-                .state_at(self.analysis, address)
-                .is_some_and(|state| state.slot_holding(Value::entry(pointer)).is_none())
-        };
-        let makes_call = |block| {
-            self.moments(block)
-                .flat_map(|moment| moment.effects)
-                .any(|effect| *effect == Effect::Mode(Mode::SystemCall))
-        };
-        let follows_call = |block| {
-            graph
-                .incoming(block)
-                .any(|edge| makes_call(edge.from) || graph.incoming(edge.from).any(|edge| makes_call(edge.from)))
-        };
-        let (start, _) = self.effects().find(|&(address, effect)| clears(effect) && is_unsaved(address))?;
-        let first = Some(graph.instruction_at(start)?.block()).filter(|&block| follows_call(block))?;
-        let (mut pending, mut thread) = (vec![first], FxHashSet::from_iter([first]));
-        while let Some(block) = pending.pop() {
-            pending.extend(graph.outgoing(block).map(|edge| edge.to).filter(|&to| thread.insert(to)));
-        }
-        Some((start, thread))
-    }
-
-    /// Whether the system starts a process here, with no return address and an sp that no call has moved.
-    fn is_process_entry(&self) -> bool {
-        let (image, address) = (self.program.image(), self.analysis.function.address);
-        let is_unix = image.target().platform == crate::target::Platform::Linux;
-        let never_returns = || {
-            !self
-                .blocks
-                .iter()
-                .any(|&block| matches!(self.analysis.graph.block(block).exit, crate::analysis::Exit::Return { .. }))
-        };
-        is_unix
-            && (image.entry_point() == Some(address) || self.program.symbol_at(address) == Some("_start"))
-            && never_returns()
-    }
 }

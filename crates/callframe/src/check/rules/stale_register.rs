@@ -65,7 +65,14 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
                 // MSVC pads with ecx, which a thiscall before it has read unseen.
                 let may_be_padding = moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows);
                 let was_meant = freshness.orphaned.contains(register) && !(is_upper && only_moves) && !may_be_padding;
-                if (was_meant || depends_on(effect, moment, register)) && found.len() < MOST_USES {
+                // A compiler moves undefined values about, and so only a value that is stale on every path accuses it.
+                let carries = match *effect {
+                    Effect::Set { operation, .. } => !matches!(operation, Operation::Add | Operation::Subtract | Operation::Multiply),
+                    Effect::Store { to, .. } => to.registers().all(|used| used != register),
+                    _ => false,
+                };
+                let is_excused = carries && !(is_sure && moment.accesses.is_empty()) && !subject.may_be_assembly(moment.decoded.address);
+                if (was_meant || depends_on(effect, moment, register)) && !is_excused && found.len() < MOST_USES {
                     let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
                     found.push(Use { block, address, register, is_plain: is_sure || was_meant, is_store });
                 }

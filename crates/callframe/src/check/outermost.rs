@@ -1,0 +1,45 @@
+//! Code that no function calls: the start of a process or of a thread.
+
+use rustc_hash::FxHashSet;
+
+use super::subject::Subject;
+use crate::analysis::{BlockId, Exit, Value};
+use crate::isa::effect::{Effect, Mode};
+use crate::target::Platform;
+use crate::units::Address;
+
+impl Subject<'_> {
+    /// Where a new thread starts after a system call, and the blocks from there.
+    ///
+    /// It gives up the frame pointer without saving it, calls its function, and ends with another system call.
+    pub fn new_thread(&self) -> Option<(Address, FxHashSet<BlockId>)> {
+        let is_system_call = |effect: &Effect| *effect == Effect::Mode(Mode::SystemCall);
+        self.effects().find(|(_, effect)| is_system_call(effect))?;
+        let (graph, pointer) = (&self.analysis.graph, self.roles.frame_pointer);
+        let is_unsaved = |address| {
+            let state = self.program.state_at(self.analysis, address);
+            state.is_some_and(|state| state.slot_holding(Value::entry(pointer)).is_none())
+        };
+        let (start, _) = self.effects().find(|&(at, effect)| effect.written() == Some(pointer) && is_unsaved(at))?;
+        let first = graph.instruction_at(start)?.block();
+        let (mut pending, mut thread) = (vec![first], FxHashSet::from_iter([first]));
+        while let Some(block) = pending.pop() {
+            pending.extend(graph.outgoing(block).map(|edge| edge.to).filter(|&to| thread.insert(to)));
+        }
+        let enters_kernel = |block| self.moments(block).flat_map(|moment| moment.effects).any(is_system_call);
+        let calls_pointer = |&block: &BlockId| self.site(block).is_some_and(|site| site.call.callee.address.is_none());
+        let follows = self.blocks.iter().any(|&block| !thread.contains(&block) && enters_kernel(block));
+        (follows && thread.iter().any(calls_pointer)).then_some((start, thread))
+    }
+
+    /// Whether the system starts a process here, with no return address and an sp that no call has moved.
+    pub fn is_process_entry(&self) -> bool {
+        let (image, address) = (self.program.image(), self.analysis.function.address);
+        let is_unix = image.target().platform == Platform::Linux;
+        let never_returns =
+            || !self.blocks.iter().any(|&block| matches!(self.analysis.graph.block(block).exit, Exit::Return { .. }));
+        is_unix
+            && (image.entry_point() == Some(address) || self.program.symbol_at(address) == Some("_start"))
+            && never_returns()
+    }
+}
