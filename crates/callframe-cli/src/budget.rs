@@ -20,6 +20,8 @@ pub struct Breach {
     bytes: ByteSize,
     /// False if `bytes` is within the budget, but is no bound.
     exceeded: bool,
+    #[serde(skip)]
+    is_bound: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +41,7 @@ pub struct FrameSize {
 impl Breach {
     pub fn of(function: &str, measure: Measure, budget: ByteSize, bytes: ByteSize, is_bound: bool) -> Option<Self> {
         let exceeded = bytes > budget;
-        (exceeded || !is_bound).then(|| Self { function: function.into(), measure, budget, bytes, exceeded })
+        (exceeded || !is_bound).then(|| Self { function: function.into(), measure, budget, bytes, exceeded, is_bound })
     }
 
     /// The configuration's budget for a function comes before the `default` of the command line.
@@ -59,14 +61,15 @@ impl Breach {
 
 /// Prints each breach as an error.
 pub fn report(breaches: &[Breach]) -> Outcome {
-    for Breach { function, measure, budget, bytes, exceeded } in breaches.iter().take(MOST_REPORTED) {
+    for Breach { function, measure, budget, bytes, exceeded, is_bound } in breaches.iter().take(MOST_REPORTED) {
         let (what, doubt) = match measure {
             Measure::Frame => ("frame", "it is dynamic or incomplete"),
             Measure::Depth => ("depth", "it has gaps"),
         };
         let function = output::plain(function);
         output::report_error(&if *exceeded {
-            anyhow::anyhow!("the {what} of `{function}` is {bytes} bytes, over its budget of {budget}")
+            let at_least = if *is_bound { "" } else { "at least " };
+            anyhow::anyhow!("the {what} of `{function}` is {at_least}{bytes} bytes, over its budget of {budget}")
         } else {
             anyhow::anyhow!("the {what} of `{function}` cannot be shown to fit its budget of {budget} bytes: {doubt}")
         });

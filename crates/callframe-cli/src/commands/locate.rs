@@ -146,7 +146,11 @@ impl<W: Write> Report<'_, W> {
 
 fn print_place(out: &mut impl Write, place: &Place, indent: &str) -> io::Result<()> {
     let section = place.section.as_deref().map(|section| format!("{}+", plain(section))).unwrap_or_default();
-    let role = if place.call.is_some() { "return address" } else { "instruction" };
+    let role = match (&place.call, place.inside) {
+        (Some(_), _) => "return address".into(),
+        (None, Some(start)) => format!("inside the instruction at {section}{start}"),
+        (None, None) => "instruction".into(),
+    };
     let (address, symbol, offset) = (place.address, plain(&place.symbol), place.offset.0);
     writeln!(out, "{indent}{section}{address}  {BOLD}{symbol}+{offset:#x}{BOLD:#}  {DIM}{role}{DIM:#}")?;
     let instruction = plain(place.instruction.as_deref().unwrap_or("(no valid instruction)"));

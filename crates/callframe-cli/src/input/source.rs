@@ -55,9 +55,13 @@ impl Toolchain<'_> {
     /// Links a program. Flags follow the source, so that they may name libraries and further files.
     pub fn program(&self, source: &Path, language: Language, extra_flags: &[&str]) -> anyhow::Result<Built> {
         let mut flags: Vec<String> = extra_flags.iter().map(|&flag| flag.into()).collect();
+        if has_entry_point(source) {
+            flags.extend(["-nostartfiles".into(), "-no-pie".into()]);
+        } else if language == Language::Nasm {
+            flags.push("-no-pie".into());
+        }
         if language == Language::Nasm {
             let object = self.object(source, language)?;
-            flags.push("-no-pie".into());
             return build(self.compiler(Language::C)?, &object.path, "", &flags);
         }
         flags.extend(self.flags_or(self.default_flags())?);
@@ -105,6 +109,13 @@ impl Toolchain<'_> {
         let flags = self.flags_or(if format.starts_with("elf") { "-g -F dwarf" } else { "" })?;
         Ok([vec!["nasm".into(), "-f".into(), format.into()], flags].concat())
     }
+}
+
+/// Whether the source has a label `_start`, which would clash with the C library's. The build reports an unreadable one.
+fn has_entry_point(source: &Path) -> bool {
+    let bytes = std::fs::read(source).unwrap_or_default();
+    let is_label = |line: &str| line.split([':', ';']).next().is_some_and(|label| label.trim() == "_start");
+    String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().any(is_label)
 }
 
 /// Prints and runs `command SOURCE -o OUTPUT trailing`. The compiler's own messages pass through.

@@ -56,5 +56,7 @@ fn hashes_and_clone_suffixes_do_not_hide_a_function() {
     };
     let old = build("old.c", ["_ZN5codec4read17h0123456789abcdefE", "parse.isra.0"], 160);
     let new = build("new.c", ["_ZN5codec4read17hfedcba9876543210E.llvm.123", "parse.constprop.0"], 320);
-    callframe(&[&"diff", &old, &new]).expect_stdout("2 grew, 0 shrank, 0 added, 0 removed");
+    callframe(&[&"diff", &old, &new])
+        .expect_stdout("2 grew, 0 shrank, 0 added, 0 removed")
+        .expect_stdout("Debug information in both builds");
 }

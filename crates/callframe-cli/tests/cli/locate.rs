@@ -144,3 +144,16 @@ fn the_macros_fail_loudly_without_frame_pointers() {
         Compiler::Gcc(target).run(&program).expect_status(101).expect_stderr("force-frame-pointers=yes");
     }
 }
+
+#[test]
+fn the_middle_of_an_instruction_is_not_taken_for_one() {
+    let scratch = Scratch::new();
+    let program = scratch.program(Compiler::Host, &[&fixture("where/calls.c")], "-g -O2");
+    let printed = Compiler::Host.run(&program).expect_status(0).stdout;
+    let call = &json("where", &[&program, &printed.split(' ').next().unwrap()])["places"][0];
+    let middle = format!("{:#x}", address(&call["call"]["address"]) + 1);
+    let place = &json("where", &[&program, &middle])["places"][0];
+    assert_eq!((&place["inside"], &place["instruction"]), (&call["call"]["address"], &call["instruction"]));
+    assert!(place["address"] == *middle && call["inside"].is_null());
+    callframe(&[&"where", &program, &middle]).expect_stdout("inside the instruction at");
+}

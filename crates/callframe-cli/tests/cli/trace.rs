@@ -203,6 +203,7 @@ fn blames_a_library_call_for_an_overflow() {
     Run::of(command(&[&"trace", &program]).current_dir(scratch.folder()))
         .expect_status(1)
         .expect_stdout("flagged: strcpy overwrote greet's return address")
+        .expect_stdout(" in place of main's rbp.")
         .expect_stdout("killed by SIGSEGV");
 }
 
@@ -214,6 +215,12 @@ fn flags_a_clobbered_register_in_bare_assembly_once() {
     let message = "careless must preserve rbx: it was 0, and is now 1, from the instruction at careless+0x5.";
     assert_eq!(flags(&trace), [("clobbered_register", message)]);
     assert_eq!(last_sentence(&trace), "The program exits with status 0.");
+}
+
+#[test]
+fn a_source_with_its_own_entry_point_is_linked_without_the_c_librarys() {
+    let trace = json("trace", &[&fixture("trace/clobber.s")]);
+    assert_eq!(visits(&trace), "_start:0 outer:1 careless:2 outer:1 _start:0");
 }
 
 #[test]

@@ -21,6 +21,11 @@ const BRIEF_STEPS: usize = 32;
 /// Variables are looked up for this many of a path's largest frames, and this many are kept for each.
 const EXPLAINED_STEPS: usize = 16;
 const VARIABLES_FOR_A_STEP: usize = 3;
+/// A slot of this size is worth shrinking in any frame, and so is one that takes a tenth of its frame.
+const LARGE_SLOT: u64 = 256;
+/// Smaller slots than these are never shown. One with no name tells less.
+const LEAST_VARIABLE: u64 = 16;
+const LEAST_UNNAMED: u64 = 64;
 
 const EAGER_BINDING: &str = "calls into libraries are bound when the program loads (-z now, or LD_BIND_NOW=1)";
 
@@ -106,6 +111,13 @@ impl<'a> Depths<'a> {
 
     pub fn depth(&self, id: NodeId) -> ByteSize {
         self.solution.depth[id.index()]
+    }
+
+    /// For each function, by its index, whether its depth is a bound: no gap lies under it.
+    pub fn bounded(&self) -> Vec<bool> {
+        let (graph, components) = (&self.graph, &self.solution.components);
+        let gaps = graph.samples(components, 1, |id| graph.node(id).gaps.iter().map(|_| ()));
+        graph.ids().map(|id| gaps[components.number(id)].is_empty()).collect()
     }
 
     /// The roots that were named, in that order. With none: those that nothing calls or `also` takes, deepest first.
@@ -231,11 +243,12 @@ impl<'a> Depths<'a> {
             let program = &self.graph.programs[origin.file];
             let Some(function) = program.functions().entered_at(program.image(), origin.address) else { return };
             let frame = Frame::of(program, &program.analyse(function), Some(debug[origin.file]));
-            // Anything under a tenth of the frame is not worth shrinking.
-            let least = (frame.frame_size + frame.red_zone).0 / 10;
+            let least = ((frame.frame_size + frame.red_zone).0 / 10).min(LARGE_SLOT);
             let mut slots = frame.slots;
-            slots.retain(|slot| {
-                matches!(slot.kind, SlotKind::Variable | SlotKind::Unnamed) && slot.size.0 >= least.max(16)
+            slots.retain(|slot| match slot.kind {
+                SlotKind::Variable => slot.size.0 >= least.max(LEAST_VARIABLE),
+                SlotKind::Unnamed => slot.size.0 >= least.max(LEAST_UNNAMED),
+                _ => false,
             });
             slots.sort_by_key(|slot| Reverse(slot.size));
             slots.truncate(VARIABLES_FOR_A_STEP);

@@ -35,7 +35,16 @@ pub fn call_ending_at(program: &Program, return_address: Address) -> Option<Call
     Some(CallInstruction { address: last.address, target, callee: target.and(call.callee.address) })
 }
 
-/// The same for code that the analysis does not reach, by reading one instruction after another.
+/// The start of the instruction that has `address` among its later bytes, unless another starts just there.
+pub(super) fn instruction_around(program: &Program, address: Address) -> Option<Address> {
+    let analysis = program.analyse(*program.functions().containing(address)?);
+    let graph = &analysis.graph;
+    let instructions = graph.reached().flat_map(|(id, _)| graph.instructions(id));
+    let holders = instructions.filter(|one| (one.address..one.end()).contains(&address));
+    holders.map(|one| one.address).max().filter(|&start| start != address)
+}
+
+/// The call before `return_address` in code that the analysis does not reach, read one instruction after another.
 fn unreached_call(program: &Program, start: Address, return_address: Address) -> Option<CallInstruction> {
     let mut lifter = program.isa().lifter(program.image().bytes_at(start)?, start);
     let (mut address, mut effects) = (start, Vec::new());

@@ -37,6 +37,9 @@ pub struct Place {
     pub call: Option<Call>,
     /// The call as text, or with no call, the instruction at the address.
     pub instruction: Option<String>,
+    /// Where that instruction starts, if the address is in the middle of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inside: Option<Address>,
 }
 
 /// A function, and a line in it.
@@ -73,7 +76,8 @@ impl<'a> Locator<'a> {
     pub fn place(&self, address: Address, is_exact: bool) -> Place {
         let (program, image) = (self.program, self.program.image());
         let call = if is_exact { None } else { call_ending_at(program, address) };
-        let subject = call.as_ref().map_or(address, |call| call.address);
+        let inside = if call.is_some() { None } else { call::instruction_around(program, address) };
+        let subject = call.as_ref().map(|call| call.address).or(inside).unwrap_or(address);
         let (symbol, start) = match (program.functions().containing(subject), image.section_at(subject)) {
             (Some(function), _) => (program.name_at(function.address).into_owned(), function.address),
             (None, section) => {
@@ -100,6 +104,7 @@ impl<'a> Locator<'a> {
                 callee: call.callee.map(|callee| program.name_at(callee).into()),
             }),
             instruction: program.disassemble(subject),
+            inside: inside.map(|_| shown.address),
         }
     }
 }

@@ -16,7 +16,7 @@ use super::Outcome;
 use crate::drawing::DrawingArgs;
 use crate::output::{self, Format};
 
-/// Walks the stacks of a core file or a running process
+/// Walk the stacks of a core file or a running process
 ///
 /// It needs no frame pointers, unwind tables or symbols. Where the stack was overwritten, it names the slot and the
 /// buffer below it, and goes on above the damage.

@@ -11,12 +11,14 @@ pub fn print(depths: &Depths, roots: &[Root]) -> io::Result<()> {
     let (graph, mut out) = (&depths.graph, output::stdout());
     let steps = roots.iter().flat_map(|root| root.path.windows(2));
     let worst: HashSet<_> = steps.map(|pair| (pair[0].id, pair[1].id)).collect();
+    let bounded = depths.bounded();
     writeln!(out, "digraph calls {{\n  rankdir=LR;\n  node [shape=box, fontname=monospace];")?;
     for id in graph.reachable(roots.iter().flat_map(|root| &root.path).map(|step| step.id)) {
         let node = graph.node(id);
         let mut label = plain(&node.name).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
         if node.origin.is_some() || node.own.0 > 0 {
-            label += &format!("\\nown {}, depth {}", node.own, depths.depth(id));
+            let open = if bounded[id.index()] { "" } else { "+" };
+            label += &format!("\\nown {}, depth {}{open}", node.own, depths.depth(id));
         }
         let mut kinds: Vec<GapKind> = node.gaps.iter().map(|gap| gap.kind).collect();
         kinds.sort_unstable();

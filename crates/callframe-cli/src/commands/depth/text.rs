@@ -14,6 +14,9 @@ const GAPS_OF_A_KIND: usize = 4;
 /// A longer path loses its middle.
 const MOST_STEPS: usize = 80;
 const MOST_CYCLE_NAMES: usize = 8;
+/// A cycle whose names are longer than this together gets a line for each.
+const WIDEST_CYCLE: usize = 80;
+const RUST_PANICS: &str = "core::panicking::";
 const STATED_DEPTH: &str = "depth = ?  # the most bytes that it uses, with its callees";
 
 pub struct Page<'a> {
@@ -83,6 +86,13 @@ impl Page<'_> {
                 "  {DIM}Debug information would name the variables: -g, or `debug = true` for Cargo.{DIM:#}"
             )?;
         }
+        if root.path.iter().rev().skip(1).any(|step| step.name.starts_with(RUST_PANICS)) {
+            writeln!(
+                out,
+                "\n{BOLD}This path is a panic's.{BOLD:#} To leave panics out, add to callframe.toml:\n  \
+                 [[opaque]]\n  function = \"{RUST_PANICS}*\"\n  depth = 0"
+            )?;
+        }
         if !root.assumptions.is_empty() {
             writeln!(out, "\n{BOLD}This assumes that{BOLD:#}")?;
             root.assumptions.iter().try_for_each(|assumption| writeln!(out, "  {}", plain(assumption)))?;
@@ -105,10 +115,20 @@ impl Page<'_> {
             let first: Vec<&Gap> =
                 gaps.iter().copied().filter(|gap| self.all_gaps || closed.insert(subject(gap))).take(most).collect();
             for gap in &first {
-                writeln!(out, "  {WARNING}{:14}{WARNING:#}  {}", kind_in_words(kind), plain(&self.describe(gap)))?;
+                let titles = std::iter::once(kind_in_words(kind)).chain(std::iter::repeat(""));
+                for (title, line) in titles.zip(self.describe(gap)) {
+                    writeln!(out, "  {WARNING}{title:14}{WARNING:#}  {}", plain(&line))?;
+                }
             }
             if gaps.len() > first.len() {
-                writeln!(out, "  {:14}  {DIM}and {} more; --all-gaps lists them{DIM:#}", "", gaps.len() - first.len())?;
+                let more = gaps.len() - first.len();
+                let subjects: HashSet<&str> = gaps.iter().map(|gap| subject(gap)).collect();
+                let entries = match subjects.len() - first.len() {
+                    0 => "the same entries close".into(),
+                    1 => "one more entry closes".into(),
+                    count => format!("{count} more entries close"),
+                };
+                writeln!(out, "  {:14}  {DIM}and {more} more, which {entries}; --all-gaps lists them{DIM:#}", "")?;
             }
             shown.extend(first);
         }
@@ -131,20 +151,26 @@ impl Page<'_> {
         Ok(())
     }
 
-    fn describe(&self, gap: &Gap) -> String {
+    /// One line, or for a cycle of long names, several.
+    fn describe(&self, gap: &Gap) -> Vec<String> {
         let line = self.debug[gap.site.file].line_at(gap.site.address).map(|line| format!(", {line}"));
         let member = self.programs[gap.site.file].image().member().map(|member| format!("{member}, "));
         let place = format!("({}{}{})", member.unwrap_or_default(), gap.address, line.unwrap_or_default());
         let function = &gap.function;
         match (&gap.callee, gap.bytes_per_turn, &gap.reason) {
-            (Some(callee), ..) => format!("{callee}, from {function} {place}"),
+            (Some(callee), ..) => vec![format!("{callee}, from {function} {place}")],
             (_, Some(bytes), _) => {
                 let mut names: Vec<&str> = gap.cycle.iter().take(MOST_CYCLE_NAMES).map(String::as_str).collect();
                 names.extend((gap.cycle.len() > names.len()).then_some("..."));
-                format!("{} -> {function}, {bytes} bytes a turn {place}", names.join(" -> "))
+                let cycle = names.join(" -> ");
+                if cycle.len() + function.len() <= WIDEST_CYCLE {
+                    return vec![format!("{cycle} -> {function}, {bytes} bytes a turn {place}")];
+                }
+                let calls = names.into_iter().skip(1).chain([function.as_ref()]).map(|name| format!("  -> {name}"));
+                std::iter::once(format!("{function}, {bytes} bytes a turn {place}")).chain(calls).collect()
             }
-            (.., Some(reason)) => format!("in {function} {place}: {reason}"),
-            _ => format!("in {function} {place}"),
+            (.., Some(reason)) => vec![format!("in {function} {place}: {reason}")],
+            _ => vec![format!("in {function} {place}")],
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use callframe::diff::{Cause, Change, Side};
+use callframe::frame::SlotKind;
 
 use super::{DiffSummary, Differences};
 use crate::output::{self, BOLD, DIM, WARNING, plain};
@@ -35,6 +36,13 @@ pub fn text(differences: &Differences) -> io::Result<()> {
         }
     }
     writeln!(out, "{}", summary(differences))?;
+    let mut causes = differences.functions.iter().flat_map(|change| &change.slots);
+    if causes.clone().any(|cause| cause.kind == SlotKind::Unnamed) && causes.all(|cause| cause.name.is_none()) {
+        writeln!(
+            out,
+            "{DIM}Debug information in both builds would name the variables: -g, or `debug = true` for Cargo.{DIM:#}"
+        )?;
+    }
     out.flush()
 }
 

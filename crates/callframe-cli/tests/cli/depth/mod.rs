@@ -152,3 +152,38 @@ fn a_chain_of_100_000_calls_does_not_overflow_the_stack() {
     let object = scratch.object(Compiler::Gcc(crate::support::X86_64), &scratch.write("chain.s", source), "");
     callframe(&[&"depth", &object]).expect_status(0).expect_stdout("f0: at most 1600008 bytes");
 }
+
+#[test]
+fn a_depth_above_a_gap_never_reads_as_a_bound() {
+    let scratch = Scratch::new();
+    let source = "void away(void); void inner(void) { away(); } void outer(void) { inner(); } void shut(void) {}";
+    let object = scratch.object(Compiler::Host, &scratch.write("open.c", source), "-O0");
+    let graph = callframe(&[&"depth", &"--format", &"dot", &object]).expect_status(0).stdout;
+    let is_open = |name| graph.lines().find(|line| line.contains(name)).unwrap().contains('+');
+    assert_eq!(["outer", "inner", "shut"].map(is_open), [true, true, false]);
+    callframe(&[&"depth", &object, &"outer", &"--max-depth", &"1"]).expect_stderr("is at least ");
+}
+
+#[test]
+fn a_large_program_is_summed_up() {
+    let scratch = Scratch::new();
+    let buffers: String = (0..20).map(|at| format!("char b{at}[{}]; away(b{at});", 400 + at)).collect();
+    let long = "a_name_as_long_as_those_that_generic_code_has";
+    let source = format!(
+        r#"void away(char *); void {long}_2(void);
+           void hook(void) {{ char message[900]; away(message); }}
+           void fail(void) __asm__("_ZN4core9panicking5panic17h0123456789abcdefE");
+           void fail(void) {{ hook(); }}
+           void {long}_1(void) {{ {long}_2(); }}
+           void {long}_2(void) {{ {long}_1(); }}
+           void top(void) {{ {buffers} fail(); {long}_1(); }}"#
+    );
+    let object = scratch.object(Compiler::Host, &scratch.write("large.c", source), "-O0 -g -fno-stack-protector");
+    callframe(&[&"depth", &object, &"top"])
+        .expect_stdout("419 b19: char[419]")
+        .expect_stdout(&format!("   -> {long}_1\n"))
+        .expect_stdout("more, which the same entries close")
+        .expect_stdout("This path is a panic's");
+    let config = configure(&scratch, "[[opaque]]\nfunction = 'core::panicking::*'\ndepth = 0");
+    assert!(!callframe(&[&"depth", &object, &"top", &"--config", &config]).expect_status(0).stdout.contains("hook"));
+}

@@ -20,6 +20,8 @@ use crate::units::Address;
 pub(super) struct Deeds {
     pub saved: Vec<Source>,
     pub restored: Vec<Source>,
+    /// Those of `restored` whose slots no longer held what was saved, with what they held.
+    pub spoilt: Vec<(Source, u64)>,
     /// Every other store, on the stack or off it.
     pub stores: Vec<Range<Address>>,
     pub loads: Vec<Load>,
@@ -248,6 +250,10 @@ impl Observer<'_> {
             _ => false,
         };
         if restores {
+            let value = self.stack.number(&range);
+            if own.and_then(|label| label.guard.as_ref()).is_some_and(|guard| guard.value != value) {
+                deeds.spoilt.push((source, value));
+            }
             self.stack.release_guard(range.start);
             deeds.restored.push(source);
         } else {

@@ -79,8 +79,13 @@ impl Observer<'_> {
         if !deeds.saved.is_empty() {
             clauses.push(format!("saves {}{}", names(&deeds.saved), if pushes { " by pushing it" } else { "" }));
         }
-        if !deeds.restored.is_empty() {
-            clauses.push(format!("restores {}{}", names(&deeds.restored), if pops { " by popping it" } else { "" }));
+        let is_intact = |source: &Source| deeds.spoilt.iter().all(|(spoilt, _)| spoilt != source);
+        let intact: Vec<Source> = deeds.restored.iter().copied().filter(is_intact).collect();
+        if !intact.is_empty() {
+            clauses.push(format!("restores {}{}", names(&intact), if pops { " by popping it" } else { "" }));
+        }
+        for &(source, value) in &deeds.spoilt {
+            clauses.push(format!("loads {} in place of {}", number_text(value, self.word_size), names(&[source])));
         }
         if deeds.sets_frame_pointer {
             let fp = self.name(self.roles.frame_pointer);
