@@ -157,3 +157,27 @@ fn the_middle_of_an_instruction_is_not_taken_for_one() {
     assert!(place["address"] == *middle && call["inside"].is_null());
     callframe(&[&"where", &program, &middle]).expect_stdout("inside the instruction at");
 }
+
+#[test]
+fn the_kernels_report_of_a_fault_needs_no_base() {
+    let scratch = Scratch::new();
+    let source = r#"#include <stdio.h>
+        int main(void) {
+            unsigned long start, end, ip = (unsigned long)main;
+            FILE *maps = fopen("/proc/self/maps", "r");
+            while (fscanf(maps, "%lx-%lx%*[^\n]", &start, &end) == 2 && ip >= end) {}
+            printf("app[7]: segfault at 0 ip %016lx sp %p error 4 in app[%lx+%lx] likely on CPU 1\n",
+                   ip, (void *)&ip, start, end - start);
+            printf("traps: app[7] general protection fault ip:%lx sp:0 error:0 in app[1139,%lx+%lx]\n",
+                   ip, start, end - start);
+            printf("app[7]: segfault at 0 ip %016lx sp 0 error 4 in libc.so.6[%lx+%lx]\n", ip, start, end - start);
+        }"#;
+    for flags in ["-pie -fPIE", "-no-pie"] {
+        let program = scratch.build(Compiler::Host, &[&scratch.write("app.c", source)], flags, "app");
+        let log = Compiler::Host.run(&program).expect_status(0).stdout;
+        let found = with_log(&scratch, &log, &[&program, &"--format", &"json"]).expect_status(0).json();
+        let places = items(&found["places"]);
+        assert!(places.len() == 2 && places.iter().all(|it| it["symbol"] == "main" && it["offset"] == 0), "{found}");
+        with_log(&scratch, &log.replace("000]", "0000]"), &[&program]).expect_status(2).expect_stderr("same build");
+    }
+}

@@ -133,6 +133,12 @@ impl Image {
         self.entry_point
     }
 
+    /// A Rust program's own `main` is `crate::main`, which the other one reaches through a pointer.
+    pub fn rust_main(&self) -> Option<&Symbol> {
+        let mut code = self.symbols().iter().filter(|it| self.name(it).contains("main") && self.is_code(it.address));
+        code.find(|it| demangle(self.name(it)).strip_suffix("::main").is_some_and(|krate| !krate.contains(':')))
+    }
+
     /// What the relative addresses of PE and Mach-O count from. It is 0 for ELF.
     pub fn base(&self) -> Address {
         self.base

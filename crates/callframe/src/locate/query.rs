@@ -16,6 +16,8 @@ pub enum Query {
     Absolute(Address),
     /// From the start of the loaded file: `(+0x11a9)`.
     InFile(u64),
+    /// From the start of a mapping of code, as Linux reports a program's fault.
+    InMapping { offset: u64, size: u64 },
     /// From a symbol, a section or the file's own name. A kernel also prints the symbol's size.
     Named { name: String, offset: u64, size: Option<u64> },
 }
@@ -42,6 +44,7 @@ impl fmt::Display for Query {
         match self {
             Self::Absolute(address) => address.fmt(f),
             Self::InFile(offset) => write!(f, "+{offset:#x}"),
+            Self::InMapping { offset, size } => write!(f, "{offset:#x} in a mapping of {size:#x} bytes"),
             Self::Named { name, offset, .. } => write!(f, "{name}+{offset:#x}"),
         }
     }
@@ -82,7 +85,10 @@ pub fn mentions(line: &str) -> Vec<Mention<'_>> {
         let start = text.as_ptr().addr() - line.as_ptr().addr();
         let (before, after) = (&line[..start], &line[start + text.len()..]);
         let query = Query::relative(text).or_else(|| {
-            let is_address = text.starts_with("0x") || text.len() >= LEAST_BARE_DIGITS || words.len() == 1;
+            let is_address = text.starts_with("0x")
+                || text.len() >= LEAST_BARE_DIGITS
+                || words.len() == 1
+                || before.ends_with(" ip:");
             text.parse().ok().filter(|_| is_address).map(Query::Absolute)
         })?;
         let module = match query {
@@ -103,8 +109,21 @@ pub fn mentions(line: &str) -> Vec<Mention<'_>> {
         Some(Mention { query, module, is_program_counter: label.is_some_and(next_to) })
     };
     let mut mentions: Vec<_> = words.iter().enumerate().filter_map(mention).collect();
+    if let Some(fault) = mentions.iter().find_map(|mention| fault_in_mapping(line, mention)) {
+        return vec![fault];
+    }
     mentions.sort_by_key(|mention| matches!(mention.query, Query::Absolute(_)));
     mentions
+}
+
+/// Reads `ip ADDRESS ... in FILE[START+SIZE]`. Newer kernels put a file offset and a comma before `START`.
+fn fault_in_mapping<'a>(line: &'a str, ip: &Mention) -> Option<Mention<'a>> {
+    let (Query::Absolute(address), true) = (&ip.query, ip.is_program_counter) else { return None };
+    let (file, rest) = line.split_once(" in ")?.1.split_once('[')?;
+    let (start, size) = rest.split_once(']')?.0.rsplit(',').next()?.split_once('+')?;
+    let (start, size) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(size, 16).ok()?);
+    let offset = address.0.checked_sub(start).filter(|&offset| offset < size)?;
+    Some(Mention { query: Query::InMapping { offset, size }, module: Some(file), is_program_counter: true })
 }
 
 /// Splits `RIP:0010:f+0x1c` at its colons, but leaves `a::f+0x1c` whole.
@@ -146,6 +165,12 @@ mod tests {
             ("/lib/libc.so.6(abort+0xd3) [0x7f0000026472]", named("abort", 0xd3, None), Some("/lib/libc.so.6"), false),
             ("  #0 0x55d0c0de11a9 in f (/bin/app+0x11a9)", named("/bin/app", 0x11a9, None), None, true),
             ("#1  0x0000555555555171 in main ()", Query::Absolute(Address(0x555555555171)), None, false),
+            (
+                "app[7]: segfault at 0 ip 0000000000401136 sp 00007ffd00000000 error 4 in app[401000+2000]",
+                Query::InMapping { offset: 0x136, size: 0x2000 },
+                Some("app"),
+                true,
+            ),
             ("\u{feff}4005e4", Query::Absolute(Address(0x4005e4)), None, false),
         ];
         for (line, query, module, is_program_counter) in lines {

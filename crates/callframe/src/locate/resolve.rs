@@ -22,6 +22,17 @@ fn origin(image: &Image) -> Address {
     }
 }
 
+/// Where the code starts that a loader maps in `size` bytes.
+fn mapping_start(image: &Image, size: u64) -> Result<Address, Error> {
+    let code = image.segments().iter().filter(|segment| segment.executable);
+    let mut pages = code.map(|segment| (segment.range.start.0 & !(PAGE - 1), segment.range.end.0));
+    let fitting = pages.find(|&(start, end)| end.saturating_sub(start).checked_next_multiple_of(PAGE) == Some(size));
+    fitting.map(|(start, _)| Address(start)).ok_or_else(|| {
+        not_found(format!("the log's mapping has {size:#x} bytes, and none of its code has"))
+            .with_remedy("use the file from the same build")
+    })
+}
+
 /// What a file is called whatever its folder, version or compression. The kernel writes `-` in a module's name as `_`.
 fn stem(path: &str) -> String {
     let name = path.rsplit(['/', '\\']).next().unwrap_or(path);
@@ -40,6 +51,7 @@ impl Locator<'_> {
             }
             (&Query::Absolute(address), None) => Some(address),
             (&Query::InFile(offset), _) => Some(self.in_file(offset)),
+            (&Query::InMapping { offset, size }, _) => Some(mapping_start(image, size)? + offset),
             (Query::Named { name, offset, size }, _) => Some(self.named(name, *offset, *size)?),
         };
         address.filter(|&address| image.is_code(address) || image.is_code(address.offset(-1))).ok_or_else(|| {

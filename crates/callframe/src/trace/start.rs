@@ -4,7 +4,7 @@ use std::io;
 
 use crate::abi::convention::Convention;
 use crate::error::{Error, ErrorKind};
-use crate::image::{self, Image, Symbol};
+use crate::image::{Image, Symbol};
 use crate::process::Signal;
 use crate::process::debuggee::{Debuggee, End, Stop};
 use crate::units::Address;
@@ -25,14 +25,9 @@ pub fn reach(debuggee: &mut dyn Debuggee, image: &Image, bias: u64, chosen: Opti
     Ok(named.is_some_and(|start| start != entry_point))
 }
 
-/// A Rust program's own `main` is `crate::main`, which the other one leads to.
 fn main_symbol(image: &Image) -> Option<Address> {
-    let code = || image.symbols().iter().filter(|it| image.name(it).contains("main") && image.is_code(it.address));
-    let is_rust_main = |symbol: &&Symbol| {
-        image::demangle(image.name(symbol)).strip_suffix("::main").is_some_and(|krate| !krate.contains(':'))
-    };
-    let main = code().find(is_rust_main).or_else(|| code().find(|symbol| image.name(symbol) == "main"));
-    main.map(|symbol| symbol.address)
+    let is_main = |symbol: &&Symbol| image.name(symbol) == "main" && image.is_code(symbol.address);
+    image.rust_main().or_else(|| image.symbols().iter().find(is_main)).map(|symbol| symbol.address)
 }
 
 /// Steps from the entry point to its call of `__libc_start_main`, whose first argument is a stripped program's `main`.

@@ -9,6 +9,7 @@ use anyhow::{Context, bail, ensure};
 use callframe::analysis::Program;
 use callframe::debuginfo::DebugInfo;
 use callframe::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
+use callframe::image::demangle;
 use callframe::units::ByteSize;
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
@@ -125,6 +126,13 @@ impl Depth {
             Format::Text => {
                 let page = text::Page { programs: &programs, debug: &debug, all_gaps: self.all_gaps };
                 if is_survey && total != 1 { page.print_survey(&roots, total)? } else { page.print_roots(&roots)? }
+            }
+        }
+        if let Some(own) = self.roots.iter().filter(|root| *root == "main").find_map(|_| inputs[0].image.rust_main()) {
+            let name = demangle(inputs[0].image.name(own));
+            if !graph.ids().any(|id| graph.node(id).name == name) {
+                let name = output::plain(&name);
+                output::note(format_args!("`main` is Rust's start-up code here; the program's own is `{name}`"));
             }
         }
         config.target_patterns().for_each(|pattern| config.note_if_stale(pattern));

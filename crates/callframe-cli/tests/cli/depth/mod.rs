@@ -187,3 +187,13 @@ fn a_large_program_is_summed_up() {
     let config = configure(&scratch, "[[opaque]]\nfunction = 'core::panicking::*'\ndepth = 0");
     assert!(!callframe(&[&"depth", &object, &"top", &"--config", &config]).expect_status(0).stdout.contains("hook"));
 }
+
+#[test]
+fn a_rust_programs_own_main_is_pointed_out() {
+    let scratch = Scratch::new();
+    let source = r#"void own(void) __asm__("_ZN3app4main17h0123456789abcdefE"); void own(void) {}
+        void start(void (*)(void)); int main(void) { start(own); }"#;
+    let object = scratch.object(Compiler::Host, &scratch.write("app.c", source), "-O0");
+    callframe(&[&"depth", &object, &"main"]).expect_stderr("the program's own is `app::main`");
+    assert_eq!(callframe(&[&"depth", &object, &"main", &"app::main"]).expect_status(0).stderr, "");
+}
