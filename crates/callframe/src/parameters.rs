@@ -28,6 +28,11 @@ pub fn of(
 ) -> Result<Parameters, Unplaceable> {
     let refuse = |why: &str| Err(Unplaceable(why.into()));
     let (address, target) = (analysis.function.address, program.image().target());
+    if program.image().is_resolver(address) {
+        return refuse(
+            "it is an ifunc, so its code only picks the function that callers get; name that function, or give its declaration instead",
+        );
+    }
     let Some((source, recorded)) = debug.function_at(address).zip(debug.signature_at(address)) else {
         return refuse("no DWARF describes it; compile it with -g, or give its declaration instead");
     };

@@ -98,7 +98,7 @@ impl List {
         match self.format {
             Format::Json => output::print_json(&listing)?,
             Format::Text if listing.files.is_empty() && outcome == Outcome::Failed => {}
-            Format::Text => print_table(&listing.files, total)?,
+            Format::Text => print_table(&listing.files, &self.files, total)?,
         }
         Ok(outcome.max(budget::report(&listing.breaches)))
     }
@@ -125,7 +125,16 @@ fn keep_largest(files: &mut [ListedFile], top: usize) {
     files.iter_mut().zip(kept).for_each(|(file, kept)| file.functions.truncate(kept));
 }
 
-fn print_table(files: &[ListedFile], total: usize) -> anyhow::Result<()> {
+/// Which file a function is in, without the part that all rows would repeat.
+fn origin(file: &ListedFile, named: &[PathBuf]) -> Option<String> {
+    match (named, &file.member) {
+        ([only], member) if only.display().to_string() == file.path => member.clone(),
+        (_, Some(member)) => Some(format!("{}({member})", file.path)),
+        (_, None) => Some(file.path.clone()),
+    }
+}
+
+fn print_table(files: &[ListedFile], named: &[PathBuf], total: usize) -> anyhow::Result<()> {
     let (mut out, rows) = (output::stdout(), ranked(files));
     let place = |function: &ListedFunction| match function.section.as_deref() {
         Some(section) if section != ".text" && function.address.0 != 0 => {
@@ -147,11 +156,8 @@ fn print_table(files: &[ListedFile], total: usize) -> anyhow::Result<()> {
             place(function),
             plain(&function.name)
         )?;
-        if let ListedFile { path, member, .. } = &files[file]
-            && (files.len() > 1 || member.is_some())
-        {
-            let member = member.as_ref().map(|member| format!("({})", plain(member))).unwrap_or_default();
-            write!(out, "  {DIM}{}{member}{DIM:#}", plain(path))?;
+        if let Some(origin) = origin(&files[file], named) {
+            write!(out, "  {DIM}{}{DIM:#}", plain(&origin))?;
         }
         if function.dynamic {
             write!(out, "  {DIM}[dynamic]{DIM:#}")?;

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::config::{Config, ConfigArgs};
-use crate::input::{Input, InputArgs};
+use crate::input::{Input, InputArgs, find};
 use crate::output::{self, BOLD, DIM, WARNING, plain};
 use crate::progress::Bar;
 
@@ -21,11 +21,12 @@ use crate::progress::Bar;
 #[derive(Args)]
 #[command(after_help = "Example:\n  callframe unwind --format cfi blend.o blend")]
 pub struct Unwind {
-    /// An object, archive, library, executable or source file
+    /// An object, archive, library, executable, source file or folder
     file: PathBuf,
 
-    /// A symbol, a demangled name or an address [default: every function]
-    function: Option<String>,
+    /// Symbols, demangled names or addresses [default: every function]
+    #[arg(value_name = "FUNCTION")]
+    functions: Vec<String>,
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
@@ -55,6 +56,9 @@ pub struct Unwinding {
 
 #[derive(Serialize, JsonSchema)]
 struct MemberFunction {
+    /// The file, if a folder was named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
     /// The member of an archive, or the slice of a universal file.
     #[serde(skip_serializing_if = "Option::is_none")]
     member: Option<String>,
@@ -65,7 +69,8 @@ struct MemberFunction {
 impl Unwind {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let (config, inputs) = (self.config.load()?, self.input.load(&self.file)?);
-        let unwound = |program: &Program, analysis: &Analysis| MemberFunction {
+        let unwound = |input: &Input, program: &Program, analysis: &Analysis| MemberFunction {
+            path: input.path_under(&self.file),
             member: program.image().member().map(String::from),
             function: UnwoundFunction::of(program, analysis),
         };
@@ -79,7 +84,7 @@ impl Unwind {
                 }
             }
             Format::Cfi => {
-                let functions = self.read(&inputs, &config, directives)?;
+                let functions = self.read(&inputs, &config, |_, program, analysis| directives(program, analysis))?;
                 writeln!(out, "/* Each .skip stands for the code up to and including the instruction beside it. */")?;
                 functions.iter().try_for_each(|text| write!(out, "{text}"))?;
             }
@@ -93,27 +98,32 @@ impl Unwind {
         &self,
         inputs: &[Input],
         config: &Config,
-        read: impl Fn(&Program, &Analysis) -> T + Sync,
+        read: impl Fn(&Input, &Program, &Analysis) -> T + Sync,
     ) -> anyhow::Result<Vec<T>> {
-        let (bar, mut results, mut miss) = (Bar::new(), Vec::new(), None);
-        for program in inputs.iter().map(|input| input.program(config)) {
-            match self.function.as_deref().map(|name| program.find(name)) {
-                None => {
-                    results.extend(program.survey(&bar, |one| read(&program, one)).into_iter().map(|one| one.result))
-                }
-                Some(Ok(found)) => results.extend(found.into_iter().map(|one| read(&program, &program.analyse(one)))),
-                Some(Err(error)) => miss = miss.or(Some(error)),
+        let (bar, mut results) = (Bar::new(), Vec::new());
+        if self.functions.is_empty() {
+            for input in inputs {
+                let program = input.program(config);
+                results
+                    .extend(program.survey(&bar, |one| read(input, &program, one)).into_iter().map(|one| one.result));
+            }
+            return Ok(results);
+        }
+        let programs: Vec<Program> = inputs.iter().map(|input| input.program(config)).collect();
+        for query in &self.functions {
+            for (at, function) in find(&programs, query).with_context(|| self.file.display().to_string())? {
+                results.push(read(&inputs[at], &programs[at], &programs[at].analyse(function)));
             }
         }
-        match miss {
-            Some(error) if results.is_empty() => Err(error).with_context(|| self.file.display().to_string()),
-            _ => Ok(results),
-        }
+        Ok(results)
     }
 }
 
-fn print_table(out: &mut impl Write, MemberFunction { member, function }: &MemberFunction) -> std::io::Result<()> {
-    let origin = [member, &function.section].into_iter().flatten().map(|text| format!("  {}", plain(text)));
+fn print_table(
+    out: &mut impl Write,
+    MemberFunction { path, member, function }: &MemberFunction,
+) -> std::io::Result<()> {
+    let origin = [path, member, &function.section].into_iter().flatten().map(|text| format!("  {}", plain(text)));
     writeln!(out, "{BOLD}{}{BOLD:#}{DIM}{}{DIM:#}", plain(&function.name), origin.collect::<String>())?;
 
     // A register gets a column once it is anywhere but in its own place.

@@ -1,6 +1,7 @@
 //! What every command that takes files shares: its options, and the way from a path to images.
 
 mod folder;
+mod lookup;
 mod source;
 mod triple;
 
@@ -18,6 +19,7 @@ use clap::Args;
 use crate::commands::Outcome;
 use crate::config::Config;
 use crate::output;
+pub use lookup::find;
 pub use source::Built;
 use source::{Language, Toolchain};
 use triple::{Triple, parse_arch};
@@ -68,6 +70,11 @@ impl Input {
     /// The image, ready to be analysed.
     pub fn program(&self, config: &Config) -> Program<'_> {
         Program::new(&self.image, self.options(config))
+    }
+
+    /// The path, if it is that of a file under the folder that the user `named`.
+    pub fn path_under(&self, named: &Path) -> Option<String> {
+        (self.path != named).then(|| self.path.display().to_string())
     }
 
     /// `libc.a(qsort.o)`, or just the path.
@@ -125,7 +132,7 @@ impl InputArgs {
         Ok(outcome)
     }
 
-    /// Reads a file's members or slices. Those that cannot be read are left out with a warning, unless all are.
+    /// Reads a file's members or slices, or a folder's binaries. Those that cannot be read are left out with a warning, unless all are.
     pub fn load(&self, path: &Path) -> anyhow::Result<Vec<Input>> {
         let (mut inputs, mut errors) = (Vec::new(), Vec::new());
         for result in self.read(path)? {
@@ -140,6 +147,7 @@ impl InputArgs {
 
     /// Reads a file that must hold just one image.
     pub fn load_one(&self, path: &Path) -> anyhow::Result<Input> {
+        ensure!(!path.is_dir(), "{}: it is a folder, and this command reads one file; name that file", path.display());
         let (mut inputs, name) = (self.load(path)?, path.display());
         if inputs.iter().any(|input| input.image.target().arch != inputs[0].image.target().arch) {
             bail!("{name}: it holds code for several instruction sets; choose one with --arch");
@@ -158,6 +166,19 @@ impl InputArgs {
     }
 
     fn read(&self, path: &Path) -> anyhow::Result<Vec<anyhow::Result<Input>>> {
+        if path.is_dir() {
+            let mut inputs = Vec::new();
+            folder::for_each_binary(path, |file, images| {
+                inputs.extend(self.select(file, images, None));
+                Ok(())
+            })?;
+            return Ok(inputs);
+        }
+        ensure!(
+            path.extension().is_none_or(|extension| extension != "rs"),
+            "{}: callframe does not build Rust; name the program, or the object from `rustc -g --emit obj`",
+            path.display()
+        );
         let built = Language::of(path).map(|language| self.toolchain().object(path, language)).transpose()?;
         let images = image::open(built.as_ref().map_or(path, |built| &built.path))?;
         let arches: Vec<Arch> = images.iter().flatten().map(|image| image.target().arch).collect();

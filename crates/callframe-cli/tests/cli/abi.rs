@@ -169,3 +169,31 @@ fn classes_that_cannot_be_copied_go_by_reference() {
         assert_eq!(places(members), ", rdi, rsi rdx, rcx -> rax");
     }
 }
+
+#[test]
+fn windows_copies_a_variadic_functions_named_floats_too() {
+    let copy = |target: &str, text: &str| {
+        json("abi", &[&"--target", &target, &text])["calls"][0]["parameters"][0]["copy"].clone()
+    };
+    assert_eq!(copy("x86_64-windows-msvc", "void f(double a, ...)"), "rcx");
+    assert!(copy("x86_64-windows-msvc", "void f(double a)").is_null());
+    assert!(copy(X86_64, "__attribute__((ms_abi)) void f(double a, ...)").is_null());
+}
+
+#[test]
+fn a_function_of_a_header_can_be_named() {
+    let scratch = Scratch::new();
+    let report = json("abi", &[&"--target", &X86_64, &scratch.write("api.h", "int f(int); int g(double);"), &"g"]);
+    let [call] = items(&report["calls"]) else { panic!("{report}") };
+    assert_eq!(places(call), "xmm0 -> rax");
+}
+
+#[test]
+fn an_ifunc_is_not_given_its_resolvers_prototype() {
+    let scratch = Scratch::new();
+    let text = "static int plain(int a) { return a; } static void *pick(void) { return plain; }
+        int fast(int) __attribute__((ifunc(\"pick\")));";
+    let object = scratch.object(Compiler::Host, &scratch.write("fast.c", text), "-g");
+    callframe(&[&"abi", &object, &"fast"]).expect_status(2).expect_stderr("it is an ifunc");
+    callframe(&[&"show", &object, &"fast"]).expect_stdout("fast  fast.c").expect_stdout("an ifunc's resolver");
+}

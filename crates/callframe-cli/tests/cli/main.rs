@@ -12,6 +12,7 @@ mod frames;
 mod image;
 mod list;
 mod locate;
+mod naming;
 mod schemas;
 mod show;
 mod sources;

@@ -99,3 +99,39 @@ fn a_large_file_is_drawn_whole_only_on_request() {
     callframe(&[&"show", &source]).expect_status(2).expect_stderr("60 functions").expect_stderr("--all");
     callframe(&[&"show", &"--all", &source]).expect_status(0).expect_stdout("f59()");
 }
+
+#[test]
+#[ignore = "needs cross compilers"]
+fn the_prototype_explains_arguments_that_no_variable_lives_in() {
+    let scratch = Scratch::new();
+    let text = "struct big { int a[3]; }; struct big f(char c) { return (struct big){{c}}; }";
+    callframe(&[&"show", &"--target=i686-linux-gnu", &scratch.write("f.c", text)])
+        .expect_stdout("c, as passed")
+        .expect_stdout("incoming argument  address of the result")
+        .expect_stdout("on entry: c at CFA+4, the address of the result at CFA+0");
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn parameters_passed_on_to_a_variadic_function_are_outgoing_on_apple() {
+    let scratch = Scratch::new();
+    for (callee, flags, outgoing) in [("printf", "-O2", 16), ("note", "-O2 -g", 16), ("note", "-O0 -g", 16)] {
+        let text =
+            format!("int {callee}(const char *, ...); void f(long a, long b) {{ {callee}(\"%ld %ld\", a, b); }}");
+        let object = scratch.object(Compiler::Clang("arm64-apple-macos11"), &scratch.write("f.c", text), flags);
+        callframe(&[&"show", &object]).expect_stdout(&format!("{outgoing} outgoing arguments"));
+    }
+    let unused = scratch.write("g.c", "void h(void); void g(long a, long b) { h(); }");
+    for flags in ["-O0", "-O0 -g"] {
+        let object = scratch.object(Compiler::Clang("arm64-apple-macos11"), &unused, flags);
+        assert!(!callframe(&[&"show", &object]).expect_status(0).stdout.contains("outgoing"), "{flags}");
+    }
+}
+
+#[test]
+#[ignore = "needs cross compilers"]
+fn a_spilled_vector_is_named_at_its_width() {
+    let scratch = Scratch::new();
+    let text = ".text\n.globl f\nf: sub $40, %rsp; vmovdqu %ymm1, (%rsp); vmovdqu (%rsp), %ymm0; add $40, %rsp; ret\n";
+    callframe(&[&"show", &"--target", &X86_64, &scratch.write("f.s", text)]).expect_stdout("spill of ymm1");
+}

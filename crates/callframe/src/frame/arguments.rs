@@ -11,6 +11,7 @@ use super::{Layout, Subject};
 use crate::analysis::{Footing, Value};
 use crate::image::Binding;
 use crate::register::Register;
+use crate::target::{Arch, Platform, Target};
 
 /// Forgets the pushes that only move sp, such as the `push rax` that aligns it, and the pops that undo them.
 pub fn drop_filler(subject: &Subject, evidence: &mut Evidence, layout: &Layout) {
@@ -69,8 +70,9 @@ pub fn outgoing<'a>(subject: &Subject, evidence: &'a Evidence, layout: &Layout) 
 
 fn laid_out_from_sp<'a>(subject: &Subject, call: &CallSite, stores: impl Iterator<Item = &'a Touch>) -> Vec<&'a Touch> {
     let (convention, word) = (subject.analysis.convention, subject.word as i64);
+    let may_use_stack = call.fills_registers || may_pass_variadic_on_stack(subject, call);
     // Unoptimised code stores even the parameters that it never reads.
-    let is_parameter = |store: &Touch| store.value.as_entry().is_some() && !call.fills_registers;
+    let is_parameter = |store: &Touch| store.value.as_entry().is_some() && !may_use_stack;
     let above_sp = stores.filter(|store| store.at.has_base_of(call.sp) && (store.moves_sp || !is_parameter(store)));
     let by_offset: BTreeMap<i64, &Touch> =
         above_sp.map(|store| (store.at.offset() - call.sp.offset(), store)).collect();
@@ -83,6 +85,17 @@ fn laid_out_from_sp<'a>(subject: &Subject, call: &CallSite, stores: impl Iterato
         run.push(store);
     }
     run
+}
+
+/// Apple's arm64 puts all that follows `...` on the stack, with registers to spare. Such a store looks like that of an
+/// unused parameter, unless debug information places the parameters or the callee's name says that it is variadic.
+fn may_pass_variadic_on_stack(subject: &Subject, call: &CallSite) -> bool {
+    let Target { arch: Arch::Aarch64, platform: Platform::Apple } = subject.program.image().target() else {
+        return false;
+    };
+    let name = call.callee.and_then(|callee| subject.program.symbol_at(callee)).unwrap_or_default();
+    subject.source.is_some_and(|source| source.parameters().next().is_some())
+        || ["printf", "scanf", "NSLog", "syslog"].iter().any(|family| name.contains(family))
 }
 
 pub fn claim_outgoing(subject: &Subject, evidence: &Evidence, stores: &[&Touch], layout: &mut Layout) {

@@ -56,6 +56,7 @@ pub struct CallSite {
     pub touches: Range<usize>,
     /// Whether the last argument register was written since then, so that more arguments would go on the stack.
     pub fills_registers: bool,
+    pub callee: Option<Address>,
 }
 
 #[derive(Default)]
@@ -132,7 +133,7 @@ impl Gatherer<'_> {
         step.accesses.iter().for_each(|access| self.note_access(step, access));
         step.effects.iter().for_each(|effect| self.note_effect(step, effect));
         match step.exit {
-            Exit::Call(call) if call.callee.helper.is_none() => self.note_call(step, call.sp),
+            Exit::Call(call) if call.callee.helper.is_none() => self.note_call(step, call.sp, call.callee.address),
             Exit::TailCall(_) => self.note_arguments(step),
             Exit::Return { .. } => {
                 let kept = self.evidence.kept.unwrap_or(self.subject.roles.all);
@@ -245,14 +246,14 @@ impl Gatherer<'_> {
         });
     }
 
-    fn note_call(&mut self, step: &Step, sp: Value) {
+    fn note_call(&mut self, step: &Step, sp: Value, callee: Option<Address>) {
         self.note_arguments(step);
         let convention = self.subject.analysis.convention;
         let arguments = convention.integer_arguments;
         let start = self.evidence.calls.last().map_or(0, |call| call.touches.end);
         let fills = |registers: &[Register]| registers.last().is_some_and(|&last| self.written.contains(last));
         let fills_registers = arguments.is_empty() || fills(arguments) || fills(convention.vector_arguments);
-        self.evidence.calls.push(CallSite { sp, touches: start..self.evidence.touches.len(), fills_registers });
+        self.evidence.calls.push(CallSite { sp, touches: start..self.evidence.touches.len(), fills_registers, callee });
         self.written = RegisterSet::EMPTY;
     }
 

@@ -8,6 +8,7 @@ mod bases;
 mod canary;
 mod evidence;
 mod model;
+mod prototype;
 mod ranges;
 mod remainder;
 mod saves;
@@ -98,6 +99,7 @@ impl Frame {
         let outgoing = arguments::outgoing(&subject, &evidence, &layout);
         variables::claim(&subject, &evidence, &outgoing, &mut layout);
         arguments::claim_outgoing(&subject, &evidence, &outgoing, &mut layout);
+        debug.into_iter().for_each(|debug| prototype::claim(&subject, &evidence, debug, &mut layout));
         arguments::claim_incoming(&subject, &evidence, &mut layout);
         remainder::claim(&subject, &evidence, &mut layout);
         layout.slots.sort_by_key(|slot| (Reverse(slot.end()), slot.size.0 != 0, slot.offset));
@@ -113,6 +115,7 @@ impl Frame {
             convention: analysis.convention.name,
             file: declared_at.as_ref().map(|at| at.file.to_string()),
             line: declared_at.map(|at| at.line),
+            resolver: image.is_resolver(start),
             frame_size: analysis.frame_size,
             dynamic: analysis.dynamic,
             red_zone: analysis.red_zone,

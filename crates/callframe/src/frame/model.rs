@@ -27,6 +27,8 @@ pub struct Frame {
     /// The source file that declares the function.
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// Whether the name is an ifunc's, so that this code only picks the function that callers get.
+    pub resolver: bool,
     /// The most that `CFA - sp` reaches, apart from what is allocated at run time.
     pub frame_size: ByteSize,
     /// Whether sp also moves by an amount that is known only at run time.
@@ -187,7 +189,11 @@ impl Slot {
             (_, Some(name), _) => name.clone(),
             (SlotKind::ReturnAddress, _, Some(link)) => format!("return address ({link})"),
             (SlotKind::SavedRegister, _, Some(register)) => format!("saved {register}"),
-            (SlotKind::Spill, _, Some(register)) => format!("spill of {register}"),
+            (SlotKind::Spill, _, Some(register)) => match (register.strip_prefix("xmm"), self.size.0) {
+                (Some(number), 32) => format!("spill of ymm{number}"),
+                (Some(number), 64) => format!("spill of zmm{number}"),
+                _ => format!("spill of {register}"),
+            },
             (SlotKind::Canary, ..) => "stack canary".into(),
             (kind, ..) => kind.in_words().0.into(),
         }

@@ -136,6 +136,11 @@ impl Image {
         &rest[..rest.iter().take_while(|symbol| symbol.address == address).count()]
     }
 
+    /// Whether the code at `address` goes by the name of an ifunc, and so is not what that name's callers run.
+    pub fn is_resolver(&self, address: Address) -> bool {
+        self.symbols_at(address).first().is_some_and(|symbol| symbol.resolver)
+    }
+
     /// The name as the linker sees it, without a version suffix.
     pub fn name(&self, symbol: &Symbol) -> &str {
         self.symbols.text(symbol.name)

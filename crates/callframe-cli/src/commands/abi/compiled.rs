@@ -8,7 +8,7 @@ use callframe::abi::placement::Options;
 use callframe::{abi, parameters};
 
 use super::{Abi, answer::Answer};
-use crate::input::InputArgs;
+use crate::input::{InputArgs, find};
 use crate::output;
 
 pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
@@ -24,16 +24,11 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
             arch: target.map(|it| it.target.arch),
         };
         let inputs = reader.load(path)?;
-        let programs: Vec<_> = inputs.iter().map(|input| (input, input.program(&config))).collect();
+        let programs: Vec<_> = inputs.iter().map(|input| input.program(&config)).collect();
         for query in &arguments.compiled {
-            let (found, missed): (Vec<_>, Vec<_>) = programs
-                .iter()
-                .map(|(input, program)| (input, program, program.find(query)))
-                .partition(|it| it.2.is_ok());
-            if let Some((_, _, Err(error))) = missed.into_iter().next().filter(|_| found.is_empty()) {
-                return Err(anyhow!(error).context(path.display().to_string()));
-            }
-            for (input, program, functions) in found {
+            let found = find(&programs, query).with_context(|| path.display().to_string())?;
+            for functions in found.chunk_by(|one, next| one.0 == next.0) {
+                let (input, program) = (&inputs[functions[0].0], &programs[functions[0].0]);
                 let actual = input.image.target();
                 ensure!(
                     target.is_none_or(|it| it.target.platform == actual.platform),
@@ -43,7 +38,7 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
                 let extra = Declarations::parse("", actual)?
                     .parse_arguments(arguments.variadic.as_deref().unwrap_or_default())
                     .context("--variadic")?;
-                for (turn, function) in functions?.into_iter().enumerate() {
+                for (turn, &(_, function)) in functions.iter().enumerate() {
                     match parameters::of(
                         program,
                         &input.debug,

@@ -35,7 +35,7 @@ pub struct Abi {
     #[arg(value_name = "DECLARATIONS|FILE", conflicts_with = "file")]
     input: Option<String>,
 
-    /// Functions of FILE, a binary or a C or C++ source, whose prototypes come from debug information
+    /// Functions of FILE, a binary or a C or C++ source, whose prototypes come from debug information; or of a header
     #[arg(value_name = "FUNCTION", conflicts_with = "functions")]
     compiled: Vec<String>,
 
@@ -98,7 +98,11 @@ pub struct Report {
 }
 
 impl Abi {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        // A header's functions are declared, not compiled.
+        if self.input.as_deref().is_some_and(|input| input.ends_with(".h")) {
+            self.functions.append(&mut self.compiled);
+        }
         let answer = match self.input.as_deref().filter(|_| !self.compiled.is_empty()) {
             Some(path) if Path::new(path).exists() || path.contains(['.', '/']) && !path.contains(['(', '{']) => {
                 Some(compiled::answer(&self, Path::new(path))?)

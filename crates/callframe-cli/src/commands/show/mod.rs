@@ -6,9 +6,9 @@ mod words;
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use callframe::abi::placement;
-use callframe::analysis::{Function, LookupError, Program};
+use callframe::analysis::{Function, Program};
 use callframe::frame::{Frame, Steps};
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
@@ -18,7 +18,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::config::ConfigArgs;
 use crate::drawing::DrawingArgs;
-use crate::input::{Input, InputArgs};
+use crate::input::{Input, InputArgs, find};
 use crate::output;
 use crate::progress::Bar;
 
@@ -31,7 +31,7 @@ const MOST_UNASKED: usize = 50;
     after_help = "Examples:\n  callframe show example.c\n  callframe show --steps --target i686-linux-gnu example.c main\n  callframe show /usr/lib/x86_64-linux-gnu/libc.so.6 qsort_r"
 )]
 pub struct Show {
-    /// An object, archive, library, executable or source file
+    /// An object, archive, library, executable, source file or folder
     file: PathBuf,
 
     /// Symbols, demangled names or addresses [default: every function of a small file]
@@ -78,10 +78,15 @@ pub struct Frames {
 struct Shown {
     #[serde(flatten)]
     frame: Frame,
+    /// The file, if a folder was named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path: Option<String>,
     /// The member of an archive, or the slice of a universal file.
     member: Option<String>,
     /// Where each parameter arrives, if debug information gives a prototype that can be placed.
     parameters: Option<Vec<placement::Value>>,
+    /// Where the result goes, under the same condition.
+    result: Option<placement::Value>,
     /// Only with `--steps`.
     #[serde(flatten)]
     steps: Option<Steps>,
@@ -120,9 +125,12 @@ impl Show {
         let frame = Frame::of(program, &analysis, Some(&input.debug));
         let steps = self.steps.then(|| Steps::of(program, &analysis, &frame, Some(&input.debug)));
         let placed = callframe::parameters::of(program, &input.debug, &analysis, placement::Options::default());
+        let (parameters, result) = placed.ok().map(|placed| (placed.call.parameters, placed.call.result)).unzip();
         Shown {
             frame,
-            parameters: placed.ok().map(|placed| placed.call.parameters),
+            parameters,
+            result,
+            path: input.path_under(&self.file),
             member: input.image.member().map(Into::into),
             steps,
         }
@@ -161,27 +169,4 @@ impl Show {
         }
         Ok(chosen)
     }
-}
-
-/// Every member's match. If there is none, the most helpful member's reason.
-fn find(programs: &[Program], query: &str) -> anyhow::Result<Vec<Chosen>> {
-    let (mut found, mut errors) = (Vec::new(), Vec::new());
-    for (member, program) in programs.iter().enumerate() {
-        match program.find(query) {
-            Ok(functions) => found.extend(functions.into_iter().map(|function| (member, function))),
-            Err(error) => errors.push(error),
-        }
-    }
-    let helpfulness = |error: &LookupError| match error {
-        LookupError::Missing { near, .. } => u8::from(!near.is_empty()),
-        LookupError::Ambiguous { .. } => 3,
-        _ => 2,
-    };
-    if !found.is_empty() {
-        return Ok(found);
-    }
-    Err(errors
-        .into_iter()
-        .max_by_key(helpfulness)
-        .map_or_else(|| anyhow!("no function is called `{query}`"), Into::into))
 }

@@ -10,9 +10,13 @@ use crate::output::{BOLD, DIM, plain};
 const SENTENCE_WIDTH: usize = 96;
 
 pub fn text(out: &mut impl Write, frames: &[Shown], args: DrawingArgs) -> io::Result<()> {
-    for (at, Shown { frame, member, parameters, steps }) in frames.iter().enumerate() {
+    for (at, Shown { frame, path, member, parameters, result, steps }) in frames.iter().enumerate() {
         let gap = if at > 0 { "\n" } else { "" };
-        let member = member.as_ref().map(|member| format!("  in {}", plain(member))).unwrap_or_default();
+        let member = match (path, member) {
+            (Some(path), Some(member)) => format!("  in {}({})", plain(path), plain(member)),
+            (Some(name), None) | (None, Some(name)) => format!("  in {}", plain(name)),
+            (None, None) => String::new(),
+        };
         let (title, subtitle) = (words::title(frame), words::subtitle(frame));
         writeln!(out, "{gap}{BOLD}{}{BOLD:#}{member}  {}\n", plain(&title), plain(&subtitle))?;
         if let Some(steps) = steps {
@@ -27,7 +31,9 @@ pub fn text(out: &mut impl Write, frames: &[Shown], args: DrawingArgs) -> io::Re
             Picture::of(frame).folded().write_text(out, args)?;
         }
         writeln!(out, "{}", words::totals(frame))?;
-        if let Some(line) = parameters.as_deref().and_then(words::arrivals) {
+        if let Some(line) =
+            parameters.as_deref().zip(result.as_ref()).and_then(|(all, result)| words::arrivals(all, result))
+        {
             writeln!(out, "{}", plain(&line))?;
         }
         words::caveats(frame).iter().try_for_each(|line| writeln!(out, "{DIM}{line}{DIM:#}"))?;

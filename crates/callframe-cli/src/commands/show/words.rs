@@ -11,6 +11,10 @@ use crate::drawing::Picture;
 /// `measure(int a, int b)`
 pub fn title(frame: &Frame) -> String {
     let Some(source) = &frame.source else { return frame.name.clone() };
+    // An assembler records no parameters, and an ifunc has those of its resolver.
+    if frame.resolver || (source.language == Language::Other && source.parameters().next().is_none()) {
+        return frame.name.clone();
+    }
     // A demangled C++ name has its parameters already, but with every template spelt out, and no names.
     let (before, after) = match last_parentheses(&frame.name).filter(|_| source.language != Language::Rust) {
         Some(list) => (&frame.name[..list.start], &frame.name[list.end..]),
@@ -62,7 +66,9 @@ pub fn caveats(frame: &Frame) -> Vec<String> {
         (false, false) => None,
     };
     let gaps = frame.gaps.iter().map(|gap| format!("Incomplete at {}: {}.", gap.address, gap.reason));
-    assumption.map(|what| format!("An offset with ~ assumes {what}.")).into_iter().chain(gaps).collect()
+    let resolver =
+        frame.resolver.then(|| "This is an ifunc's resolver: it picks the function that callers get.".into());
+    assumption.map(|what| format!("An offset with ~ assumes {what}.")).into_iter().chain(resolver).chain(gaps).collect()
 }
 
 /// Each step's heading, sentence and picture.
@@ -92,9 +98,8 @@ pub fn steps_left_out(steps: &Steps) -> Option<String> {
 }
 
 /// `on entry: a in rdi, p in xmm0 and xmm1, big at CFA+0`
-pub fn arrivals(parameters: &[Value]) -> Option<String> {
-    let arrival = |(parameter, number): (&Value, usize)| {
-        let name = parameter.name.clone().unwrap_or_else(|| format!("#{number}"));
+pub fn arrivals(parameters: &[Value], result: &Value) -> Option<String> {
+    let arrival = |(parameter, name): (&Value, String)| {
         let pieces = &parameter.location.pieces;
         let place = match pieces.first()?.home {
             Home::Stack(offset) => format!("at CFA+{offset}"),
@@ -104,6 +109,8 @@ pub fn arrivals(parameters: &[Value]) -> Option<String> {
         };
         Some(format!("{}{name} {place}", if parameter.location.by_reference { "the address of " } else { "" }))
     };
-    let arrivals: Vec<String> = parameters.iter().zip(1..).filter_map(arrival).collect();
+    let named = parameters.iter().zip(1..).map(|(it, number)| (it, it.name.clone().unwrap_or(format!("#{number}"))));
+    let hidden = result.location.by_reference.then(|| (result, "the result".into()));
+    let arrivals: Vec<String> = named.chain(hidden).filter_map(arrival).collect();
     (!arrivals.is_empty()).then(|| format!("on entry: {}", arrivals.join(", ")))
 }

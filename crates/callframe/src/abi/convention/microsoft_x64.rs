@@ -109,9 +109,11 @@ fn argument(site: &mut Site, Argument { ty, extra }: Argument, position: usize) 
     let location = match (MICROSOFT_X64.integer_arguments.get(position), &passing) {
         (None, _) => site.push(size, 8, 8, "only the first four positions have registers"),
         (Some(&integer), Passing::Floating) => {
-            let also = if extra { "; after `...`, in both registers" } else { "" };
+            // gcc copies only what follows the `...`.
+            let is_copied = extra || (site.variadic && !site.follows_gcc());
+            let also = if is_copied { "; a variadic function takes it in both registers" } else { "" };
             let reason = format!("floating-point, in position {ordinal}{also}");
-            let copy = extra.then(|| site.piece(integer, 0, size).home.to_string());
+            let copy = is_copied.then(|| site.piece(integer, 0, size).home.to_string());
             Location { copy, ..site.spread(&LOW_VECTORS[position..], size, 8, reason) }
         }
         (Some(&integer), Passing::Integer(reason) | Passing::Reference(reason)) => {
