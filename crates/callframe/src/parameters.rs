@@ -13,6 +13,8 @@ use crate::register::Register;
 use crate::target::{Arch, Platform, Target};
 use crate::units::{ByteSize, CfaOffset};
 
+const FUNCLET_PREFIXES: [&str; 4] = ["?catch$", "?dtor$", "?fin$", "?filt$"];
+
 /// A compiled function's placement, and the records that it takes and returns.
 pub struct Parameters {
     pub call: Call,
@@ -37,6 +39,9 @@ pub fn of(
         return refuse("no DWARF describes it; compile it with -g, or give its declaration instead");
     };
     let symbol = program.symbol_at(address);
+    if symbol.is_some_and(|name| FUNCLET_PREFIXES.iter().any(|prefix| name.starts_with(prefix))) {
+        return refuse("it is a funclet, which the exception runtime calls without the parameters of its source");
+    }
     match source.language {
         Language::C | Language::Cxx => {}
         Language::Rust => {

@@ -135,3 +135,14 @@ fn a_spilled_vector_is_named_at_its_width() {
     let text = ".text\n.globl f\nf: sub $40, %rsp; vmovdqu %ymm1, (%rsp); vmovdqu (%rsp), %ymm0; add $40, %rsp; ret\n";
     callframe(&[&"show", &"--target", &X86_64, &scratch.write("f.s", text)]).expect_stdout("spill of ymm1");
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn a_class_of_unknown_size_is_pointed_out_and_a_funclet_has_no_parameters() {
+    let scratch = Scratch::new();
+    let text = "struct G { G(); ~G(); char b[24]; }; void t();
+        int h(int a) { G g; try { t(); } catch (int e) { return e; } return a; }";
+    let object = scratch.object(Compiler::Clang("x86_64-pc-windows-msvc"), &scratch.write("h.cpp", text), "-gdwarf");
+    let shown = callframe(&[&"show", &object]).expect_stdout("g starts here; no size is recorded for G");
+    assert_eq!(shown.expect_stdout("catch$").stdout.matches("on entry").count(), 1);
+}

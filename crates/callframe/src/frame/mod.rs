@@ -97,11 +97,12 @@ impl Frame {
         shifts::claim(&subject, &evidence, &mut layout);
         arguments::claim_save_areas(&subject, &mut evidence, &mut layout);
         let outgoing = arguments::outgoing(&subject, &evidence, &layout);
-        variables::claim(&subject, &evidence, &outgoing, &mut layout);
+        let sizeless = variables::claim(&subject, &evidence, &outgoing, &mut layout);
         arguments::claim_outgoing(&subject, &evidence, &outgoing, &mut layout);
         debug.into_iter().for_each(|debug| prototype::claim(&subject, &evidence, debug, &mut layout));
         arguments::claim_incoming(&subject, &evidence, &mut layout);
         remainder::claim(&subject, &evidence, &mut layout);
+        variables::note_sizeless(&sizeless, &mut layout);
         layout.slots.sort_by_key(|slot| (Reverse(slot.end()), slot.size.0 != 0, slot.offset));
 
         let frame_pointer = saves::frame_pointer(&subject, &evidence).and_then(|at| analysis.position(at));

@@ -11,9 +11,21 @@ use super::ranges::Ranges;
 use super::{Layout, Subject};
 use crate::analysis::{Footing, Position};
 use crate::debuginfo::{Location, SourceFunction, Storage, Variable};
+use crate::units::CfaOffset;
 
-pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout: &mut Layout) {
-    let Some(source) = subject.source else { return };
+/// A variable whose place is known and whose size is not, because its class is described in another file.
+pub struct Sizeless<'a> {
+    offset: CfaOffset,
+    variable: &'a Variable,
+}
+
+pub fn claim<'a>(
+    subject: &Subject<'a>,
+    evidence: &Evidence,
+    outgoing: &[&Touch],
+    layout: &mut Layout,
+) -> Vec<Sizeless<'a>> {
+    let Some(source) = subject.source else { return Vec::new() };
     let bases = Bases::new(subject, evidence, outgoing, &layout.claimed);
     let pushed: Ranges = outgoing.iter().map(|store| store.bytes()).collect();
     let lowest_pointer = evidence.pointers.iter().map(|pointer| pointer.position.offset.0).min().unwrap_or(0);
@@ -22,7 +34,7 @@ pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout
 
     let homes = homes(subject, source, &bases);
 
-    let (mut slots, mut seen) = (Vec::new(), FxHashSet::default());
+    let (mut slots, mut sizeless, mut seen) = (Vec::new(), Vec::new(), FxHashSet::default());
     for (index, variable) in source.variables.iter().enumerate() {
         for location in &variable.locations {
             let (Storage::Memory(pointer) | Storage::Indirect { pointer, .. }) = location.storage else { continue };
@@ -32,6 +44,10 @@ pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout
             let slot = match location.storage {
                 _ if !subject.is_in_fixed_part(at) => {
                     name_run_time_part(variable, index, layout);
+                    continue;
+                }
+                Storage::Memory(_) if variable.ty.size.is_none() && location.piece.is_none() => {
+                    sizeless.push(Sizeless { offset: position.offset, variable });
                     continue;
                 }
                 Storage::Memory(_) => stored(subject, variable, index, location, position),
@@ -66,6 +82,16 @@ pub fn claim(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], layout
     let (named, pointers): (Vec<Slot>, _) = slots.into_iter().partition(|slot| slot.variable.is_some());
     named.into_iter().for_each(|slot| layout.share(slot));
     pointers.into_iter().for_each(|slot| layout.claim(slot));
+    sizeless
+}
+
+/// Says which variable starts an unnamed object. Where the object ends is still an estimate.
+pub fn note_sizeless(sizeless: &[Sizeless], layout: &mut Layout) {
+    for slot in layout.slots.iter_mut().filter(|slot| slot.kind == SlotKind::Unnamed && slot.size.0 > 0) {
+        if let Some(Sizeless { variable, .. }) = sizeless.iter().find(|it| it.offset == slot.offset) {
+            slot.note = Some(format!("{} starts here; no size is recorded for {}", variable.name, variable.ty.name));
+        }
+    }
 }
 
 /// The bytes of the variables that stay in one place.

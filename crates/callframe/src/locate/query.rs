@@ -32,7 +32,9 @@ impl FromStr for Query {
             starts_as_name.then(|| Self::Named { name: text.into(), offset: 0, size: None })
         };
         let query = text.parse().ok().filter(|_| !text.starts_with('+')).map(Self::Absolute);
-        query.or_else(|| Self::relative(text)).or_else(whole_name).ok_or_else(|| {
+        // A kernel follows the address with its module: `spin+0x1c/0x90 [disk]`.
+        let in_module = || Self::relative(text.rsplit_once(" [")?.0);
+        query.or_else(|| Self::relative(text)).or_else(in_module).or_else(whole_name).ok_or_else(|| {
             Error::new(ErrorKind::NotFound, format!("`{text}` is not an address"))
                 .with_remedy("write it as 4005e4, 0x4005e4, main+0x1c or main+0x1c/0x90")
         })
@@ -146,6 +148,7 @@ mod tests {
             assert_eq!(text.parse(), Ok(Query::Absolute(Address(0x4005e4))));
         }
         assert_eq!("f.cold+0x1c/0x90".parse(), Ok(named("f.cold", 0x1c, Some(0x90))));
+        assert_eq!("spin+0x1c/0x90 [disk]".parse(), Ok(named("spin", 0x1c, Some(0x90))));
         assert_eq!("<main+28>".parse(), Ok(named("main", 28, None)));
         assert_eq!("main".parse(), Ok(named("main", 0, None)));
         assert_eq!("+0x11a9".parse(), Ok(Query::InFile(0x11a9)));
