@@ -1,6 +1,6 @@
 //! Says what every byte of a function's frame is for.
 //!
-//! One pass over the analysis gathers the [`evidence`]: loads, stores and the pointers that get away. Then each kind
+//! One pass over the analysis gathers the `evidence`: loads, stores and the pointers that get away. Then each kind
 //! of slot claims its bytes, the most certain kind first, and what is left is spills, unnamed objects and padding.
 
 mod arguments;

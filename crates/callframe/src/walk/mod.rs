@@ -1,6 +1,6 @@
 //! Walks a stack, given a thread's registers and a way to read its memory.
 //!
-//! Each step takes a [`rule`] from the unwind table, the code or the frame pointer, and is believed only if the return
+//! Each step takes a `rule` from the unwind table, the code or the frame pointer, and is believed only if the return
 //! address that it finds follows a call that could have led to the frame below (`link`). Where none is believed,
 //! `recover` looks for the place at which the stack is whole again.
 
