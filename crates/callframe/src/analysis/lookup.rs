@@ -34,25 +34,24 @@ fn listed(lead: &str, names: &[String], close: &str) -> String {
 /// A demangled name without its parameters, and with or without its template arguments.
 fn bare(name: &str, keep_templates: bool) -> String {
     let name = name.replace("(anonymous namespace)::", "");
-    let (mut depth, mut text) = (0_u32, String::new());
+    let (mut templates, mut parameters, mut text) = (0_u32, 0_u32, String::new());
     for c in name.chars() {
-        let in_operator = text.trim_end_matches(['<', '>', '-', '=', '(']).ends_with("operator");
+        let in_operator = text.trim_end_matches(['<', '>', '-', '=']).ends_with("operator");
+        let was_inside = (templates > 0 && !keep_templates) || parameters > 0;
         match c {
-            '(' if depth == 0 && !text.ends_with("operator") => break,
-            '<' if !in_operator => depth += 1,
-            '>' if depth > 0 => {
-                depth -= 1;
-                if !keep_templates {
-                    continue;
-                }
-            }
+            '(' if templates == 0 && !text.ends_with("operator") => parameters += 1,
+            ')' if templates == 0 => parameters = parameters.saturating_sub(1),
+            '<' if !in_operator && parameters == 0 => templates += 1,
+            '>' if parameters == 0 => templates = templates.saturating_sub(1),
             _ => {}
         }
-        if depth == 0 || keep_templates {
+        if !was_inside && parameters == 0 && (templates == 0 || keep_templates) {
             text.push(c);
         }
     }
-    text
+    // What follows the parameters: qualifiers, and a clone's suffix.
+    let text = text.split(" [clone").next().unwrap_or_default();
+    text.trim_end_matches([' ', '&']).trim_end_matches(" volatile").trim_end_matches(" const").into()
 }
 
 /// Whether `query` is the whole of `name`, or its last parts.
@@ -208,6 +207,7 @@ mod tests {
         assert!(is_last_part("void (anonymous namespace)::sort<int>(int*)", "sort<int>"));
         assert!(is_last_part("<T as core::fmt::Debug>::fmt", "fmt"));
         assert!(is_last_part("Less::operator()(int)", "operator()"));
+        assert!(!is_last_part("S::m(int, S) const::{lambda(int)#1}::operator()(int) const", "m"));
         assert!(!is_last_part("ns::reinsert(int)", "insert"));
     }
 }

@@ -70,6 +70,11 @@ impl Subject<'_> {
         })
     }
 
+    /// Whether the file is linked, or a compiler has signed it.
+    pub fn is_mostly_compiled(&self) -> bool {
+        self.program.image().kind() != Kind::Object || self.program.image().has_debug_section(".comment")
+    }
+
     /// Whether the code is in an object file and lacks the unwind record that a compiler would give it.
     pub fn may_be_assembly(&self, address: Address) -> bool {
         let image = self.program.image();

@@ -119,8 +119,8 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
                     doubt("it leaves the direction flag set for its callers to clear");
                 }
                 findings.retain(|finding| {
-                    !ANSWERED_BY_CALLERS.contains(&finding.rule)
-                        && !(is_about_alignment(finding.rule) && misaligned.contains(&address))
+                    let is_entered_so = is_about_alignment(finding.rule) && misaligned.contains(&address);
+                    !(ANSWERED_BY_CALLERS.contains(&finding.rule) || is_entered_so)
                 });
             }
             Role::Unclear => {

@@ -128,11 +128,11 @@ impl<'a> Machine<'a> {
             Effect::Store { to, value, extent } => self.store(state, &to, value, extent, site, touch),
             Effect::Clobber(register) => self.write(state, register, Value::UNKNOWN, site),
             Effect::Compare { left, right: Operand::Register(right), masked: false, .. } => {
-                if let (Some(left), Some(right)) = (state.get(left).anchor(), state.get(right).anchor())
+                if [left, right].contains(&self.roles.stack_pointer)
+                    && let (Some(left), Some(right)) = (state.get(left).anchor(), state.get(right).anchor())
                     && left != right
                 {
-                    self.terms.mark_probe(left);
-                    self.terms.mark_probe(right);
+                    self.sp(state).anchor().into_iter().for_each(|sp| self.terms.mark_probe(sp));
                 }
             }
             Effect::Compare { .. } | Effect::Use(_) | Effect::Mode(_) => {}
@@ -170,7 +170,11 @@ impl<'a> Machine<'a> {
         }
         // Either register may hold a table's address. The other is then an index, even if it came from a table.
         match (base.kind(), scaled.kind()) {
-            (Kind::Constant, Kind::Constant) | (Kind::Stack(_), _) | (_, Kind::Stack(_)) => {}
+            (Kind::Stack(_), _) | (_, Kind::Stack(_)) => {}
+            // A constant index is only one path's, and may be one that a bounds check would have turned away.
+            (Kind::Constant, Kind::Constant) if index.shift == 0 && scaled.offset().abs() > start.offset().abs() => {
+                return (self.indexing(self.displace(scaled, memory.displacement)), false);
+            }
             // lld puts a small library's tables at addresses that would pass for plain numbers.
             (Kind::Constant, _) if memory.base.is_some() && self.is_low_table(start) => {
                 return (Value::indexed(start.offset()).presumed_if(start.is_presumed()), false);

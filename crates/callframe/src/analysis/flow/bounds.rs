@@ -64,7 +64,9 @@ impl Slicer<'_, '_> {
         );
         let Seen { effect: Effect::Load { from, .. }, right: base, .. } = seen.pop()? else { return None };
         let index_is_constant = |register| self.value_before(block, seen.len(), register).as_constant().is_some();
-        let index = from.index.filter(|index| !index_is_constant(index.register));
+        let index = from
+            .index
+            .filter(|index| index.shift > 0 || base.as_constant().is_some() || !index_is_constant(index.register));
         let mut trace = Trace::default();
         trace.parts.extend(index.map(|index| (Location::Register(index.register), 1 << (index.shift & 31))));
         if let Some(register) = from.base.filter(|_| base.as_constant().is_none()) {

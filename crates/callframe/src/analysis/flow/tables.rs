@@ -126,7 +126,11 @@ impl Fixpoint<'_> {
             return None;
         }
         if let Some(target) = value.as_address().filter(|&target| !self.is_label(target)) {
-            let is_callable = self.program.image.is_code(target) || self.program.image.import_at(target).is_some();
+            let is_inside =
+                self.program.functions.containing(target).is_some_and(|f| f.is_sized && f.address != target);
+            let is_described = self.program.image.unwind_range_at(target).is_some();
+            let is_callable = (self.program.image.is_code(target) && !(is_inside && is_described))
+                || self.program.image.import_at(target).is_some();
             return (is_callable && !value.is_presumed()).then(|| self.jump(tail, target, EdgeKind::Taken, state));
         }
         let mut jump = self.tables.jumps.remove(&site).unwrap_or_default();

@@ -37,6 +37,13 @@ impl Fault {
         }
     }
 
+    /// Takes out the registers that a report of `known` already names.
+    pub fn leave_out(&mut self, known: &Self) {
+        if let (Self::Clobbered(own), Self::Clobbered(known)) = (self, known) {
+            *own = *own - *known;
+        }
+    }
+
     pub fn resembles(&self, other: &Self) -> bool {
         std::mem::discriminant(self) == std::mem::discriminant(other)
     }

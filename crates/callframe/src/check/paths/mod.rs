@@ -241,7 +241,8 @@ impl Search<'_> {
             }
             visits[block.index()] += 1;
             let (faults, next) = self.expand(index, |block| visits[block.index()]);
-            for fault in faults {
+            for mut fault in faults {
+                found.iter().for_each(|known| fault.leave_out(&known.fault));
                 if !found.iter().any(|known| known.fault.covers(&fault)) {
                     found.push(self.witness(index, fault));
                 }

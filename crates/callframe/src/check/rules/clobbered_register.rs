@@ -3,7 +3,7 @@
 use super::Ruling;
 use crate::analysis::{Exit, Value};
 use crate::check::paths::{Beat, Story};
-use crate::check::report::{Doubt, Finding};
+use crate::check::report::{Doubt, Finding, Label};
 use crate::check::rule::Rule;
 use crate::isa::effect::{Effect, Operation};
 use crate::register::{Register, RegisterSet};
@@ -42,13 +42,15 @@ pub fn rule(story: &Story, registers: RegisterSet) -> Ruling {
         let wrecked = later
             .iter()
             .find(|beat| is_kept(&beat.before) && !is_kept(&beat.after) && beat.before.slot_holding(entry).is_some());
-        let reload =
-            later.iter().rfind(|beat| writes(beat, register) && beat.accesses.iter().any(|access| !access.is_store));
+        let reload = story.beats[at..]
+            .iter()
+            .rfind(|beat| writes(beat, register) && beat.accesses.iter().any(|access| !access.is_store));
         if !is_kept(&beat.after) {
             finding = finding.after(Some(beat.address), format!("{how}, and not saved before"));
         } else {
             finding = finding.after(save.map(|save| save.address), format!("{name} is saved here"));
-            finding = finding.after(Some(beat.address), how);
+            finding =
+                finding.after(Some(beat.address).filter(|&at| reload.is_none_or(|reload| reload.address != at)), how);
             help = format!("restore {name} on this path too");
             if let Some(wrecked) = wrecked {
                 finding = finding.after(Some(wrecked.address), format!("this overwrites the saved {name}"));
@@ -68,6 +70,18 @@ pub fn rule(story: &Story, registers: RegisterSet) -> Ruling {
             }
         }
     }
+    const MOST_OTHERS: usize = 3;
+    let others = lost.iter().filter(|other| other.whole() != register.whole());
+    for other in others.filter(|other| *other == other.whole()).take(MOST_OTHERS) {
+        let damage = story.last_end_of(|state| state.get(other) == Value::entry(other));
+        finding = finding.after(
+            damage.map(|at| story.beats[at].address),
+            format!("{} is changed here", subject.register_name(other)),
+        );
+    }
+    let (order, last) =
+        (|label: &Label| story.beats.iter().rposition(|beat| beat.address == label.address), finding.labels.len() - 1);
+    finding.labels[..last].sort_by_key(order);
     let convention = subject.convention;
     Ok(finding
         .advise(format!("{} requires a function to preserve {}", convention.name, convention.preserved_in_words), help))
