@@ -151,8 +151,14 @@ enum Source {
 fn names_a_function(image: &Image, symbol: &Symbol) -> bool {
     let opens_section =
         || image.section_at(symbol.address).is_some_and(|section| section.range.start == symbol.address);
+    // Linkers and C's inline assembly also export labels in the middle of a function.
+    let is_label = || {
+        image.kind() != Kind::Object
+            && image.unwind_range_at(symbol.address).is_some_and(|unwind| unwind.range.start != symbol.address)
+    };
     symbol.kind == SymbolKind::Function
         || (symbol.kind == SymbolKind::Untyped
+            && !is_label()
             && (symbol.binding != Binding::Local || (image.kind() == Kind::Object && opens_section())))
 }
 

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::subject::Subject;
-use crate::analysis::{BlockId, Exit, Value};
+use crate::analysis::{BlockId, Exit, State, Value};
+use crate::image::{Binding, CfaRule, Coverage, Kind};
 use crate::isa::effect::{Effect, Mode};
 use crate::target::Platform;
 use crate::units::Address;
@@ -30,6 +31,21 @@ impl Subject<'_> {
         let calls_pointer = |&block: &BlockId| self.site(block).is_some_and(|site| site.call.callee.address.is_none());
         let follows = self.blocks.iter().any(|&block| !thread.contains(&block) && enters_kernel(block));
         (follows && thread.iter().any(calls_pointer)).then_some((start, thread))
+    }
+
+    /// Whether it is local and its own unwind record starts with more on the stack than a call leaves, as that of a
+    /// lazy-binding trampoline does.
+    pub fn is_entered_with_a_frame(&self) -> bool {
+        let (image, function) = (self.program.image(), self.analysis.function);
+        let usual = -State::entry_sp(self.roles, self.word as u8).offset();
+        let is_local = image.kind() != Kind::Object && function.binding != Some(Binding::Exported);
+        let unwind =
+            image.unwind_range_at(function.address).filter(|unwind| is_local && unwind.range.start == function.address);
+        let rows = unwind.and_then(|unwind| image.unwind_rows(unwind).ok()).unwrap_or_default();
+        let sp = self.program.isa().dwarf_number(self.roles.stack_pointer);
+        rows.first().filter(|row| row.coverage == Coverage::Everywhere).is_some_and(
+            |row| matches!(row.cfa, CfaRule::Register { register, offset } if Some(register) != sp || offset > usual),
+        )
     }
 
     /// Whether the system starts a process here, with no return address and an sp that no call has moved.

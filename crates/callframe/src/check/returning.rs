@@ -6,7 +6,7 @@
 use super::report::Doubt;
 use super::subject::{Site, Subject};
 use crate::abi::convention::Cleanup;
-use crate::analysis::{ComesBack, EdgeKind, known};
+use crate::analysis::{ComesBack, Edge, EdgeKind, known};
 use crate::image::Kind;
 use crate::target::Platform;
 use crate::units::Address;
@@ -70,9 +70,12 @@ impl Subject<'_> {
         })
     }
 
-    /// Whether the file is linked, or a compiler has signed it.
+    /// Whether the file is linked, a compiler has signed it, or the function's name is mangled.
     pub fn is_mostly_compiled(&self) -> bool {
-        self.program.image().kind() != Kind::Object || self.program.image().has_debug_section(".comment")
+        let (image, symbol) = (self.program.image(), self.program.symbol_at(self.analysis.function.address));
+        image.kind() != Kind::Object
+            || image.has_debug_section(".comment")
+            || symbol.is_some_and(|symbol| crate::image::demangle(symbol) != symbol)
     }
 
     /// Whether the code is in an object file and lacks the unwind record that a compiler would give it.
@@ -83,8 +86,18 @@ impl Subject<'_> {
             && image.unwind_range_at(address).is_none()
     }
 
+    /// Whether the edge follows a call in compiled code that may never return.
+    pub fn may_be_no_way_back(&self, edge: &Edge) -> bool {
+        let site = self.site(edge.from).filter(|_| edge.kind == EdgeKind::AfterCall && self.is_mostly_compiled());
+        site.is_some_and(|site| site.call.callee.helper.is_none() && !self.surely_comes_back(site))
+    }
+
     pub fn surely_comes_back(&self, site: Site) -> bool {
         let (graph, callee) = (&self.analysis.graph, &site.call.callee);
+        let is_last_word = |symbol| !known::is_ordinary(symbol) && says_last_word(&crate::image::demangle(symbol));
+        if self.is_mostly_compiled() && self.callee_symbol(site.call).is_some_and(is_last_word) {
+            return false;
+        }
         let runs_into_other_path = |site: Site| {
             let Some(mut next) =
                 graph.outgoing(site.block).find(|edge| edge.kind == EdgeKind::AfterCall).map(|edge| edge.to)
@@ -96,6 +109,9 @@ impl Subject<'_> {
             }
             graph.incoming(next).nth(1).is_some()
         };
+        if self.is_mostly_compiled() && runs_into_other_path(site) {
+            return self.callee_symbol(site.call).is_some_and(known::is_ordinary) || callee.sight.is_in_image();
+        }
         let Some(symbol) = self.callee_symbol(site.call).filter(|_| runs_into_other_path(site)) else { return true };
         let is_seen_to_return = || self.link.definition(self.unit, callee).is_some();
         let returns_elsewhere = || {
@@ -103,9 +119,7 @@ impl Subject<'_> {
                 other.call.callee.address == callee.address && !other.is_tail && !runs_into_other_path(other)
             })
         };
-        // A linked file is mostly a compiler's work, where such a call is likelier than a fault.
-        let is_plausible =
-            || self.program.image().kind() == Kind::Object && !says_last_word(&crate::image::demangle(symbol));
+        let is_plausible = || !says_last_word(&crate::image::demangle(symbol));
         known::is_ordinary(symbol) || is_seen_to_return() || returns_elsewhere() || is_plausible()
     }
 }

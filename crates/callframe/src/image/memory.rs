@@ -114,6 +114,11 @@ impl Image {
         self.memory.section_before(address).filter(|section| address < section.range.end)
     }
 
+    /// Whether Go's toolchain linked it. Go code keeps a convention of its own.
+    pub fn is_go(&self) -> bool {
+        self.sections().iter().any(|section| matches!(&*section.name, ".go.buildinfo" | "__go_buildinfo"))
+    }
+
     pub fn section_named(&self, name: &str) -> Option<&Section> {
         self.sections().iter().find(|section| section.name == name)
     }

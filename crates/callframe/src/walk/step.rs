@@ -322,7 +322,8 @@ impl Stepper<'_, '_> {
     fn starts_thread(&self, cursor: &Cursor) -> bool {
         const BYTES_TO_FIRST_CALL: u64 = 64;
         let is_zero = |register| cursor.registers.get(register) == Some(0);
-        let is_near = |end: &Address| cursor.registers.pc - *end < BYTES_TO_FIRST_CALL;
+        // Where the thread's side is a function of its own, the system call in sight is the one that ends it.
+        let is_near = |end: &Address| cursor.registers.pc.0.abs_diff(end.0) < BYTES_TO_FIRST_CALL;
         (is_zero(self.roles.frame_pointer) || is_zero(Register::general(0)))
             && self.code.outline_holding(cursor.instruction()).is_some_and(|it| it.system_calls.iter().any(is_near))
     }

@@ -149,9 +149,11 @@ impl Fixpoint<'_> {
         unknowns.sort_by_key(|unknown| unknown.hint.is_none());
         // Where callees mostly pop, a caller may still clean up after many calls at once.
         let (mut pops, misfits) = self.assign(&unknowns, known.clone(), !self.aligns_calls());
-        if misfits > 0 && !self.aligns_calls() {
+        if misfits > 0 {
+            // Where they seldom do, the code may not keep the alignment that the hints rest on.
+            unknowns.iter_mut().for_each(|unknown| unknown.hint = unknown.hint.filter(|_| !self.aligns_calls()));
             let (others, other_misfits) = self.assign(&unknowns, known, false);
-            pops = if other_misfits < misfits { others } else { pops };
+            pops = if other_misfits < misfits && (other_misfits == 0 || !self.aligns_calls()) { others } else { pops };
         }
         let changed = pops != self.facts.pops;
         if changed {

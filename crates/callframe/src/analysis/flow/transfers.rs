@@ -130,7 +130,8 @@ impl Fixpoint<'_> {
         let (program, image) = (self.program, self.program.image);
         let listed = program.functions.starting_at(target);
         let is_code = image.section_at(target).is_some_and(|section| section.executable && !section.stubs);
-        if kind == EdgeKind::Next && !is_code {
+        let is_section_end = || image.section_at(target).is_none() && image.is_code(target.offset(-1));
+        if (kind == EdgeKind::Next && !is_code) || is_section_end() {
             return Exit::Gap(GapReason::OutsideCode);
         }
         if self.facts.dead_ends.contains(&target) {

@@ -66,7 +66,9 @@ impl<'a> Link<'a> {
         let mut programs: Vec<Program> = units.par_iter().map(|unit| program(unit, None)).collect();
         if !definitions.is_empty() {
             let summarise = |(&(target, name), at): (&(Target, &str), &Definition)| {
-                let callee = programs[at.unit].analysed_callee(at.address);
+                let mut callee = programs[at.unit].analysed_callee(at.address);
+                // What other files can call answers for itself.
+                callee.clobbers = callee.clobbers - programs[at.unit].convention().preserved;
                 callee.sight.is_in_image().then(|| ((target, name.to_string()), callee))
             };
             let summaries: Arc<FxHashMap<(Target, String), Callee>> =

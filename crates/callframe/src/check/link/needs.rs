@@ -2,6 +2,7 @@
 
 use super::Link;
 use crate::analysis::{Callee, Exit};
+use crate::check::paths::{self, Fault};
 use crate::check::subject::Subject;
 use crate::image::Binding;
 use crate::register::RegisterSet;
@@ -23,6 +24,16 @@ impl Link<'_> {
         let tolerated = if depth == 0 { ANY } else { self.alignments.get((definition, depth), study) };
         // A function that suits no caller, or a public one that suits no proper caller, answers for that itself.
         if tolerated == 0 || self.is_global(definition) { tolerated | 1 } else { tolerated }
+    }
+
+    /// Whether some single path through a callee of `unit` changes a preserved register. Its summary says so already
+    /// if a join has lost track of one.
+    pub fn really_clobbers(&self, unit: usize, callee: &Callee) -> bool {
+        let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
+        let Some(function) = self.function(definition) else { return false };
+        let analysis = self.program(definition.unit).analyse_thoroughly(function);
+        let found = paths::search(&Subject::new(self, definition.unit, &analysis)).witnesses;
+        found.iter().any(|witness| matches!(witness.fault, Fault::Clobbered(_)))
     }
 
     /// The registers that a callee of `unit` may leave with nothing of use in them.

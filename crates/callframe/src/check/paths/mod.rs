@@ -94,6 +94,9 @@ pub fn search(subject: &Subject) -> Outcome {
             found
         };
         match witness {
+            Some(witness) if witness.edges.iter().any(|edge| subject.may_be_no_way_back(edge)) => {
+                outcome.doubts.push(doubt(&witness, "a path looks wrong, unless a call on it never returns"));
+            }
             Some(witness) if witness.edges.iter().all(is_proven) => outcome.witnesses.push(witness),
             Some(witness) => {
                 outcome.doubts.push(doubt(&witness, "a path through an exception or an unchecked table looks wrong"))

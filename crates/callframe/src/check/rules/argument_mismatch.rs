@@ -21,6 +21,8 @@ struct Prepared {
     freshness: Freshness,
     /// The general registers that the call's own block sets and does not read.
     registers: RegisterSet,
+    /// All that the call's own block sets.
+    written: RegisterSet,
     /// The offsets from sp that the call's own block stores to and nothing loads, and the instructions that do.
     stack: Vec<(i64, Address)>,
 }
@@ -48,7 +50,7 @@ impl Prepared {
             register.is_general() && site.call.callee.clobbers.contains(*register)
                 || subject.is_argument_register(*register)
         });
-        Self { freshness, registers: registers.collect(), stack }
+        Self { freshness, registers: registers.collect(), written: own.written, stack }
     }
 }
 
@@ -155,7 +157,14 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
         .iter()
         .filter(|&register| site.state.get(register).is_unknown() && subject.is_really_stale(site, register))
         .collect::<RegisterSet>();
-    let absent = if is_elsewhere { RegisterSet::ALL - prepared.freshness.unread } else { RegisterSet::EMPTY };
+    let absent = if is_elsewhere {
+        RegisterSet::ALL
+            - prepared.freshness.unread
+            - prepared.written
+            - (RegisterSet::of(subject.convention.integer_arguments) - written)
+    } else {
+        RegisterSet::EMPTY
+    };
     let missing = if inputs.is_variadic {
         RegisterSet::EMPTY
     } else {
@@ -164,7 +173,8 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
 
     let first_slot = subject.convention.home_area.0 as i64;
     // A later slot may be a structure's padding, so it counts only if an argument is seen to go elsewhere.
-    let counts = |slot: i64| slot == first_slot || (is_elsewhere && !ignored.is_empty());
+    let is_evident = site.call.callee.sight == Sight::Linked || !subject.is_mostly_compiled() || !ignored.is_empty();
+    let counts = |slot: i64| (slot == first_slot && is_evident) || (is_elsewhere && !ignored.is_empty());
     let lacks_stack = !site.is_tail
         && !inputs.is_variadic
         && inputs.stack.iter().any(|&slot| counts(slot) && !subject.may_have_stored(site, slot));

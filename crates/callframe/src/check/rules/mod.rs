@@ -37,6 +37,10 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
     let mut judgement =
         Judgement { address, name: subject.program.name_at(address).into(), findings: Vec::new(), doubts: Vec::new() };
     let Judgement { findings, doubts, .. } = &mut judgement;
+    if subject.program.image().is_go() {
+        doubts.push(Doubt { address, reason: "Go code keeps a convention of its own".into() });
+        return judgement;
+    }
     if subject.is_process_entry() {
         doubts.push(Doubt { address, reason: "it is the entry point, which no function calls".into() });
         return judgement;
@@ -98,6 +102,10 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
         let block = |finding: &Finding| analysis.graph.instruction_at(finding.address).map(|decoded| decoded.block());
         findings.retain(|finding| block(finding).is_none_or(|block| !thread.contains(&block)));
         doubts.push(Doubt { address: start, reason: "a new thread starts here, on a stack of its own".into() });
+    }
+    if !findings.is_empty() && subject.is_entered_with_a_frame() {
+        findings.clear();
+        doubts.push(Doubt { address, reason: "its unwind record says that it is not entered by a call".into() });
     }
     findings.sort_by_key(|finding| finding.address - address);
     judgement

@@ -71,7 +71,9 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
                     Effect::Store { to, .. } => to.registers().all(|used| used != register),
                     _ => false,
                 };
-                let is_excused = (!is_sure && subject.is_mostly_compiled())
+                // `fxsave` stores every register, whatever it holds.
+                let saves_all = moment.effects.len() > usize::from(subject.roles.general_count) && matches!(effect, Effect::Store { .. });
+                let is_excused = saves_all || (!is_sure && subject.is_mostly_compiled())
                     || (carries && !(is_sure && moment.accesses.is_empty()) && !subject.may_be_assembly(moment.decoded.address));
                 if (was_meant || depends_on(effect, moment, register)) && !is_excused && found.len() < MOST_USES {
                     let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));

@@ -92,7 +92,11 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             // A private function may return the count.
             let is_private =
                 subject.link.definition(subject.unit, &site.call.callee).is_some_and(|at| !subject.link.is_global(at));
-            *count = if is_private { Count::Unknown } else { Count::FromCall(site.address) };
+            *count = if is_private || !subject.surely_comes_back(site) {
+                Count::Unknown
+            } else {
+                Count::FromCall(site.address)
+            };
         }
     };
     subject.solve(Count::FromEntry, through).into_iter().find_map(|(block, mut count)| {

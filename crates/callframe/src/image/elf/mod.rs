@@ -73,7 +73,9 @@ fn debug_sections(file: &ElfFile, image: &mut Image) -> Vec<Option<PartId>> {
     image.debug.build_id = in_sections.chain(in_segments).flatten().find_map(|notes| build_id(&notes));
     let mut register = |section: &SectionHeader| {
         let name = section.name.strip_prefix(".zdebug").map_or(section.name.clone(), |rest| format!(".debug{rest}"));
-        if !(name.starts_with(".debug") || name.starts_with(".gnu_debug")) || section.kind == elf::SHT_NOBITS {
+        if !(name.starts_with(".debug") || name.starts_with(".gnu_debug") || name == ".comment")
+            || section.kind == elf::SHT_NOBITS
+        {
             return None;
         }
         let Some(stored) = stored_section(file, section) else {
