@@ -6,6 +6,7 @@
 mod exercise;
 
 use callframe::analysis::{Options, Program};
+use callframe::check::{Settings, Unit, check};
 
 const MOST_FUNCTIONS: usize = 16;
 
@@ -15,6 +16,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let program = Program::new(&image, Options::default());
         for function in program.functions().all().iter().take(MOST_FUNCTIONS) {
             program.analyse(*function);
+        }
+        if program.functions().all().len() <= MOST_FUNCTIONS {
+            check(&[Unit { image: &image, options: Options::default() }], Settings::default(), &());
         }
     }
 });

@@ -6,8 +6,8 @@
 use super::report::Doubt;
 use super::subject::{Site, Subject};
 use crate::abi::convention::Cleanup;
-use crate::analysis::{ComesBack, Edge, EdgeKind, known};
-use crate::image::Kind;
+use crate::analysis::{ComesBack, Edge, EdgeKind, Sight, known};
+use crate::image::{CfaRule, Kind};
 use crate::target::Platform;
 use crate::units::Address;
 
@@ -70,6 +70,26 @@ impl Subject<'_> {
         })
     }
 
+    /// A call whose unseen callee pops another amount by the unwind table than by the code around it.
+    pub fn disputed_pop(&self) -> Option<Address> {
+        let (image, sp) = (self.program.image(), self.program.isa().dwarf_number(self.roles.stack_pointer));
+        let mut guessed = self.sites().filter(|site| !site.is_tail && site.call.callee.pops.is_none()).peekable();
+        let rows = image.unwind_rows(image.unwind_range_at(guessed.peek()?.address)?).ok()?;
+        let depth = |address: Address| match rows.iter().find(|row| row.range.contains(&address))?.cfa {
+            CfaRule::Register { register, offset } if Some(register) == sp => Some(offset),
+            _ => None,
+        };
+        let is_disputed = |site: &Site| {
+            let popped =
+                self.analysis.graph.last(site.block).and_then(|call| Some(depth(call.address)? - depth(call.end())?));
+            site.call.comes_back == ComesBack::Yes && popped.is_some_and(|popped| popped != i64::from(site.call.popped))
+        };
+        // A callee in sight that the table is wrong about is the real cause, and the guess only made up for it.
+        let is_real =
+            self.sites().any(|site| !site.is_tail && site.call.callee.sight == Sight::Linked && is_disputed(&site));
+        guessed.find(is_disputed).filter(|_| !is_real).map(|site| site.address)
+    }
+
     /// Whether the file is linked, a compiler has signed it, or the function's name is mangled.
     pub fn is_mostly_compiled(&self) -> bool {
         let (image, symbol) = (self.program.image(), self.program.symbol_at(self.analysis.function.address));
@@ -109,7 +129,9 @@ impl Subject<'_> {
             }
             graph.incoming(next).nth(1).is_some()
         };
-        if self.is_mostly_compiled() && runs_into_other_path(site) {
+        let is_compiled =
+            self.is_mostly_compiled() || (callee.address.is_none() && !self.may_be_assembly(site.address));
+        if is_compiled && runs_into_other_path(site) {
             return self.callee_symbol(site.call).is_some_and(known::is_ordinary) || callee.sight.is_in_image();
         }
         let Some(symbol) = self.callee_symbol(site.call).filter(|_| runs_into_other_path(site)) else { return true };

@@ -135,6 +135,11 @@ impl<'a> Subject<'a> {
         Some(offset.rem_euclid(alignment.max(1) as i64))
     }
 
+    /// Whether the callee is in sight, and no other file can call it.
+    pub fn is_private(&self, call: &Call) -> bool {
+        self.link.definition(self.unit, &call.callee).is_some_and(|definition| !self.link.is_global(definition))
+    }
+
     /// The function's name, quoted.
     pub fn name(&self) -> String {
         format!("`{}`", self.program.name_at(self.analysis.function.address))

@@ -5,6 +5,7 @@ mod command;
 mod explain;
 mod links;
 mod mutation;
+mod quiet;
 
 use std::path::{Path, PathBuf};
 

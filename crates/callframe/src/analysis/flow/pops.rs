@@ -141,9 +141,15 @@ impl Fixpoint<'_> {
         all_calls.sort_by_key(|&id| self.graph.block(id).start - self.function.address);
         // Calls that the code around them speaks for come first, so that the others take what is left over.
         let mut unknowns: Vec<Unknown> = Vec::new();
+        let alignment = self.machine.convention.stack_alignment.0 as i64;
+        let mut public =
+            all_calls.iter().filter(|&&call| self.calls_public_function(call)).filter_map(|call| motions.get(call));
+        let ignores_alignment = self.aligns_calls()
+            && public
+                .any(|motion| known.between(motion.at_last, (entry_sp.0, 0)).is_some_and(|at| at % alignment != 0));
         for &call in &calls {
             let (Some(&motion), Some(&next)) = (motions.get(&call), after_call.get(&call)) else { continue };
-            let hint = self.hinted_pop(call, next, &all_calls, &motions, &mut known);
+            let hint = self.hinted_pop(call, next, &all_calls, &motions, &mut known).filter(|_| !ignores_alignment);
             unknowns.push(Unknown { call, next, motion, hint });
         }
         unknowns.sort_by_key(|unknown| unknown.hint.is_none());

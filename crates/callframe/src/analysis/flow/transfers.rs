@@ -6,6 +6,7 @@ use super::fixpoint::Fixpoint;
 use super::graph::{Decoded, EdgeKind, Tail};
 use crate::analysis::callee::{Callee, known};
 use crate::analysis::domain::{Access, Kind, Machine, State, Value};
+use crate::analysis::functions::parent_name;
 use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
 use crate::isa::{Helper, Link};
 use crate::units::Address;
@@ -134,7 +135,8 @@ impl Fixpoint<'_> {
         if (kind == EdgeKind::Next && !is_code) || is_section_end() {
             return Exit::Gap(GapReason::OutsideCode);
         }
-        if self.facts.dead_ends.contains(&target) {
+        let is_empty_part = || !is_code && program.symbol_at(target).and_then(parent_name).is_some();
+        if self.facts.dead_ends.contains(&target) || is_empty_part() {
             return Exit::Within;
         }
         let is_inside = || program.functions.containing(target).is_some_and(|outer| outer.is_sized);

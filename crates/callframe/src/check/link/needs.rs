@@ -66,7 +66,9 @@ impl Link<'_> {
             self.damage.get((definition, depth), || self.study(definition, study).unwrap_or_default());
         // Within one file, assembly also uses a public function's arguments for further results.
         if callee.sight.is_in_image() && !written.is_empty() {
-            written = written - self.inputs(definition).possible;
+            // And a compiler knows which registers its own function leaves alone.
+            let is_compiled = program.image().unwind_range_at(definition.address).is_some();
+            written = if is_compiled { RegisterSet::EMPTY } else { written - self.inputs(definition).possible };
         }
         let changed = self.program(definition.unit).analysed_callee(definition.address).clobbers;
         ((spoiled | written) & changed) - program.results_of(convention) - convention.preserved

@@ -226,7 +226,7 @@ impl Conditions {
                 return false;
             }
         }
-        if let Some(written) = loops.written_around(edge.to).filter(|_| loops.starts_turn(subject, edge)) {
+        if let Some(written) = loops.changed_across(subject, edge) {
             self.forget(written, symbols);
             self.memory.clear();
         }

@@ -86,8 +86,7 @@ impl Subject<'_> {
         let (target, sp, also_lost) =
             match (&graph.block(block).exit, graph.last(block).map(|last| last.instruction.flow)) {
                 (Exit::Call(call), _) => {
-                    let is_private = call.callee.helper.is_some()
-                        || self.link.definition(self.unit, &call.callee).is_some_and(|at| !self.link.is_global(at));
+                    let is_private = call.callee.helper.is_some() || self.is_private(call);
                     return direction.filter(|_| !is_private).into_iter().collect();
                 }
                 (Exit::TailCall(call), _) if call.comes_back == ComesBack::Yes => {

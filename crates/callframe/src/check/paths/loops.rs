@@ -36,14 +36,7 @@ impl Loops {
                 (loops.written.len(), vec![root], RegisterSet::EMPTY, false);
             loops.component[root.index()] = id;
             while let Some(block) = pending.pop() {
-                written |= subject
-                    .moments(block)
-                    .flat_map(|moment| moment.effects)
-                    .filter_map(|effect| effect.written())
-                    .collect();
-                if let Exit::Call(call) = &graph.block(block).exit {
-                    written |= call.callee.clobbers;
-                }
+                written |= written_in(subject, block);
                 for edge in graph.incoming(block) {
                     if loops.component[edge.from.index()] == usize::MAX {
                         loops.component[edge.from.index()] = id;
@@ -57,14 +50,29 @@ impl Loops {
         loops
     }
 
-    /// The registers that the loop around `block` writes.
-    pub fn written_around(&self, block: BlockId) -> Option<RegisterSet> {
-        *self.written.get(self.component[block.index()])?
+    /// The registers that may differ from turn to turn, if the edge enters a loop or goes backwards within one.
+    ///
+    /// A backward edge answers for the blocks that it spans, since each block of a cycle is spanned by one.
+    pub fn changed_across(&self, subject: &Subject, edge: Edge) -> Option<RegisterSet> {
+        let component = self.component[edge.to.index()];
+        let whole = (*self.written.get(component)?)?;
+        let order = |block| subject.analysis.graph.block(block).start - subject.analysis.function.address;
+        if self.component[edge.from.index()] != component {
+            return Some(whole);
+        }
+        let span = order(edge.to)..=order(edge.from);
+        let first = subject.blocks.partition_point(|&block| order(block) < *span.start());
+        let spanned = subject.blocks[first..].iter().take_while(|&&block| span.contains(&order(block)));
+        let own = spanned.filter(|block| self.component[block.index()] == component);
+        own.map(|&block| written_in(subject, block)).reduce(|all, more| all | more)
     }
+}
 
-    /// Whether the edge starts a turn of a loop: it enters one, or goes backwards within one.
-    pub fn starts_turn(&self, subject: &Subject, edge: Edge) -> bool {
-        let start = |block| subject.analysis.graph.block(block).start;
-        self.component[edge.from.index()] != self.component[edge.to.index()] || start(edge.to) <= start(edge.from)
+fn written_in(subject: &Subject, block: BlockId) -> RegisterSet {
+    let written =
+        subject.moments(block).flat_map(|moment| moment.effects).filter_map(|effect| effect.written()).collect();
+    match &subject.analysis.graph.block(block).exit {
+        Exit::Call(call) => call.callee.clobbers | written,
+        _ => written,
     }
 }

@@ -210,14 +210,20 @@ impl Search<'_> {
         std::iter::successors(parent(&self.nodes[index]), move |node| parent(node))
     }
 
-    /// The fault of a node whose path has been at the same block with another sp.
+    /// The fault of a node whose path has moved sp by the same amount on two turns of a loop.
     fn drift(&self, index: usize) -> Option<Fault> {
         let (node, analysis) = (&self.nodes[index], self.subject.analysis);
         let joined = self.machine.sp(&analysis.entry_state(node.block));
         let sp = self.machine.sp(&node.walker.state);
         analysis.position(joined).filter(|at| at.footing == Footing::Dynamic && joined != sp)?;
-        let earlier = self.machine.sp(&self.ancestors(index).find(|other| other.block == node.block)?.walker.state);
-        (earlier.has_base_of(sp) && earlier != sp).then(|| Fault::Drift { by: sp.offset() - earlier.offset() })
+        // Code that two paths share is also reached at two depths, but only a drift repeats.
+        let mut earlier = self
+            .ancestors(index)
+            .filter(|other| other.block == node.block)
+            .map(|other| self.machine.sp(&other.walker.state));
+        let (last, first) = (earlier.next()?, earlier.next()?);
+        let by = sp.offset() - last.offset();
+        (by != 0 && first.plus(by) == last && last.has_base_of(sp)).then_some(Fault::Drift { by })
     }
 
     fn witness(&self, index: usize, fault: Fault) -> Witness {
@@ -266,8 +272,10 @@ impl Search<'_> {
         let mut stack = vec![(0, Conditions::at_entry(&mut symbols))];
         while let Some((index, mut conditions)) = stack.pop() {
             let node = &self.nodes[index];
-            // A loop forgets what it changes, so another turn in the same state can show nothing new.
-            if self.ancestors(index).any(|other| other.block == node.block && other.walker == node.walker) {
+            // A loop forgets what it changes after one turn, so a third in the same state can show nothing new.
+            if self.ancestors(index).filter(|other| other.block == node.block && other.walker == node.walker).count()
+                > 1
+            {
                 continue;
             }
             if self.nodes.len() > MOST_CONDITIONAL_NODES {

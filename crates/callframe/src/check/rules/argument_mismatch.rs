@@ -11,6 +11,7 @@ use crate::check::paths::Story;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::{Site, Subject};
+use crate::register::x86::RAX;
 use crate::register::{Register, RegisterSet};
 use crate::units::Address;
 
@@ -140,6 +141,9 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
         .iter()
         .filter(|&register| subject.is_argument_register(register))
         .collect();
+    // One preserved register that is set before a call is more likely kept for afterwards.
+    let is_kept = ignored.iter().count() == 1 && (ignored - subject.convention.preserved).is_empty();
+    let ignored = if is_kept { RegisterSet::EMPTY } else { ignored };
     // What the caller neither set nor was given. With its arguments seen to go elsewhere, what it did not just set.
     let unset = RegisterSet::ALL
         - written
@@ -175,7 +179,10 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
     // A later slot may be a structure's padding, so it counts only if an argument is seen to go elsewhere.
     let is_evident = site.call.callee.sight == Sight::Linked || !subject.is_mostly_compiled() || !ignored.is_empty();
     let counts = |slot: i64| (slot == first_slot && is_evident) || (is_elsewhere && !ignored.is_empty());
+    // A count of vector arguments marks a variadic call, whose callee may read more than it is given.
+    let is_variadic_call = subject.convention.id == SYSTEM_V.id && prepared.registers.contains(RAX);
     let lacks_stack = !site.is_tail
+        && !is_variadic_call
         && !inputs.is_variadic
         && inputs.stack.iter().any(|&slot| counts(slot) && !subject.may_have_stored(site, slot));
     let place = match (missing.is_empty(), lacks_stack) {

@@ -50,8 +50,8 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
 
 /// A buffer below sp that a callee is given.
 fn lent(subject: &Subject) -> Option<Finding> {
-    let Loan { site, register, made, offset } = // A compiler may leave a biased pointer in an argument register that the callee does not take.
-        find_loan(subject, i64::MIN..0, |_| !subject.is_mostly_compiled())?;
+    let Loan { site, register, made, offset } = // A compiler may leave a biased pointer in an argument register, and a private helper may expect one.
+        find_loan(subject, i64::MIN..0, |call| !subject.is_mostly_compiled() && !subject.is_private(call))?;
     let (sp, callee) = (subject.sp_name(), subject.callee_name(site.call));
     let message = format!("{} gives {callee} a pointer to data below {sp}", subject.name());
     let finding = Finding::new(Rule::BelowStackPointer, site.address, message, "the callee's own frame lies there")

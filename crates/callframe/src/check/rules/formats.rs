@@ -16,8 +16,7 @@ pub struct Formatter {
 impl Subject<'_> {
     pub fn formatter(&self, call: &Call) -> Option<Formatter> {
         let symbol = self.callee_symbol(call).filter(|_| call.callee.helper.is_none())?;
-        let is_own =
-            self.link.definition(self.unit, &call.callee).is_some_and(|definition| !self.link.is_global(definition));
+        let is_own = self.is_private(call);
         let name = ["__isoc99_", "__isoc23_", "__mingw_"]
             .iter()
             .find_map(|prefix| symbol.strip_prefix(prefix))

@@ -103,6 +103,11 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
         findings.retain(|finding| block(finding).is_none_or(|block| !thread.contains(&block)));
         doubts.push(Doubt { address: start, reason: "a new thread starts here, on a stack of its own".into() });
     }
+    if let Some(address) = findings.first().and_then(|_| subject.disputed_pop()) {
+        findings.clear();
+        doubts
+            .push(Doubt { address, reason: "the code and the unwind table disagree on what this callee pops".into() });
+    }
     if !findings.is_empty() && subject.is_entered_with_a_frame() {
         findings.clear();
         doubts.push(Doubt { address, reason: "its unwind record says that it is not entered by a call".into() });

@@ -54,6 +54,11 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
     const MOST_USES: usize = 64;
     let is_32_bit_windows =
         subject.program.image().target() == Target { arch: Arch::I386, platform: Platform::Windows };
+    let sees_all_paths = || {
+        let mut edges = subject.blocks.iter().flat_map(|&block| subject.analysis.graph.outgoing(block));
+        !subject.is_mostly_compiled() || edges.all(|edge| is_proven(&edge))
+    };
+    let sees_all_paths = std::cell::LazyCell::new(sees_all_paths);
     let mut found = Vec::new();
     for &(block, mut freshness) in staleness.0.iter().filter(|(_, freshness)| !freshness.maybe_stale.is_empty()) {
         subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
@@ -61,7 +66,7 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
                 let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
                 let only_moves = matches!(effect, Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } if matches!(to.bank(), Bank::Vector(..)))
                     || !moment.accesses.is_empty();
-                let is_sure = freshness.surely_stale.contains(register);
+                let is_sure = freshness.surely_stale.contains(register) && *sees_all_paths;
                 // MSVC pads with ecx, which a thiscall before it has read unseen.
                 let may_be_padding = moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows);
                 let was_meant = freshness.orphaned.contains(register) && !(is_upper && only_moves) && !may_be_padding;

@@ -1,6 +1,6 @@
 //! `unwind-mismatch`: the unwind table says something that is false of the state.
 
-use crate::analysis::{AnchorKind, Exit, Kind, State, Step, Value};
+use crate::analysis::{AnchorKind, BlockId, Exit, Kind, State, Step, Value};
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
@@ -48,7 +48,15 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         numbered.filter_map(|register| Some((isa.dwarf_number(register)?, register))).collect();
     let (mut rows, mut base) = (Rows::default(), (u16::MAX, None));
     let (mut at_call, mut elsewhere, mut previous) = (None, None, None);
-    let proven = subject.solve(Reached, |_, _| {}).into_iter().map(|(block, _)| block);
+    // A branch to an empty cold part lands in another function's, and only a name can tell whose that is.
+    let is_own = |&block: &BlockId| {
+        let start = subject.analysis.graph.block(block).start;
+        let owner = subject.program.functions().containing(start);
+        subject.analysis.function.extent().contains(&start)
+            || !subject.is_mostly_compiled()
+            || owner.is_none_or(|owner| owner.is_part)
+    };
+    let proven = subject.solve(Reached, |_, _| {}).into_iter().map(|(block, _)| block).filter(is_own);
     subject.program.replay_blocks(subject.analysis, proven, |step| {
         let is_call = matches!(step.exit, Exit::Call(call) if call.callee.helper.is_none());
         let worth_a_look =
@@ -97,6 +105,8 @@ fn test(
     let is_false = match (held.kind(), held.anchor().map(|id| &subject.analysis.terms.anchor(id).kind)) {
         (_, Some(AnchorKind::Cfa)) => held.plus(said) != CFA,
         (_, Some(AnchorKind::Aligned { .. } | AnchorKind::Dynamic { .. } | AnchorKind::Scaled { .. })) => true,
+        // `longjmp` bases its rules on an argument, to describe the context that it is about to load.
+        (Kind::Entry(entry), _) if subject.convention.integer_arguments.contains(&entry) => return None,
         (Kind::Entry(_) | Kind::Constant, _) => true,
         _ => return None,
     };

@@ -90,8 +90,7 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             !site.is_tail && site.call.callee.helper.is_none() && site.call.callee.clobbers.contains(RAX)
         }) {
             // A private function may return the count.
-            let is_private =
-                subject.link.definition(subject.unit, &site.call.callee).is_some_and(|at| !subject.link.is_global(at));
+            let is_private = subject.is_private(site.call);
             *count = if is_private || !subject.surely_comes_back(site) {
                 Count::Unknown
             } else {

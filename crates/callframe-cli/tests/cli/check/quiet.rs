@@ -1,0 +1,77 @@
+//! Correct compiler output that looks faulty. None of it may be accused.
+
+use std::path::Path;
+
+use crate::support::{Compiler, Scratch, items, json};
+
+#[track_caller]
+fn assert_no_error(file: &Path) {
+    let report = json("check", &[&file]);
+    let errors: Vec<_> = items(&report["findings"]).iter().filter(|finding| finding["severity"] == "error").collect();
+    assert!(errors.is_empty() && report["summary"]["verified"].as_u64() > Some(0), "{errors:#?}");
+}
+
+/// Nothing in the file says that `give_up` never returns, and other paths' code follows its calls.
+const UNKNOWN_ENDS: &str = r#"
+#include <stdio.h>
+_Noreturn void give_up(const char *, ...);
+extern void (*const *hooks)(const char *, ...);
+
+long pick(int kind, long *a, long *b, long c, long d, long e)
+{
+    switch (kind) {
+    case 0: return *a + c;
+    case 1: return *b * d;
+    case 2: give_up("two", a, b, c, d, e, *a, *b);
+    case 3: return *a - e;
+    case 4: hooks[4]("four"); __builtin_unreachable();
+    case 5: return *b + c + d;
+    case 6: return printf("%ld\n", e);
+    default: __builtin_unreachable();
+    }
+}
+"#;
+
+#[test]
+#[ignore = "needs cross compilers and clang"]
+fn calls_that_never_return_accuse_no_one() {
+    for compiler in Compiler::all_linux() {
+        for level in ["-O1", "-O2", "-Os"] {
+            let scratch = Scratch::new();
+            let source = scratch.write("ends.c", UNKNOWN_ENDS);
+            assert_no_error(&scratch.object(compiler, &source, &format!("{level} -fPIC -w")));
+        }
+    }
+}
+
+/// The standard library stores the undefined payloads of enums from whatever a register holds.
+#[test]
+#[ignore = "analyses the whole of Rust's standard library"]
+fn a_rust_program_has_no_error() {
+    let scratch = Scratch::new();
+    scratch.write("main.rs", "fn main() { println!(\"{:?}\", std::env::args().nth(1)); }");
+    scratch.shell("rustc -C opt-level=1 main.rs");
+    assert_no_error(&scratch.path("main"));
+}
+
+#[test]
+#[ignore = "needs an x86-64 assembler"]
+fn an_exported_label_inside_a_function_is_no_function() {
+    let scratch = Scratch::new();
+    let lines = [
+        ".globl f, inside",
+        ".type f, @function",
+        "f: .cfi_startproc",
+        "push %rbx",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset %rbx, -16",
+        "inside: pop %rbx",
+        ".cfi_def_cfa_offset 8",
+        "ret",
+        ".cfi_endproc",
+        ".size f, .-f\n",
+    ];
+    scratch.write("f.s", lines.join("\n"));
+    scratch.shell("gcc -shared -nostdlib -z noexecstack f.s -o f.so");
+    assert_no_error(&scratch.path("f.so"));
+}
