@@ -2,12 +2,14 @@
 
 use crate::analysis::{BlockId, Edge, Exit};
 use crate::check::subject::Subject;
+use crate::isa::effect::{Effect, Operand, Operation};
 use crate::register::RegisterSet;
 
 /// The strongly connected components of a function's graph.
 pub struct Loops {
     component: Vec<usize>,
-    /// For a component with a cycle, the registers that it writes.
+    /// For a component with a cycle, the registers that it computes. A flag that it only sets keeps its value on the
+    /// way in.
     written: Vec<Option<RegisterSet>>,
 }
 
@@ -36,7 +38,7 @@ impl Loops {
                 (loops.written.len(), vec![root], RegisterSet::EMPTY, false);
             loops.component[root.index()] = id;
             while let Some(block) = pending.pop() {
-                written |= written_in(subject, block);
+                written |= written_in(subject, block, |effect| !is_constant(effect));
                 for edge in graph.incoming(block) {
                     if loops.component[edge.from.index()] == usize::MAX {
                         loops.component[edge.from.index()] = id;
@@ -64,13 +66,21 @@ impl Loops {
         let first = subject.blocks.partition_point(|&block| order(block) < *span.start());
         let spanned = subject.blocks[first..].iter().take_while(|&&block| span.contains(&order(block)));
         let own = spanned.filter(|block| self.component[block.index()] == component);
-        own.map(|&block| written_in(subject, block)).reduce(|all, more| all | more)
+        own.map(|&block| written_in(subject, block, |_| true)).reduce(|all, more| all | more)
     }
 }
 
-fn written_in(subject: &Subject, block: BlockId) -> RegisterSet {
-    let written =
-        subject.moments(block).flat_map(|moment| moment.effects).filter_map(|effect| effect.written()).collect();
+fn is_constant(effect: &Effect) -> bool {
+    matches!(effect, Effect::Set { operation: Operation::Copy, right: Operand::Constant(_), .. })
+}
+
+fn written_in(subject: &Subject, block: BlockId, counts: impl Fn(&Effect) -> bool) -> RegisterSet {
+    let written = subject
+        .moments(block)
+        .flat_map(|moment| moment.effects)
+        .filter(|effect| counts(effect))
+        .filter_map(|effect| effect.written())
+        .collect();
     match &subject.analysis.graph.block(block).exit {
         Exit::Call(call) => call.callee.clobbers | written,
         _ => written,
