@@ -1,4 +1,4 @@
-//! Keeps the terminal sessions in the README and in docs/ true.
+//! Keeps the terminal transcripts in the README and in docs/ true.
 //!
 //! A `console` block that follows the line `<!-- checked -->` is run, and its output is compared with the page's. Each
 //! `$ ` line is a shell command. A page's blocks share one empty folder, which holds a copy of `examples/`. Standard

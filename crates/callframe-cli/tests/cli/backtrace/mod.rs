@@ -101,8 +101,10 @@ struct Running(std::process::Child);
 impl Running {
     /// Waits for the empty line that says that its threads are in place.
     fn start(program: &Path) -> Self {
-        let mut running =
-            Self(Command::new(program).arg("waiting").stdout(std::process::Stdio::piped()).spawn().unwrap());
+        // In a group of its own, so that job control of the test run cannot wake it.
+        let mut command = Command::new(program);
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        let mut running = Self(command.arg("waiting").stdout(std::process::Stdio::piped()).spawn().unwrap());
         running.await_line();
         running.await_states("S");
         running
@@ -128,7 +130,10 @@ impl Running {
             }
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
-        panic!("the threads never reached state {state}");
+        panic!(
+            "the threads never reached state {state}: {:?}",
+            std::fs::read_to_string(format!("/proc/{}/stat", self.pid()))
+        );
     }
 }
 
