@@ -88,7 +88,7 @@ impl Toolchain<'_> {
         let words = chosen.unwrap_or_else(|| match self.triple {
             None => host.into(),
             Some(triple) if triple.mingw || triple.target.platform == Platform::Linux => format!("{triple}-{gcc}"),
-            Some(_) => clang.into(),
+            Some(_) => newest_on_path(clang).unwrap_or(clang.into()),
         });
         let mut command = shlex::split(&words).with_context(|| format!("${variable} has an unclosed quote"))?;
         if let Some(triple) = self.triple.filter(|_| words.contains("clang")) {
@@ -109,6 +109,21 @@ impl Toolchain<'_> {
         let flags = self.flags_or(if format.starts_with("elf") { "-g -F dwarf" } else { "" })?;
         Ok([vec!["nasm".into(), "-f".into(), format.into()], flags].concat())
     }
+}
+
+/// `program` if it is on the path, and otherwise its highest version there: Debian installs `clang-19` with no `clang`.
+fn newest_on_path(program: &str) -> Option<String> {
+    let path = std::env::var_os("PATH")?;
+    let entries = std::env::split_paths(&path).filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+    let versions = entries.filter_map(|entry| {
+        let name = entry.file_name().into_string().ok()?;
+        let version = match name.strip_prefix(program)?.trim_end_matches(std::env::consts::EXE_SUFFIX) {
+            "" => u32::MAX,
+            suffix => suffix.strip_prefix('-')?.parse().ok()?,
+        };
+        Some((version, name))
+    });
+    versions.max().map(|(_, name)| name)
 }
 
 /// Whether the source has a label `_start`, which would clash with the C library's. The build reports an unreadable one.

@@ -35,8 +35,13 @@ fn each_language_is_built_for_its_target() {
     let class = scratch.write("f.cpp", "struct Box { int get(int &by); };\nint Box::get(int &by) { return by; }\n");
     callframe(&[&"show", &class, &"get"]).expect_stdout("Box::get(int &by)").expect_stdout("Box *const");
 
+    let for_apple = Run::of(command(&[&"show", &"--target=arm64-apple-macos", &class]).env("PATH", scratch.folder()));
+    for_apple.expect_status(2).expect_stderr("`clang++` is needed").expect_stderr("install it, or name another");
+    scratch.shell("ln -s $(command -v clang-19) clang-19; ln -s /bin/false clang-9");
     for (target, convention) in [("x86_64-windows-msvc", "Microsoft"), ("arm64-apple-macos", "Apple")] {
-        let run = Run::of(command(&[&"show", &"--target", &target, &fixture("frames/buffer.c")]).env("CC", "clang-19"));
+        let run = Run::of(
+            command(&[&"show", &"--target", &target, &fixture("frames/buffer.c")]).env("PATH", scratch.folder()),
+        );
         run.expect_status(0).expect_stdout(convention).expect_stdout("unsigned char[120]");
     }
     let host_compiler =
