@@ -36,7 +36,10 @@ pub fn of(
         );
     }
     let Some((source, recorded)) = debug.function_at(address).zip(debug.signature_at(address)) else {
-        return refuse("no DWARF describes it; compile it with -g, or give its declaration instead");
+        return refuse(match program.image().pdb_link() {
+            Some(_) => "prototypes are not read from a PDB; give its declaration instead",
+            None => "no DWARF describes it; compile it with -g, or give its declaration instead",
+        });
     };
     let symbol = program.symbol_at(address);
     if symbol.is_some_and(|name| FUNCLET_PREFIXES.iter().any(|prefix| name.starts_with(prefix))) {

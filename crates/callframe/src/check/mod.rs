@@ -5,6 +5,7 @@
 
 mod dataflow;
 mod explanation;
+mod kernel;
 mod link;
 mod outermost;
 mod paths;

@@ -8,6 +8,7 @@ use super::subject::Subject;
 use crate::analysis::{Function, Program, Surveyed, Value};
 use crate::image::{Binding, Image};
 use crate::register::Register;
+use crate::target::Platform;
 use crate::units::Address;
 
 /// The rules that a helper's callers are judged by in its place.
@@ -95,6 +96,8 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
         let is_helper = program.callee(address).helper.is_some();
         let role = match function.binding {
             _ if is_helper && takes_own_address(program, function) => Role::Fragment,
+            // The kernel exports its helpers to modules, which call them from inline assembly.
+            _ if is_helper && program.image().target().platform == Platform::LinuxKernel => Role::Fragment,
             None | Some(Binding::Local) if is_helper && is_called => Role::Fragment,
             // Assembly hands its helpers pointers to other helpers, whose convention nothing shows.
             None if calls_through_pointer && is_outside_table(program.image(), address) => Role::Unclear,

@@ -21,6 +21,7 @@ pub use types::{Member, Shape, Type};
 
 use crate::abi::types::DataModel;
 use crate::image::Image;
+use crate::isa::{self, effect::Flow};
 use crate::units::Address;
 use outline::Outline;
 use warnings::Warnings;
@@ -69,7 +70,13 @@ impl DebugInfo {
     fn format(&self) -> Option<&dyn Format> {
         let holder = self.separate.as_ref().unwrap_or(&self.image);
         let load = || -> Option<Box<dyn Format>> {
-            holder.has_debug_section(".debug_info").then_some(())?;
+            if !holder.has_debug_section(".debug_info") {
+                // Every object from MSVC has symbols that name the compiler. Only `/Z7` and `/Zi` add types.
+                if [".debug$T", ".debug$P"].iter().any(|name| holder.has_debug_section(name)) {
+                    self.warnings.code_view();
+                }
+                return None;
+            }
             Some(Box::new(dwarf::Dwarf::load(&self.image, holder, self.warnings.clone())?))
         };
         self.format.get_or_init(load).as_deref()
@@ -93,12 +100,29 @@ impl DebugInfo {
 
     /// The real function whose code holds `address`, with its variables.
     pub fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
-        self.format()?.function_at(address)
+        let format = self.format()?;
+        format.function_at(address).or_else(|| format.function_at(self.past_patch_area(address)?))
     }
 
     /// The prototype of the real function whose code holds `address`. Only DWARF gives one.
     pub fn signature_at(&self, address: Address) -> Option<RecordedSignature> {
-        self.format()?.signature_at(address, DataModel(self.image.target()))
+        let (format, model) = (self.format()?, DataModel(self.image.target()));
+        format.signature_at(address, model).or_else(|| format.signature_at(self.past_patch_area(address)?, model))
+    }
+
+    /// Where the no-ops at a function's start end. gcc leaves those of `-fpatchable-function-entry` out of its DWARF.
+    fn past_patch_area(&self, start: Address) -> Option<Address> {
+        let end = start + self.image.symbols_at(start).iter().map(|symbol| symbol.size.0).max()?;
+        let mut lifter = isa::of(self.image.target().arch).lifter(self.image.bytes_at(start)?, start);
+        let (mut at, mut effects) = (start, Vec::new());
+        while at < end {
+            let instruction = lifter.lift(at, &mut effects)?;
+            if instruction.flow != Flow::Next || !effects.is_empty() {
+                return Some(at);
+            }
+            at = at + u64::from(instruction.length);
+        }
+        None
     }
 
     /// What has gone wrong since the last call. Each warning names the file.

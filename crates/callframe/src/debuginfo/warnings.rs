@@ -11,6 +11,7 @@ enum Trouble {
     Damaged,
     Missing,
     Stale,
+    Unread,
 }
 
 /// Keeps the first warning of each kind, since one cause tends to show in every unit.
@@ -44,6 +45,11 @@ impl Warnings {
 
     pub fn stale(&self, path: &Path) {
         self.add(Trouble::Stale, format!("{} is damaged or from another build, so it is not used", path.display()));
+    }
+
+    pub fn code_view(&self) {
+        let remedy = "name the linked file, with its PDB beside it, to see variables and lines";
+        self.add(Trouble::Unread, format!("CodeView debug information is not read from an object; {remedy}"));
     }
 
     fn add(&self, trouble: Trouble, text: String) {

@@ -134,7 +134,9 @@ impl<'a> Remainder<'a> {
         let slot = Slot { register, ..plain(if is_spill { SlotKind::Spill } else { SlotKind::Unnamed }, cell) };
         match (stores.first(), register) {
             (Some(store), _) if store.value == Value::at_cfa(Default::default()) => slot.noting("holds the CFA"),
-            (Some(store), _) if store.reads_pc => slot.noting("pushed to read the program counter"),
+            (Some(store), _) if store.reads_pc && stores.len() == 1 => {
+                slot.noting("pushed to read the program counter")
+            }
             (_, Some(register)) if !is_spill => slot.noting(format!("set from {register}")),
             (_, None) if is_only_written => slot.noting("only written"),
             _ => slot,

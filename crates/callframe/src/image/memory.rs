@@ -23,6 +23,17 @@ pub struct Section {
 }
 
 impl Section {
+    /// Ends the section at `at`, which lies inside it, and gives the rest.
+    pub(super) fn split_off(&mut self, at: Address) -> Self {
+        let length = at - self.range.start;
+        let bytes = self.bytes.skip(length).unwrap_or_default();
+        let rest =
+            Self { name: self.name.clone(), range: at..self.range.end, shown: self.shown + length, bytes, ..*self };
+        self.bytes = self.bytes.slice(0, length).unwrap_or_else(|| self.bytes.clone());
+        self.range.end = at;
+        rest
+    }
+
     /// A section of read-only data, until the caller says otherwise.
     pub(super) fn new(name: String, start: Address, size: u64, bytes: SharedBytes) -> Self {
         let range = start..Address(start.0.saturating_add(size));

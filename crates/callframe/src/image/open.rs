@@ -34,6 +34,8 @@ impl Format {
             _ if bytes.starts_with(b"!<arch>\n") || bytes.starts_with(b"!<thin>\n") => Some(Self::Archive),
             _ if macho::is_thin(bytes) => Some(Self::MachO),
             _ if macho::is_universal(bytes) => Some(Self::Universal),
+            // It has a PE header for the firmware, in front of a kernel that is compressed or has no sections.
+            _ if refusal::is_boot_image(bytes) => None,
             _ if windows::is_image(bytes) => Some(Self::Pe),
             _ if windows::is_object(bytes) => Some(Self::Coff),
             _ => Codec::of_file(bytes).map(Self::Compressed),

@@ -16,6 +16,12 @@ pub(super) fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(b"BC\xc0\xde") || bytes.starts_with(b"\xde\xc0\x17\x0b")
 }
 
+/// x86's bzImage, AArch64's Image, or a kernel inside the EFI decompressor.
+pub(super) fn is_boot_image(bytes: &[u8]) -> bool {
+    let at = |offset: usize, magic: &[u8]| bytes.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+    at(0x202, b"HdrS") || at(0x38, b"ARM\x64") || at(0, b"MZ\0\0zimg")
+}
+
 /// Explains a file that is in none of the formats.
 pub(super) fn foreign(bytes: &[u8]) -> Error {
     const BINARY: &str = "name an ELF, PE/COFF or Mach-O file, or an archive of them";
@@ -31,8 +37,8 @@ pub(super) fn foreign(bytes: &[u8]) -> Error {
         ("this is a PDB, which holds no machine code", "name the .exe or .dll, with the PDB beside it")
     } else if at(0, b"PK\x03\x04") || at(257, b"ustar") {
         ("this is a zip or tar archive", "unpack it, and name the directory")
-    } else if at(0x202, b"HdrS") || at(0x38, b"ARM\x64") {
-        ("this is a Linux boot image", "name the vmlinux file that it was made from")
+    } else if is_boot_image(head) {
+        ("this is a Linux boot image", "name the vmlinux file from the kernel's build or its debug package")
     } else if at(0, b"#!") {
         ("this is a script", "name the program that it runs")
     } else if at(0, b"--- !tapi") {

@@ -77,6 +77,19 @@ fn a_file_of_the_wrong_kind_is_named() {
 }
 
 #[test]
+fn a_boot_image_is_refused_though_it_has_a_pe_header() {
+    let scratch = Scratch::new();
+    for (offset, magic) in [(0x202, b"HdrS"), (0x38, b"ARM\x64"), (4, b"zimg")] {
+        let mut bytes = vec![0; 1024];
+        for (at, field) in [(0, b"MZ\0\0"), (0x3c, b"\x40\0\0\0"), (0x40, b"PE\0\0"), (offset, magic)] {
+            bytes[at..at + 4].copy_from_slice(field);
+        }
+        scratch.write("vmlinuz", bytes);
+        assert!(refusal(&scratch, "vmlinuz").contains("boot image; name the vmlinux"));
+    }
+}
+
+#[test]
 #[ignore = "needs gcc and MinGW"]
 fn a_slim_lto_object_is_refused_and_a_fat_one_is_read() {
     for compiler in ["gcc", "x86_64-w64-mingw32-gcc"] {

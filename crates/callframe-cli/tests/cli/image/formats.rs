@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::{FOREIGN, built, files_in};
 use crate::support::{Compiler, Scratch, fixture, items, json};
 
-fn functions(path: &Path) -> Vec<Value> {
+pub fn functions(path: &Path) -> Vec<Value> {
     items(&json("list", &[&path])["files"]).iter().flat_map(|file| items(&file["functions"])).cloned().collect()
 }
 
 #[track_caller]
-fn expect_sound(path: &Path) {
+pub fn expect_sound(path: &Path) {
     let report = json("check", &[&path]);
     assert_eq!(report["findings"], Value::Array(Vec::new()), "{}", path.display());
     assert_eq!(report["summary"]["verified"], report["summary"]["functions"], "{}", path.display());
@@ -40,7 +40,7 @@ fn exceptions_guards_and_cookies_are_sound_on_every_platform() {
     let windows = "-Xclang -cfguard";
     for (target, extra) in [
         ("x86_64-pc-windows-msvc", windows),
-        ("i686-pc-windows-msvc", windows),
+        ("i686-pc-windows-msvc", "-Xclang -cfguard -DNO_CATCH"),
         ("x86_64-w64-mingw32", ""),
         ("x86_64-apple-macos12", ""),
         ("arm64-apple-macos12", ""),
@@ -95,4 +95,14 @@ fn a_module_is_followed_through_its_tables() {
     let patched = functions.iter().find(|function| function["name"] == "patched").unwrap();
     assert_eq!((&patched["frame_size"], &patched["complete"]), (&80.into(), &true.into()));
     expect_sound(&module);
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn zeros_after_a_last_call_are_padding() {
+    let source = "
+        .globl _f, _g; _f: push %rbx; push %rbx; push %rbx; call _throws; .byte 0
+        _g: push %rbp; mov %rsp, %rbp; pop %rbp; ret";
+    let scratch = Scratch::new();
+    expect_sound(&scratch.object(Compiler::Clang("x86_64-apple-macos12"), &scratch.write("f.s", source), ""));
 }

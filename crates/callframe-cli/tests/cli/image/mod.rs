@@ -3,9 +3,11 @@
 mod containers;
 mod exercise;
 mod formats;
+mod kernel;
 mod mutation;
 mod relocation;
 mod tables;
+mod windows;
 
 use std::path::Path;
 

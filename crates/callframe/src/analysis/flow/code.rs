@@ -47,10 +47,16 @@ impl<'a> Code<'a> {
         while address < range.end {
             match (range.end - address <= MOST_PADDING).then(|| self.lift(address, &mut effects)).flatten() {
                 Some(instruction) if instruction.is_padding => address = address + u64::from(instruction.length),
-                _ => return false,
+                // Apple's linker fills with zeros.
+                _ => return range.end - address < MOST_PADDING && self.is_zero(address..range.end),
             }
         }
         true
+    }
+
+    fn is_zero(&self, range: Range<Address>) -> bool {
+        let bytes = self.image.bytes_at(range.start).and_then(|bytes| bytes.get(..(range.end - range.start) as usize));
+        bytes.is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0))
     }
 
     fn handlers_at(&mut self, address: Address) -> &Handlers {

@@ -65,6 +65,7 @@ pub enum GapReason {
     UnknownPops,
     StartsMidFrame,
     TooMuchWork,
+    UnfollowedCatch,
 }
 
 impl fmt::Display for GapReason {
@@ -77,6 +78,7 @@ impl fmt::Display for GapReason {
             Self::LostCfa => "sp moves by an unknown amount, and nothing keeps its old value",
             Self::UnknownPops => "what the callees pop could not be worked out",
             Self::StartsMidFrame => "the code starts inside the frame of a function that was not found",
+            Self::UnfollowedCatch => "the catch and __except blocks of 32-bit Windows code are not followed",
             Self::TooMuchWork => "the function is past the limit on work",
         })
     }

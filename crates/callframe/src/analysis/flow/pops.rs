@@ -256,6 +256,16 @@ impl Fixpoint<'_> {
                 None if state.get(sp) != at_last => (pushed, top) = (0, Value::UNKNOWN),
                 None => {}
             }
+            // MSVC also pushes to make room for locals, which show when their address is taken.
+            for effect in self.graph.effects(decoded) {
+                if let Effect::Set { to, operation: Operation::Add, left, .. } = *effect
+                    && left == self.program.roles.frame_pointer
+                    && state.get(to).has_base_of(state.get(sp))
+                    && let above @ 0.. = state.get(to).offset() - state.get(sp).offset()
+                {
+                    pushed = pushed.min(above);
+                }
+            }
         }
         if let (Exit::Call(call), Some(last)) = (&self.graph.block(block).exit, self.graph.last(block)) {
             let call = Call { popped: call.callee.pops.unwrap_or(0), ..call.clone() };

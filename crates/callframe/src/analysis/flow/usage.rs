@@ -4,9 +4,10 @@ use super::exit::{Exit, Gap, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::BlockId;
 use crate::analysis::domain::{Access, AnchorKind, Footing, State, Value};
-use crate::isa::effect::Effect;
+use crate::isa::effect::{Effect, Operand, Operation};
 use crate::register::Register;
-use crate::units::ByteSize;
+use crate::target::{Arch, Platform, Target};
+use crate::units::{Address, ByteSize};
 
 /// The lowest value so far, for each anchor.
 #[derive(Default)]
@@ -112,8 +113,25 @@ impl Fixpoint<'_> {
             gaps.extend(blocks.into_iter().filter_map(|block| self.lost_cfa(block)).min());
         }
         gaps.extend(self.unsolved_pops());
+        gaps.extend(self.unfollowed_catch());
         gaps.sort_unstable();
         gaps
+    }
+
+    /// The instruction that sets up a handler which goes on in this function, where no unwind table says so.
+    fn unfollowed_catch(&self) -> Option<Gap> {
+        let image = self.program.image;
+        (image.target() == Target { arch: Arch::I386, platform: Platform::Windows }).then_some(())?;
+        let mentions_handler = |effect: &Effect| match *effect {
+            Effect::Store { value: Operand::Constant(value), .. }
+            | Effect::Set { operation: Operation::Copy, right: Operand::Constant(value), .. } => {
+                image.describes_a_catch(Address((value as u32).into()), &self.function.extent())
+            }
+            _ => false,
+        };
+        let mut instructions = self.graph.reached().flat_map(|(id, _)| self.graph.instructions(id));
+        let setup = instructions.find(|decoded| self.graph.effects(decoded).iter().any(mentions_handler))?;
+        Some(Gap { address: setup.address, reason: GapReason::UnfollowedCatch })
     }
 
     /// The first instruction of the block at which nothing leads to the CFA.

@@ -2,6 +2,7 @@
 
 use super::Link;
 use crate::analysis::{Callee, Exit};
+use crate::check::kernel;
 use crate::check::paths::{self, Fault};
 use crate::check::subject::Subject;
 use crate::image::Binding;
@@ -45,7 +46,7 @@ impl Link<'_> {
         let program = self.program(unit);
         let convention = callee.address.map_or(program.convention(), |address| program.convention_at(address));
         let Some(definition) = self.definition(unit, callee) else {
-            return if callee.helper.is_some() {
+            return if callee.helper.is_some() || kernel::may_keep_any_register(program, callee) {
                 RegisterSet::EMPTY
             } else {
                 callee.clobbers - program.results_of(convention)

@@ -52,7 +52,7 @@ impl Fault {
 impl Subject<'_> {
     /// The registers whose entry values matter at an exit.
     pub fn watched(&self) -> RegisterSet {
-        self.convention.preserved | (CONTROL & self.roles.all)
+        self.owed() | (CONTROL & self.roles.all)
     }
 
     /// Whether the fixpoint leaves any doubt about an exit, or about the direction flag.
@@ -123,7 +123,7 @@ impl Subject<'_> {
                 .filter(|&register| also_lost.contains(register) || state.get(register) != Value::entry(register))
                 .collect()
         };
-        let (clobbered, control) = (lost(self.convention.preserved), lost(CONTROL & self.roles.all));
+        let (clobbered, control) = (lost(self.owed()), lost(CONTROL & self.roles.all));
         let faults = [
             (target != Value::RETURN_ADDRESS).then_some(Fault::ReturnAddress),
             (!clobbered.is_empty()).then_some(Fault::Clobbered(clobbered)),

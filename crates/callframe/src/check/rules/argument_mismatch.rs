@@ -135,7 +135,11 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
         })
         .collect();
     let ignored_stack = prepared.stack.iter().find(|(offset, _)| {
-        *offset == 0 && !inputs.may_read_stack && !site.is_tail && subject.convention.integer_arguments.is_empty()
+        *offset == 0
+            && callee_pops != Some(true)
+            && !inputs.may_read_stack
+            && !site.is_tail
+            && subject.convention.integer_arguments.is_empty()
     });
     let ignored: RegisterSet = (prepared.registers - inputs.possible - inputs.passed_on)
         .iter()
@@ -221,7 +225,10 @@ impl Subject<'_> {
     /// Every register, if this function is public and so is given nothing outside its convention's registers.
     fn unless_private(&self, site: Site) -> RegisterSet {
         let is_public = self.link.is_global(Definition { unit: self.unit, address: self.analysis.function.address });
-        if is_public && !site.is_tail && site.call.callee.sight == Sight::Linked {
+        // A method or a fastcall function is given registers that the file's usual convention does not pass.
+        let own = self.program.symbol_at(self.analysis.function.address).unwrap_or_default();
+        let may_be_given = self.program.callees_may_pop() && (own.starts_with(['?', '@']) || own.contains("_ZN"));
+        if is_public && !may_be_given && !site.is_tail && site.call.callee.sight == Sight::Linked {
             RegisterSet::ALL
         } else {
             RegisterSet::EMPTY

@@ -6,7 +6,12 @@ use crate::check::rule::Rule;
 use crate::check::subject::Subject;
 
 pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
-    let Some(exposure) = exposures.iter().find(|exposure| exposure.hazard != Hazard::HomeArea) else {
+    // Where a frame pointer hides it from the exits, what an unseen callee pops is only a guess.
+    let rests_on_a_guess = |exposure: &Exposure| {
+        let mut guessed = subject.sites().filter(|site| site.call.callee.pops.is_none() && site.call.popped > 0);
+        subject.is_mostly_compiled() && guessed.any(|site| site.address <= exposure.exposed)
+    };
+    let Some(exposure) = exposures.iter().find(|it| it.hazard != Hazard::HomeArea && !rests_on_a_guess(it)) else {
         return lent(subject);
     };
     let (sp, convention, depth) = (subject.sp_name(), subject.convention, exposure.depth);

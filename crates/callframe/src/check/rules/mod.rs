@@ -112,6 +112,11 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
         findings.clear();
         doubts.push(Doubt { address, reason: "its unwind record says that it is not entered by a call".into() });
     }
+    if !findings.is_empty() && subject.is_special_kernel_code() {
+        findings.clear();
+        let reason = "it departs from the convention, and the kernel does not mark it as a function".into();
+        doubts.push(Doubt { address, reason });
+    }
     findings.sort_by_key(|finding| finding.address - address);
     judgement
 }

@@ -13,6 +13,7 @@ const BUG_IS_WARNING: u64 = 1;
 pub const PARAVIRTUAL_CALL: &str = "__paravirt_call";
 
 pub fn read(image: &mut Image) {
+    protect_constants(image);
     let mut entries = Vec::new();
     let pair = |at: Address| image.relative_pointer(at).zip(image.relative_pointer(at + 4));
     for (at, _) in table(image, "__jump_table", &[12, 16], 2) {
@@ -37,12 +38,29 @@ pub fn read(image: &mut Image) {
     image.symbols.list = symbols;
 }
 
+/// vmlinux marks `.rodata` writable, because it also holds the variables that are set during boot.
+fn protect_constants(image: &mut Image) {
+    let boot_data = symbol(image, "__start_ro_after_init");
+    let Some(index) = image.sections().iter().position(|section| section.name == ".rodata" && section.writable) else {
+        return;
+    };
+    let sections = &mut image.memory.sections;
+    let Some(end) = boot_data.filter(|end| sections[index].range.contains(end) && *end > sections[index].range.start)
+    else {
+        return;
+    };
+    let rest = sections[index].split_off(end);
+    sections[index].writable = false;
+    sections.insert(index + 1, rest);
+}
+
+fn symbol(image: &Image, name: &str) -> Option<Address> {
+    image.symbols().iter().find(|symbol| image.name(symbol) == name).map(|symbol| symbol.address)
+}
+
 /// The address and size of each entry of a table whose entries start with `pointers` relative pointers to code.
 fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterator<Item = (Address, u64)> + use<> {
-    let symbol = |prefix: &str| {
-        let found = image.symbols().iter().find(|symbol| image.name(symbol).strip_prefix(prefix) == Some(name));
-        found.map(|symbol| symbol.address)
-    };
+    let symbol = |prefix: &str| symbol(image, &format!("{prefix}{name}"));
     // vmlinux merges some tables into other sections.
     let range =
         image.section_named(name).map(|at| at.range.clone()).or_else(|| Some(symbol("__start_")?..symbol("__stop_")?));

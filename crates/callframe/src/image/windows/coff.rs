@@ -5,7 +5,7 @@ use std::sync::Arc;
 use object::read::coff::{CoffHeader, Symbol as _, SymbolTable};
 use object::{LittleEndian as LE, pe};
 
-use super::{add_symbols, foreign_machine, has, section_name, set_permissions, target, weak_default};
+use super::{add_symbols, foreign_machine, has, microsoft, section_name, set_permissions, target, weak_default};
 use crate::error::Error;
 use crate::image::bytes::{SharedBytes, signed, text, unsigned};
 use crate::image::debug::{PartId, StoredSection};
@@ -188,7 +188,8 @@ fn symbol_values<'a, Coff: CoffHeader>(
 
 /// Every convention but cdecl decorates a C name with its argument bytes. MinGW's C++ names do not say.
 fn import(name: &str) -> Import {
-    Import { pops_nothing: !name.contains(['@', '?']) && !name.starts_with("__Z"), ..Import::named(name) }
+    let may_pop = name.contains(['@', '?']) || name.starts_with("__Z") || microsoft::bytes_popped_by(name).is_some();
+    Import { pops_nothing: !may_pop, ..Import::named(name) }
 }
 
 /// Applies one relocation to a section at `start`. If it writes an address, gives the slot, its size and the address.

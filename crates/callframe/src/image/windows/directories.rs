@@ -106,7 +106,10 @@ fn imports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image, slots: 
                 0 => decorated(&string(image, image.base + entry + 2), image),
                 _ => format!("{library}#{}", entry & 0xffff),
             };
-            let pops_nothing = is_c_runtime && !name.contains(['@', '?']) && !name.ends_with("CxxThrowException");
+            let pops_nothing = is_c_runtime
+                && !name.contains(['@', '?'])
+                && !name.ends_with("CxxThrowException")
+                && microsoft::bytes_popped_by(&name).is_none();
             slots.push((first + offset, image.imports.add(Import { pops_nothing, ..Import::named(name) })));
             offset += u64::from(word);
         }

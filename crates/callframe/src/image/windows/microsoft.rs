@@ -2,11 +2,13 @@
 
 use msvc_demangler::{CallingConv, DemangleFlags, FuncClass, Type};
 
+use super::expansion;
+
 /// MSVC itself replaces a longer name with a hash.
 const LONGEST_SYMBOL: usize = 4096;
 
 fn is_mangled(symbol: &str) -> bool {
-    symbol.starts_with('?') && symbol.len() <= LONGEST_SYMBOL
+    symbol.starts_with('?') && symbol.len() <= LONGEST_SYMBOL && expansion::is_modest(symbol)
 }
 
 pub fn demangle(symbol: &str) -> Option<String> {
@@ -27,8 +29,12 @@ pub fn names_data(symbol: &str) -> bool {
     matches!(type_of(symbol), Some(Type::Var(..) | Type::CXXVFTable(..) | Type::CXXVBTable(..)))
 }
 
-/// The bytes that the i386 function with this mangled name pops, if its name settles that.
+/// The bytes that the i386 function with this name pops, if its name settles that.
 pub fn bytes_popped_by(symbol: &str) -> Option<u16> {
+    // The runtime's 64-bit arithmetic takes two operands off the stack, with no decoration to say so.
+    if matches!(symbol, "__allmul" | "__alldiv" | "__aulldiv" | "__allrem" | "__aullrem") {
+        return Some(16);
+    }
     let (convention, parameters, result, this_on_stack) = match type_of(symbol)? {
         Type::NonMemberFunction(convention, parameters, _, result) => (convention, parameters, result, false),
         Type::MemberFunction(class, convention, parameters, _, result) => {

@@ -2,6 +2,8 @@
 
 mod coff;
 mod directories;
+mod expansion;
+mod handlers;
 pub(super) mod microsoft;
 mod pe;
 

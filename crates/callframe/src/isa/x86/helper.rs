@@ -7,7 +7,7 @@ use super::operand::{FIRST, general};
 use crate::isa::effect::{Effect, Operand, Operation};
 use crate::isa::{Helper, Isa};
 use crate::register::Register;
-use crate::register::x86::{R10, R11, RAX, RBX, RCX, RDI, RDX, RSP};
+use crate::register::x86::{R10, R11, RAX, RBP, RBX, RCX, RDI, RDX, RSP};
 use crate::target::Platform;
 
 #[derive(Clone, Copy)]
@@ -16,8 +16,8 @@ enum Routine {
     Private(&'static [Register], &'static [Register]),
     /// Probes, lowers sp by the accumulator, and then rounds it down to this alignment.
     Allocate(i64),
-    /// i386's `__morestack`, which pops its two arguments.
-    SplitStack,
+    /// Pops this many bytes of arguments, and changes these registers.
+    Popping(i64, &'static [Register]),
     Dispatch(Register),
     Return,
 }
@@ -41,7 +41,11 @@ const RETPOLINE_PREFIXES: [&str; 7] = [
 
 pub fn recognise(isa: &X86, platform: Platform, symbol: Option<&str>, code: &[u8]) -> Option<Helper> {
     let by_code = || if isa.long_mode { by_code_64(platform, code) } else { by_code_32(platform, code) };
-    let routine = by_code().or_else(|| by_name(isa, platform, symbol?)).or_else(|| retpoline(isa, code))?;
+    let is_unseen = code.is_empty() && platform == Platform::Windows && !isa.long_mode;
+    let routine = by_code()
+        .or_else(|| by_name(isa, platform, symbol?))
+        .or_else(|| unseen_in_microsoft_runtime(symbol.filter(|_| is_unseen)?))
+        .or_else(|| retpoline(isa, code))?;
     let bytes = isa.arch().word_size();
     let set = |to, operation, left, right| Effect::Set { to, operation, left, right, bytes };
     Some(Helper::Effects(match routine {
@@ -56,7 +60,9 @@ pub fn recognise(isa: &X86, platform: Platform, symbol: Option<&str>, code: &[u8
             set(RSP, Operation::And, FIRST, Operand::Constant(-alignment)),
             Effect::Clobber(RAX),
         ],
-        Routine::SplitStack => vec![Effect::add(RSP, RSP, 8, bytes)],
+        Routine::Popping(popped, changed) => {
+            changed.iter().copied().map(Effect::Clobber).chain([Effect::add(RSP, RSP, popped, bytes)]).collect()
+        }
     }))
 }
 
@@ -78,7 +84,7 @@ fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
         "chkstk_ms" | "chkstk_darwin" | "rust_probestack" => PROBE,
         "fentry__" | "mcount" | "return__" | "chkesp" | "RTC_CheckEsp" => INVISIBLE,
         "morestack" | "morestack_non_split" if long_mode => Routine::Private(&[R10, R11], &[R10, R11]),
-        "morestack" | "morestack_non_split" => Routine::SplitStack,
+        "morestack" | "morestack_non_split" => Routine::Popping(8, &[]),
         "security_check_cookie" => CHECK_COOKIE,
         // The wrapper of a C++ thread-local variable saves nearly every register on Apple's systems.
         _ if platform == Platform::Apple && name.starts_with("ZTW") => Routine::Private(&[], &[RAX, RDI]),
@@ -102,6 +108,19 @@ fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
             Routine::Dispatch(isa.register_named(register)?)
         }
     })
+}
+
+/// Routines of the i386 runtime that the analysis understands when it has their code.
+fn unseen_in_microsoft_runtime(symbol: &str) -> Option<Routine> {
+    match symbol {
+        // The remainder comes back in ebx and ecx.
+        "__alldvrm" | "__aulldvrm" => Some(Routine::Popping(16, &[RAX, RDX, RCX, RBX])),
+        // These build the caller's frame.
+        _ if symbol.starts_with("__EH_prolog") || symbol.starts_with("__SEH_prolog") => {
+            Some(Routine::Private(&[], &[RSP, RBP]))
+        }
+        _ => None,
+    }
 }
 
 fn is_user_access(name: &str, prefix: &str) -> bool {

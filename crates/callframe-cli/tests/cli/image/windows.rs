@@ -1,0 +1,90 @@
+//! What Microsoft's compiler and runtime do in 32-bit code.
+
+use std::path::PathBuf;
+
+use super::formats::{expect_sound, functions};
+use crate::support::{Compiler, Scratch, callframe, items, json};
+
+fn object(scratch: &Scratch, name: &str, source: &str, flags: &str) -> PathBuf {
+    scratch.object(Compiler::Clang("i686-pc-windows-msvc"), &scratch.write(name, source), flags)
+}
+
+fn incomplete(object: &std::path::Path) -> Vec<String> {
+    let functions = functions(object).into_iter().filter(|function| function["complete"] == false);
+    let mut names: Vec<String> = functions.map(|function| function["name"].as_str().unwrap().into()).collect();
+    names.sort();
+    names
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_function_with_a_catch_block_is_not_called_complete() {
+    let source = r#"
+        void work(int);
+        struct Guard { ~Guard(); };
+        extern "C" int catches(int v) { try { work(v); } catch (int) { return 7; } return v; }
+        extern "C" int finishes(int v) { __try { work(v); } __finally { work(0); } return v; }
+        extern "C" int cleans_up(int v) { Guard guard; work(v); return v; }
+    "#;
+    let excepts = r#"void work(int);
+        extern "C" int excepts(int v) { __try { work(v); } __except (1) { work(1); } return v; }"#;
+    let scratch = Scratch::new();
+    // The cookie selects the newer form of the scope table.
+    for flags in ["-O0", "-O2", "-O2 -fstack-protector-all"] {
+        assert_eq!(incomplete(&object(&scratch, "catches.cpp", source, flags)), ["catches"], "{flags}");
+        let object = object(&scratch, "excepts.cpp", excepts, flags);
+        assert_eq!(incomplete(&object), ["excepts"], "{flags}");
+        callframe(&[&"check", &"--undecided", &object]).expect_status(0).expect_stdout("blocks of 32-bit Windows");
+    }
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn the_runtime_pops_the_operands_of_wide_arithmetic() {
+    let scratch = Scratch::new();
+    let source =
+        "long long f(long long a, long long b, unsigned long long c) { return a / b + a % 7 + c / a + c % b; }";
+    expect_sound(&object(&scratch, "wide.c", source, "-O2"));
+    let both = ".globl _f; _f: push %ebx; push $0; push $7; push $1; push $2; call __alldvrm
+                add %ecx, %eax; add %ebx, %edx; pop %ebx; ret";
+    expect_sound(&object(&scratch, "both.s", both, ""));
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_frame_that_the_runtime_builds_is_unknown_in_an_object() {
+    let scratch = Scratch::new();
+    let source = ".globl _f; _f: push $8; call __EH_prolog3; mov 8(%ebp), %esi; call __EH_epilog3; ret";
+    let object = object(&scratch, "f.s", source, "");
+    assert_eq!(incomplete(&object), ["f"]);
+    assert!(items(&json("check", &[&object])["findings"]).is_empty());
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_method_may_pass_this_on_untouched() {
+    let scratch = Scratch::new();
+    let class = "struct Base { int n; void set(int); }; struct Derived : Base { int reset(int); };";
+    let callee = object(&scratch, "base.cpp", &format!("{class} void Base::set(int) {{ n = 0; }}"), "-O2");
+    let caller = format!("{class} int Derived::reset(int v) {{ set(v + 1); return 1; }}");
+    let report = json("check", &[&callee, &object(&scratch, "derived.cpp", &caller, "-O2")]);
+    assert_eq!(report["summary"]["verified"], 2, "{report}");
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn pushes_that_make_room_for_a_local_are_not_arguments() {
+    let scratch = Scratch::new();
+    let source = ".globl _f; _f: push %ebp; mov %esp, %ebp; push %ecx; push %ecx; lea -8(%ebp), %eax; push %eax
+                  call *_pointer; mov -8(%ebp), %eax; mov -4(%ebp), %edx; leave; ret";
+    expect_sound(&object(&scratch, "f.s", source, ""));
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn code_view_in_an_object_is_said_to_be_unread() {
+    let scratch = Scratch::new();
+    let show = |flags| callframe(&[&"show", &object(&scratch, "f.c", "int f(int a) { return a; }", flags)]);
+    show("-g -gcodeview").expect_status(0).expect_stderr("CodeView debug information is not read");
+    assert_eq!(show("").stderr, "");
+}
