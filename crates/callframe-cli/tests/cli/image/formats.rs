@@ -62,8 +62,15 @@ fn idioms_that_look_like_faults_are_sound() {
     let pads_and_dumps = "
         .globl _f; _f: mov %eax, %ecx; call _method; push %ecx; call _g; pop %ecx
         mov %eax, _c; mov %ecx, _c+4; mov %edx, _c+8; mov %ebx, _c+12; mov %esi, _c+16; ret";
+    let overwrites_by_masking = "
+        .globl f; .seh_proc f; f: sub $40, %rsp; .seh_stackalloc 40; .seh_endprologue
+        call g; or $-1, %r9d; or %r9d, %r8d; call g; add $40, %rsp; ret; .seh_endproc";
     let scratch = Scratch::new();
-    for (target, source) in [("x86_64-linux-gnu", passes_return_address), ("i686-pc-windows-msvc", pads_and_dumps)] {
+    for (target, source) in [
+        ("x86_64-pc-windows-msvc", overwrites_by_masking),
+        ("x86_64-linux-gnu", passes_return_address),
+        ("i686-pc-windows-msvc", pads_and_dumps),
+    ] {
         expect_sound(&scratch.object(Compiler::Clang(target), &scratch.write("idiom.s", source), ""));
     }
 }

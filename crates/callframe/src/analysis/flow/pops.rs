@@ -11,7 +11,7 @@ use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, Edge, EdgeKind};
 use crate::analysis::domain::{AnchorId, AnchorKind, Kind, State, Value};
 use crate::image::Kind as ImageKind;
-use crate::isa::effect::{Effect, Operand, Operation};
+use crate::isa::effect::{Effect, Memory, Operand, Operation, Space};
 use crate::units::Address;
 
 /// A variable plus an offset.
@@ -67,6 +67,11 @@ struct Unknown {
     next: BlockId,
     motion: Motion,
     hint: Option<i64>,
+}
+
+/// Whether it is the store to `fs:[0]` that ends a prologue on 32-bit Windows.
+fn registers_handler(effect: &Effect) -> bool {
+    matches!(effect, Effect::Store { to: Memory { base: None, space: Space::Thread, displacement: 0, .. }, .. })
 }
 
 impl Fixpoint<'_> {
@@ -236,7 +241,8 @@ impl Fixpoint<'_> {
         if let Some(edge) = before.find(|edge| is_check(&self.graph.block(edge.from).exit) && !self.aligns_calls()) {
             let instructions =
                 self.graph.instructions(edge.from).iter().rev().map(|decoded| self.graph.effects(decoded));
-            let moves = instructions.filter_map(|effects| effects.iter().find_map(|effect| self.moves_sp(effect)));
+            let arguments = instructions.take_while(|effects| !effects.iter().any(registers_handler));
+            let moves = arguments.filter_map(|effects| effects.iter().find_map(|effect| self.moves_sp(effect)));
             pushed = moves.take_while(|&amount| amount == -i64::from(self.machine.word)).map(|amount| -amount).sum();
         }
         for decoded in self.graph.instructions(block) {
@@ -258,7 +264,9 @@ impl Fixpoint<'_> {
             }
             // MSVC also pushes to make room for locals, which show when their address is taken.
             for effect in self.graph.effects(decoded) {
-                if let Effect::Set { to, operation: Operation::Add, left, .. } = *effect
+                if registers_handler(effect) {
+                    pushed = 0;
+                } else if let Effect::Set { to, operation: Operation::Add, left, .. } = *effect
                     && left == self.program.roles.frame_pointer
                     && state.get(to).has_base_of(state.get(sp))
                     && let above @ 0.. = state.get(to).offset() - state.get(sp).offset()

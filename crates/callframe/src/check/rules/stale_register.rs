@@ -78,7 +78,10 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
                 };
                 // `fxsave` stores every register, whatever it holds.
                 let saves_all = moment.effects.len() > usize::from(subject.roles.general_count) && matches!(effect, Effect::Store { .. });
-                let is_excused = saves_all || (!is_sure && subject.is_mostly_compiled())
+                // Compilers mask to overwrite a register: gcc a field at a time, and MSVC with an `or` of all ones.
+                let overwrites = matches!(*effect, Effect::Set { to, operation: Operation::And | Operation::Or, .. } if to == register)
+                    && !subject.may_be_assembly(moment.decoded.address);
+                let is_excused = saves_all || overwrites || (!is_sure && subject.is_mostly_compiled())
                     || (carries && !(is_sure && moment.accesses.is_empty()) && !subject.may_be_assembly(moment.decoded.address));
                 if (was_meant || depends_on(effect, moment, register)) && !is_excused && found.len() < MOST_USES {
                     let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
