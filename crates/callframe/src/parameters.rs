@@ -36,9 +36,11 @@ pub fn of(
         );
     }
     let Some((source, recorded)) = debug.function_at(address).zip(debug.signature_at(address)) else {
-        return refuse(match program.image().pdb_link() {
-            Some(_) => "prototypes are not read from a PDB; give its declaration instead",
-            None => "no DWARF describes it; compile it with -g, or give its declaration instead",
+        return refuse(match debug.function_at(address) {
+            Some(_) if target.platform == Platform::Windows => {
+                "prototypes are not read from a PDB or CodeView; give its declaration instead"
+            }
+            _ => "no DWARF describes it; compile it with -g, or give its declaration instead",
         });
     };
     let symbol = program.symbol_at(address);

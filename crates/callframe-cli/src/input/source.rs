@@ -69,7 +69,7 @@ impl Toolchain<'_> {
     }
 
     fn default_flags(&self) -> &'static str {
-        // Left to itself, clang writes CodeView there, which is meant to be gathered into a PDB.
+        // Left to itself, clang writes CodeView there, from which `abi` reads no prototypes.
         if self.triple.is_some_and(|it| it.target.platform == Platform::Windows && !it.mingw) {
             "-O0 -gdwarf"
         } else {

@@ -104,6 +104,7 @@ fn windows_and_apple_files() {
              $arch-w64-mingw32-gcc -shared mingw-$arch-$level.obj use.c -o mingw-$arch-$level.dll
              for name in buffer use; do clang-19 --target=$arch-pc-windows-msvc -O$level -g -gcodeview -c $name.c -o $name.obj; done
              lld-link-19 /dll /noentry /debug /opt:noref buffer.obj use.obj /out:msvc-$arch-$level.dll
+             clang-19 --target=$arch-pc-windows-msvc -O$level -g -gcodeview -ffunction-sections -c buffer.c -o msvc-$arch-$level.obj
          done; done
          for arch in arm64 x86_64; do
              clang-19 --target=$arch-apple-macos11 -O2 -g -c buffer.c -o apple-$arch.o
@@ -112,10 +113,11 @@ fn windows_and_apple_files() {
          done",
     );
     // There clang gives the inlined variable no location.
-    let optimised = scratch.path("msvc-i686-2.dll");
-    let buffer = items(&frames(&optimised, &["subject"])[0]["slots"])[1].clone();
-    assert!(buffer["name"] == "buffer" && buffer["offset"] == -124, "{buffer}");
-    std::fs::remove_file(optimised).unwrap();
+    for optimised in ["msvc-i686-2.dll", "msvc-i686-2.obj"].map(|name| scratch.path(name)) {
+        let buffer = items(&frames(&optimised, &["subject"])[0]["slots"])[1].clone();
+        assert!(buffer["name"] == "buffer" && buffer["offset"] == -124, "{buffer}");
+        std::fs::remove_file(optimised).unwrap();
+    }
 
     let mut found = 0;
     for path in std::fs::read_dir(scratch.folder()).unwrap().map(|entry| entry.unwrap().path()) {
@@ -125,7 +127,7 @@ fn windows_and_apple_files() {
             found += 1;
         }
     }
-    assert_eq!(found, 15);
+    assert_eq!(found, 18);
 }
 
 #[test]
@@ -173,7 +175,7 @@ fn damaged_dwarf_costs_only_names() {
 
 #[test]
 #[ignore = "needs clang and lld"]
-fn a_damaged_pdb_costs_only_names() {
+fn damaged_code_view_costs_only_names() {
     let scratch = built(
         "for name in buffer use; do clang-19 --target=x86_64-pc-windows-msvc -O2 -g -gcodeview -c $name.c -o $name.obj; done
          lld-link-19 /dll /noentry /debug /export:subject buffer.obj use.obj /out:lib.dll",
@@ -182,4 +184,12 @@ fn a_damaged_pdb_costs_only_names() {
     let pages = std::fs::metadata(scratch.path("lib.pdb")).unwrap().len() as usize / 4096;
     let regions: Vec<_> = (0..pages).map(|page| page * 4096..page * 4096 + 400).collect();
     assert!(survives_damage(&scratch.path("lib.dll"), &scratch.path("lib.pdb"), &regions) > 3);
+
+    let object = scratch.path("buffer.obj");
+    let bytes = std::fs::read(&object).unwrap();
+    let field = |at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
+    let headers =
+        (0..usize::from(bytes[2])).map(|index| 20 + 40 * index).filter(|&at| bytes[at..].starts_with(b".debug$"));
+    let regions: Vec<_> = headers.map(|at| field(at + 20)..field(at + 20) + field(at + 16)).collect();
+    assert!(survives_damage(&object, &object, &regions) > 3);
 }

@@ -71,11 +71,7 @@ impl DebugInfo {
         let holder = self.separate.as_ref().unwrap_or(&self.image);
         let load = || -> Option<Box<dyn Format>> {
             if !holder.has_debug_section(".debug_info") {
-                // Every object from MSVC has symbols that name the compiler. Only `/Z7` and `/Zi` add types.
-                if [".debug$T", ".debug$P"].iter().any(|name| holder.has_debug_section(name)) {
-                    self.warnings.code_view();
-                }
-                return None;
+                return Some(Box::new(pdb::Pdb::of_object(&self.image, &self.warnings)?));
             }
             Some(Box::new(dwarf::Dwarf::load(&self.image, holder, self.warnings.clone())?))
         };

@@ -11,7 +11,6 @@ enum Trouble {
     Damaged,
     Missing,
     Stale,
-    Unread,
 }
 
 /// Keeps the first warning of each kind, since one cause tends to show in every unit.
@@ -47,9 +46,9 @@ impl Warnings {
         self.add(Trouble::Stale, format!("{} is damaged or from another build, so it is not used", path.display()));
     }
 
-    pub fn code_view(&self) {
-        let remedy = "name the linked file, with its PDB beside it, to see variables and lines";
-        self.add(Trouble::Unread, format!("CodeView debug information is not read from an object; {remedy}"));
+    pub fn types_elsewhere(&self) {
+        let cause = "its types are in the compiler's PDB or a precompiled header, which are not read";
+        self.add(Trouble::Missing, format!("{cause}; compile with /Z7 and no /Yu, or name the linked file"));
     }
 
     fn add(&self, trouble: Trouble, text: String) {

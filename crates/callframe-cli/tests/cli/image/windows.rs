@@ -73,18 +73,28 @@ fn a_method_may_pass_this_on_untouched() {
 
 #[test]
 #[ignore = "needs clang"]
-fn pushes_that_make_room_for_a_local_are_not_arguments() {
+fn pushes_that_build_a_frame_are_not_arguments() {
     let scratch = Scratch::new();
     let source = ".globl _f; _f: push %ebp; mov %esp, %ebp; push %ecx; push %ecx; lea -8(%ebp), %eax; push %eax
                   call *_pointer; mov -8(%ebp), %eax; mov -4(%ebp), %edx; leave; ret";
     expect_sound(&object(&scratch, "f.s", source, ""));
+    let registers_a_handler = "
+        .globl _f; _f: push %ebp; mov %esp, %ebp; push $-1; push $_handler; push %fs:0; push %esi; push ___security_cookie
+        lea -12(%ebp), %eax; mov %eax, %fs:0; push (%ecx); mov 4(%ecx), %esi; call *%esi; pop %ecx
+        mov -12(%ebp), %ecx; mov %ecx, %fs:0; pop %ecx; pop %esi; leave; ret";
+    expect_sound(&object(&scratch, "g.s", registers_a_handler, ""));
 }
 
 #[test]
 #[ignore = "needs clang"]
-fn code_view_in_an_object_is_said_to_be_unread() {
+fn types_that_an_object_keeps_elsewhere_are_missed_aloud() {
     let scratch = Scratch::new();
-    let show = |flags| callframe(&[&"show", &object(&scratch, "f.c", "int f(int a) { return a; }", flags)]);
-    show("-g -gcodeview").expect_status(0).expect_stderr("CodeView debug information is not read");
-    assert_eq!(show("").stderr, "");
+    let object = object(&scratch, "f.c", "int f(int count) { return count; }", "-g -gcodeview");
+    assert_eq!(callframe(&[&"show", &object]).expect_stdout("f(int count)").stderr, "");
+    callframe(&[&"abi", &object, &"f"]).expect_status(2).expect_stderr("not read from a PDB or CodeView");
+
+    // What `cl /Zi` leaves: one record with the GUID, age and name of a PDB.
+    scratch.write("types", [&b"\x04\0\0\0\x1e\0\x15\x15"[..], &[0; 20], b"vc1.pdb\0"].concat());
+    scratch.shell(&format!("llvm-objcopy-19 --update-section '.debug$T=types' {}", object.display()));
+    callframe(&[&"show", &object]).expect_stdout("f.c:1").expect_stdout("count").expect_stderr("compile with /Z7");
 }

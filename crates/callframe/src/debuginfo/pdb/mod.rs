@@ -1,6 +1,9 @@
 //! The PDB files of Windows programs. An object file's part is read when an address in it is first asked about.
 
+mod container;
 mod module;
+mod object;
+mod records;
 mod types;
 mod variables;
 
@@ -50,28 +53,39 @@ impl Pdb {
         })
     }
 
+    /// The CodeView that an unlinked object holds.
+    pub fn of_object(object: &Image, warnings: &Arc<Warnings>) -> Option<Self> {
+        let bytes = object::as_pdb(object, warnings)?;
+        warnings.or_default(
+            File::open(Cursor::new(bytes.into())).and_then(|file| Self::read(file, object, warnings)).map(Some),
+        )
+    }
+
     fn open(path: &Path, program: &Image, link: &PdbLink, warnings: &Arc<Warnings>) -> Result<Option<Self>> {
         let Ok(bytes) = SharedBytes::map(path) else { return Ok(None) };
         let mut file = File::open(Cursor::new(bytes))?;
-        let directory = file.debug_information()?;
-        if file.pdb_information()?.guid.to_bytes_le() != link.guid || directory.age().is_some_and(|age| age != link.age)
-        {
+        let age = file.debug_information()?.age();
+        if file.pdb_information()?.guid.to_bytes_le() != link.guid || age.is_some_and(|age| age != link.age) {
             return Ok(None);
         }
-        Ok(Some(Self {
+        Self::read(file, program, warnings).map(Some)
+    }
+
+    fn read(mut file: File, program: &Image, warnings: &Arc<Warnings>) -> Result<Self> {
+        Ok(Self {
             arch: program.target().arch,
             base: program.base(),
             warnings: warnings.clone(),
             addresses: file.address_map()?,
-            strings: stream_names_are_sound(&mut file).and_then(|()| file.string_table().ok()),
-            directory,
+            strings: records::stream_names_are_sound(&mut file).and_then(|()| file.string_table().ok()),
+            directory: file.debug_information()?,
             file: Mutex::new(file),
             owners: OnceLock::new(),
             modules: Memo::default(),
             inlinee_names: OnceLock::new(),
             types: OnceLock::new(),
             sources: Memo::default(),
-        }))
+        })
     }
 
     fn file(&self) -> MutexGuard<'_, File> {
@@ -126,9 +140,12 @@ impl Pdb {
         let read = || -> Result<_> {
             let Some(module) = self.directory.modules()?.nth(index)? else { return Ok(None) };
             let (mut file, sizes) = (self.file(), module.info());
-            // The library takes these sizes on trust.
-            let stated = u64::from(sizes.symbols_size) + u64::from(sizes.c13_lines_size);
-            if file.raw_stream(sizes.stream)?.is_some_and(|stream| (stream.len() as u64) < stated) {
+            let check = |stream: &[u8]| {
+                records::lines_are_sound(
+                    stream.get(sizes.symbols_size as usize..)?.get(..sizes.c13_lines_size as usize)?,
+                )
+            };
+            if file.raw_stream(sizes.stream)?.is_some_and(|stream| check(&stream).is_none()) {
                 return Err(pdb2::Error::UnexpectedEof);
             }
             let info = file.module_info(&module)?;
@@ -140,6 +157,7 @@ impl Pdb {
 
     fn inlinee_name(&self, index: IdIndex) -> Option<Arc<str>> {
         let read = || -> Result<_> {
+            records::check_counts(&mut self.file(), records::IDS)?;
             let ids = self.file().id_information()?;
             let named = ids.iter().filter_map(|item| {
                 Ok(match item.parse() {
@@ -152,17 +170,6 @@ impl Pdb {
         };
         self.inlinee_names.get_or_init(|| self.warnings.or_default(read())).get(&index).cloned()
     }
-}
-
-/// The library takes the offsets in the table of named streams on trust.
-fn stream_names_are_sound(file: &mut File) -> Option<()> {
-    let (header, stream) = (file.pdb_information().ok()?, file.raw_stream(pdb2::StreamIndex(1)).ok()??);
-    let table = stream.get(header.names_offset.checked_add(header.names_size)?..)?;
-    let words: Vec<usize> = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word) as usize).collect();
-    // A count, a capacity and two bit sets come before the pairs of a name's offset and a stream.
-    let [count, _, present, rest @ ..] = &words[..] else { return None };
-    let (deleted, rest) = rest.get(*present..)?.split_first()?;
-    rest.get(*deleted..)?.iter().step_by(2).take(*count).all(|&offset| offset <= header.names_size).then_some(())
 }
 
 impl Format for Pdb {
@@ -180,6 +187,7 @@ impl Format for Pdb {
         let (index, module) = self.module_at(address)?;
         let procedure = module.procedures.get(address)?;
         let load_types = || -> Result<_> {
+            records::check_counts(&mut self.file(), records::TYPES)?;
             let types = self.file().type_information()?;
             let definitions = types::definitions(&types)?;
             Ok(Some((types, definitions)))

@@ -98,9 +98,11 @@ fn read_as<Coff: CoffHeader>(data: &SharedBytes) -> Result<Image, Error> {
             }
             Placed::Debug(part) => {
                 let (relocations, values) = (relocations.to_vec(), values.clone());
+                let is_code_view = header.raw_name() == b".debug$S";
                 let relocate = move |bytes: &mut [u8]| {
                     for entry in &relocations {
-                        apply(arch, entry, &values, Address(0), bytes);
+                        let entry = if is_code_view { as_one_section(arch, entry, bytes) } else { *entry };
+                        apply(arch, &entry, &values, Address(0), bytes);
                     }
                 };
                 image.debug.relocate(part, Box::new(relocate));
@@ -190,6 +192,20 @@ fn symbol_values<'a, Coff: CoffHeader>(
 fn import(name: &str) -> Import {
     let may_pop = name.contains(['@', '?']) || name.starts_with("__Z") || microsoft::bytes_popped_by(name).is_some();
     Import { pops_nothing: !may_pop, ..Import::named(name) }
+}
+
+/// CodeView gives an address as a section and an offset. This makes the whole image section 1.
+fn as_one_section(arch: Arch, entry: &pe::ImageRelocation, bytes: &mut [u8]) -> pe::ImageRelocation {
+    let mut entry = *entry;
+    match (arch, entry.typ.get(LE)) {
+        (Arch::X86_64, pe::IMAGE_REL_AMD64_SECREL) => entry.typ.set(LE, pe::IMAGE_REL_AMD64_ADDR32NB),
+        (Arch::I386, pe::IMAGE_REL_I386_SECREL) => entry.typ.set(LE, pe::IMAGE_REL_I386_DIR32NB),
+        (Arch::X86_64, pe::IMAGE_REL_AMD64_SECTION) | (Arch::I386, pe::IMAGE_REL_I386_SECTION) => {
+            Field::Data(2).write(bytes, entry.virtual_address.get(LE).into(), 1);
+        }
+        _ => {}
+    }
+    entry
 }
 
 /// Applies one relocation to a section at `start`. If it writes an address, gives the slot, its size and the address.
