@@ -5,6 +5,7 @@ mod lookup;
 mod source;
 mod triple;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,7 +23,8 @@ use crate::output;
 pub use lookup::find;
 pub use source::Built;
 use source::{Language, Toolchain};
-use triple::{Triple, parse_arch};
+use triple::Triple;
+pub use triple::parse_arch;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Input")]
@@ -186,8 +188,9 @@ impl InputArgs {
             let remedy = "unset $CC or $CXX, or name a cross compiler there";
             ensure!(made == wanted.target.arch, "{}: the compiler made {made} code; {remedy}", path.display());
         }
-        if let Some((wanted, held)) = self.arch.zip(arches.first()) {
-            ensure!(arches.contains(&wanted), "{}: it holds no {wanted} code; it has {held}", path.display());
+        if let Some(wanted) = self.arch.filter(|wanted| !arches.is_empty() && !arches.contains(wanted)) {
+            let held: BTreeSet<String> = arches.iter().map(Arch::to_string).collect();
+            bail!("{}: it holds no {wanted} code; it has {}", path.display(), Vec::from_iter(held).join(" and "));
         }
         Ok(self.select(path, images, built.map(Arc::new)))
     }

@@ -61,6 +61,10 @@ fn compressed_split_and_shared_dwarf() {
                  packed-4.so packed-5.so dwz.so";
     names.split_whitespace().for_each(|name| assert_described(&scratch.path(name)));
 
+    for name in ["gcc-5.dwo", "packed-5.so.dwp"] {
+        callframe(&[&"list", &scratch.path(name)]).expect_status(2).expect_stderr("separate debug file");
+    }
+
     for (file, needed) in [("gcc-5.so", "gcc-5.dwo"), ("dwz.so", "common.debug")] {
         std::fs::remove_file(scratch.path(needed)).unwrap();
         let run = callframe(&[&"show", &scratch.path(file), &"subject"]).expect_status(0);
@@ -79,6 +83,7 @@ fn separate_debug_files_are_found_and_must_match() {
          mkdir -p store/.build-id/ab; objcopy --only-keep-debug full.so store/.build-id/ab/cdef0123.debug; strip full.so",
     );
     assert_described(&scratch.path("linked.so"));
+    callframe(&[&"list", &scratch.path(".debug/linked.debug")]).expect_status(2).expect_stderr("separate debug file");
     let by_id = Run::of(
         command(&[&"show", &scratch.path("full.so"), &"subject"]).env("CALLFRAME_DEBUG_PATH", scratch.path("store")),
     );
@@ -86,6 +91,19 @@ fn separate_debug_files_are_found_and_must_match() {
 
     scratch.shell("cp store/.build-id/ab/cdef0123.debug .debug/linked.debug");
     callframe(&[&"show", &scratch.path("linked.so"), &"subject"]).expect_status(2).expect_stderr("from another build");
+}
+
+#[test]
+#[ignore = "needs binutils"]
+fn an_installed_module_finds_its_unstripped_copy() {
+    let scratch = built(
+        "echo '__attribute__((section(\".modinfo\"))) char license[] = \"GPL\";' >> buffer.c
+         mkdir -p lib/modules/6.1/fs store/lib/modules/6.1/fs
+         cc -O2 -g -c buffer.c; ld -r --build-id buffer.o -o store/lib/modules/6.1/fs/m.ko
+         objcopy --strip-debug store/lib/modules/6.1/fs/m.ko m.ko; gzip < m.ko > lib/modules/6.1/fs/m.ko.gz",
+    );
+    let mut show = command(&[&"show", &scratch.path("lib/modules/6.1/fs/m.ko.gz"), &"subject"]);
+    Run::of(show.env("CALLFRAME_DEBUG_PATH", scratch.path("store"))).expect_stdout("unsigned char[120]");
 }
 
 #[test]
@@ -128,6 +146,15 @@ fn windows_and_apple_files() {
         }
     }
     assert_eq!(found, 18);
+
+    let bundle = scratch.path("apple-arm64.dylib.dSYM");
+    callframe(&[&"list", &bundle]).expect_status(2).expect_stderr("with the bundle beside it");
+    let inner = bundle.join("Contents/Resources/DWARF/apple-arm64.dylib");
+    callframe(&[&"list", &inner]).expect_status(2).expect_stderr("separate debug file");
+    scratch.shell("llvm-lipo-19 -create apple-*.o -output universal");
+    let slice = |arch| callframe(&[&"abi", &scratch.path("universal"), &"subject", &"--arch", &arch]);
+    assert!(!slice("arm64").expect_stdout("Apple arm64").stdout.contains("System V"));
+    slice("i386").expect_status(2).expect_stderr("it has AArch64 and x86-64");
 }
 
 #[test]

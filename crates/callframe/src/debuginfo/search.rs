@@ -17,7 +17,8 @@ pub(super) fn debug_file(program: &Image, warnings: &Warnings) -> Option<Image> 
     if program.target().platform == Platform::Apple {
         return by_bundle(program, warnings);
     }
-    program.build_id().and_then(by_build_id).or_else(|| by_debug_link(program, warnings))
+    let found = program.build_id().and_then(by_build_id).or_else(|| by_debug_link(program, warnings));
+    found.or_else(|| by_module_path(program))
 }
 
 /// The file that `dwz` moved shared entries to.
@@ -82,6 +83,21 @@ fn by_debug_link(program: &Image, warnings: &Warnings) -> Option<Image> {
     })
 }
 
+/// Debian keeps a kernel module's unstripped copy under the module's own path, with no link to it.
+fn by_module_path(module: &Image) -> Option<Image> {
+    let id = module.build_id().filter(|_| module.target().platform == Platform::LinuxKernel)?;
+    let path = module.path().canonicalize().ok()?;
+    let (_, inner) = path.to_str()?.rsplit_once("/lib/modules/")?;
+    let name = format!("lib/modules/{}.ko", inner.rsplit_once(".ko")?.0);
+    // An object's addresses are made up, and agree only if the same sections are laid out.
+    let code = |image: &Image| {
+        let sections = image.sections().iter().filter(|section| section.executable);
+        sections.map(|section| section.range.clone()).collect::<Vec<_>>()
+    };
+    let is_twin = |image: &Image| image.build_id() == Some(id) && code(image) == code(module);
+    roots().iter().find_map(|root| open_matching(&root.join(&name), is_twin))
+}
+
 /// A dSYM bundle is named after the program, or after the application or framework that holds it.
 fn by_bundle(program: &Image, warnings: &Warnings) -> Option<Image> {
     let (uuid, path) = (program.build_id()?, program.path().canonicalize().ok()?);
@@ -99,7 +115,7 @@ fn by_bundle(program: &Image, warnings: &Warnings) -> Option<Image> {
 
 /// The image in a file that passes the test. Paths come from untrusted files, so only regular files are opened.
 pub(super) fn open_matching(path: &Path, wanted: impl Fn(&Image) -> bool) -> Option<Image> {
-    path.is_file().then(|| image::open(path).ok()?.into_iter().flatten().find(wanted))?
+    path.is_file().then(|| image::open_debug_file(path).ok()?.into_iter().flatten().find(wanted))?
 }
 
 pub(super) fn with_suffix(path: &Path, suffix: impl AsRef<OsStr>) -> PathBuf {

@@ -113,6 +113,15 @@ impl Image {
         self.debug.sections.contains_key(name)
     }
 
+    /// Whether it is a `.debug`, `.dwo` or `.dwp` file, or the file in a dSYM bundle.
+    pub(super) fn is_only_debug_information(&self) -> bool {
+        let mut code = self.sections().iter().filter(|section| section.executable).peekable();
+        match code.peek() {
+            Some(_) => self.has_debug_section(".debug_info") && code.all(|section| section.bytes.is_empty()),
+            None => self.has_debug_section(".debug_info.dwo") && !self.has_debug_section(".debug_info"),
+        }
+    }
+
     /// The GNU build ID, or the UUID of a Mach-O file.
     pub fn build_id(&self) -> Option<&[u8]> {
         self.debug.build_id.as_deref()

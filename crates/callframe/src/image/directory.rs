@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::bytes::SharedBytes;
 use super::open::Format;
+use super::refusal;
 use crate::error::Error;
 
 /// Enough of a compressed file to tell what it holds.
@@ -22,6 +23,10 @@ pub struct Listing {
 
 pub fn binaries_under(directory: &Path) -> Listing {
     let mut listing = Listing::default();
+    if directory.extension().is_some_and(|extension| extension == "dSYM") {
+        listing.errors.push(refusal::debug_bundle().in_file(directory));
+        return listing;
+    }
     let mut pending = vec![directory.to_owned()];
     while let Some(directory) = pending.pop() {
         if let Err(error) = listing.visit(&directory, &mut pending) {

@@ -29,7 +29,7 @@ pub use directory::{Listing, binaries_under};
 pub use imports::{Import, TLS_DESCRIPTOR};
 pub use memory::{Place, Section, Segment};
 pub use names::demangle;
-pub use open::{from_bytes, open};
+pub use open::{from_bytes, open, open_debug_file};
 pub use side_entry::{SideEntry, SideKind};
 pub use symbols::{Binding, Symbol, SymbolKind};
 pub use unwind::{

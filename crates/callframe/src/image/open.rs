@@ -45,6 +45,15 @@ impl Format {
 
 /// Reads a file as one image, or as one for each member or slice. A bad member does not cost the others.
 pub fn open(path: &Path) -> Result<Vec<Result<Image, Error>>, Error> {
+    let with_code = |image: Image| match image.is_only_debug_information() {
+        true => Err(refusal::debug_file().in_member(path, image.member())),
+        false => Ok(image),
+    };
+    Ok(open_debug_file(path)?.into_iter().map(|image| with_code(image?)).collect())
+}
+
+/// Like [`open`], but takes a file whose code has been left out.
+pub fn open_debug_file(path: &Path) -> Result<Vec<Result<Image, Error>>, Error> {
     let source = Source { path, member: None, depth: 0 };
     SharedBytes::map(path).and_then(|data| source.read(&data)).map_err(|error| error.in_file(path))
 }

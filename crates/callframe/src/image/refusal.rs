@@ -12,6 +12,16 @@ pub(super) fn slim_lto_object() -> Error {
         .with_remedy("compile with -ffat-lto-objects or -fno-lto, or name the linked file")
 }
 
+pub(super) fn debug_file() -> Error {
+    Error::unsupported("this is a separate debug file, which holds no machine code")
+        .with_remedy("name the program or library that it describes")
+}
+
+pub(super) fn debug_bundle() -> Error {
+    Error::unsupported("this is a dSYM bundle, which holds no machine code")
+        .with_remedy("name the program or library, with the bundle beside it")
+}
+
 pub(super) fn is_bitcode(bytes: &[u8]) -> bool {
     bytes.starts_with(b"BC\xc0\xde") || bytes.starts_with(b"\xde\xc0\x17\x0b")
 }

@@ -21,7 +21,7 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
             target,
             cflags: arguments.cflags.clone(),
             convention: arguments.convention.clone(),
-            arch: target.map(|it| it.target.arch),
+            arch: target.map(|it| it.target.arch).or(arguments.arch),
         };
         let inputs = reader.load(path)?;
         let programs: Vec<_> = inputs.iter().map(|input| input.program(&config)).collect();

@@ -14,12 +14,13 @@ use std::path::{Path, PathBuf};
 use callframe::abi::placement::Call;
 use callframe::abi::triple;
 use callframe::abi::types::RecordLayout;
-use callframe::target::Target;
+use callframe::target::{Arch, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use crate::config::ConfigArgs;
+use crate::input::parse_arch;
 use crate::output::{self, Format};
 
 /// Say where each argument goes, how structures are laid out, and what the symbol is called
@@ -70,6 +71,10 @@ pub struct Abi {
     /// Build a source FILE with these flags [default: -O0 -g]
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, requires = "compiled")]
     cflags: Option<String>,
+
+    /// Read only FILE's code for this instruction set, such as one slice of a universal file
+    #[arg(long, value_parser = parse_arch, requires = "compiled", conflicts_with = "targets")]
+    arch: Option<Arch>,
 
     /// Take this calling convention for FILE in place of its own
     #[arg(long, value_name = "NAME", requires = "compiled")]
