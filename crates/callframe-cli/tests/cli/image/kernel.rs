@@ -70,3 +70,17 @@ fn a_linked_kernel_has_constant_tables_and_named_variables() {
     callframe(&[&"show", &kernel, &"choose"]).expect_stdout("choose(int kind)").expect_stdout("char[40]");
     callframe(&[&"abi", &kernel, &"choose"]).expect_status(0).expect_stdout("x0");
 }
+
+#[test]
+#[ignore = "needs gcc for AArch64"]
+fn neither_a_call_to_the_next_instruction_nor_a_prefixed_mapping_symbol_makes_a_function() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "f.s",
+        "nop; .globl f; .type f, %function; f: mov x0, x30; bl .+4; bl .+4; mov x30, x0; ret; .size f, .-f\n",
+    );
+    scratch.shell("aarch64-linux-gnu-as f.s -o f.o; aarch64-linux-gnu-objcopy --prefix-symbols=stub_ f.o");
+    let names: Vec<_> = functions(&scratch.path("f.o")).iter().map(|function| function["name"].clone()).collect();
+    assert_eq!(names, ["stub_f"]);
+    expect_sound(&scratch.path("f.o"));
+}

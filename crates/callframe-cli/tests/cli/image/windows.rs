@@ -98,3 +98,13 @@ fn types_that_an_object_keeps_elsewhere_are_missed_aloud() {
     scratch.shell(&format!("llvm-objcopy-19 --update-section '.debug$T=types' {}", object.display()));
     callframe(&[&"show", &object]).expect_stdout("f.c:1").expect_stdout("count").expect_stderr("compile with /Z7");
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn data_that_reads_as_a_call_to_nowhere_accuses_no_one() {
+    let scratch = Scratch::new();
+    let source = ".globl _f; _f: mov $1, %ecx; .byte 0xe8; .long 0x70000000; add %ecx, %eax; ret";
+    let object = object(&scratch, "f.s", source, "");
+    assert_eq!(incomplete(&object), ["f"]);
+    assert!(items(&json("check", &[&object])["findings"]).is_empty());
+}

@@ -9,6 +9,7 @@ use crate::analysis::domain::{Access, Kind, Machine, State, Value};
 use crate::analysis::functions::parent_name;
 use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
 use crate::isa::{Helper, Link};
+use crate::target::Platform;
 use crate::units::Address;
 
 impl Machine<'_> {
@@ -64,6 +65,7 @@ impl Fixpoint<'_> {
             }
             Flow::Jump(target) => self.jump(tail, target, EdgeKind::Taken, state),
             Flow::JumpTo(register) => self.jump_to(tail, state.get(register), state),
+            Flow::Call(target) if self.is_nowhere(target) => Exit::Gap(GapReason::OutsideCode),
             Flow::Call(target) => self.call(tail, &last, Value::constant(target.0 as i64), state),
             Flow::CallTo(register) => self.call(tail, &last, state.get(register), state),
             Flow::Return(register) => {
@@ -79,6 +81,14 @@ impl Fixpoint<'_> {
             }
             Flow::Trap | Flow::Leave => Exit::Stop,
         }
+    }
+
+    /// Whether a call's target shows that it is data read as code. A Windows program calls no fixed address outside itself.
+    fn is_nowhere(&self, target: Address) -> bool {
+        let image = self.program.image;
+        image.target().platform == Platform::Windows
+            && image.section_at(target).is_none()
+            && image.import_at(target).is_none()
     }
 
     fn returning(&self, to: Value, sp: Value) -> Exit {
@@ -219,6 +229,15 @@ impl Fixpoint<'_> {
         // On a second visit the callee is at hand.
         let mut callee = match &self.graph.block(last.block()).exit {
             Exit::Call(earlier) if earlier.target == target => earlier.callee.clone(),
+            // A call to the function's own next instruction only sets the link register.
+            _ if target.as_address() == Some(last.end())
+                && program.roles.link != Link::Stack
+                && program.functions.starting_at(last.end()).is_none()
+                && self.function.is_sized
+                && self.function.extent().contains(&last.end()) =>
+            {
+                Callee { helper: Some(Helper::Effects(Vec::new()).into()), ..summary(Value::UNKNOWN) }
+            }
             _ => summary(target),
         };
         if let Some(&Helper::GoesTo(register)) = callee.helper.as_deref() {

@@ -156,7 +156,9 @@ fn add_symbols(
         };
         let Some(address) = address_of(&raw) else { continue };
         let (name, old_version) = unversioned(table, &raw);
-        if let (Arch::Aarch64, [b'$', class @ (b'x' | b'd')] | [b'$', class @ (b'x' | b'd'), b'.', ..]) = (arch, name) {
+        // The kernel puts a prefix on every symbol of its hypervisor and its EFI stub, these included.
+        let mark = if name.ends_with(b"_$x") || name.ends_with(b"_$d") { &name[name.len() - 2..] } else { name };
+        if let (Arch::Aarch64, [b'$', class @ (b'x' | b'd')] | [b'$', class @ (b'x' | b'd'), b'.', ..]) = (arch, mark) {
             mapping.push((address, *class == b'd'));
             continue;
         }
