@@ -18,6 +18,7 @@ mod flow;
 mod functions;
 mod lookup;
 mod options;
+mod origin;
 mod program;
 mod replay;
 mod result;
@@ -32,6 +33,7 @@ pub use flow::{Block, BlockId, Call, ComesBack, Decoded, Edge, EdgeKind, Exit, G
 pub use functions::{Function, Functions};
 pub use lookup::LookupError;
 pub use options::{Declaration, Options};
+pub use origin::Origin;
 pub use program::Program;
 pub use replay::Step;
 pub use result::Analysis;

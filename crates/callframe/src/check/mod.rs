@@ -5,10 +5,12 @@
 
 mod dataflow;
 mod explanation;
+mod habits;
 mod kernel;
 mod link;
 mod outermost;
 mod paths;
+mod popping;
 mod report;
 mod returning;
 mod roles;
@@ -52,6 +54,14 @@ pub fn check(units: &[Unit], settings: Settings, progress: &dyn Progress) -> Vec
 /// then not verified, or if one of them turns out to keep a private convention.
 fn judge_unit(link: &Link, unit: usize, settings: Settings, progress: &dyn Progress) -> Vec<Judgement> {
     let program = link.program(unit);
+    if program.image().is_go() {
+        let undecided = |analysis: &Analysis| {
+            let address = analysis.function.address;
+            let doubts = vec![Doubt { address, reason: "Go code keeps a convention of its own".into() }];
+            Judgement { address, name: program.name_at(address).into(), findings: Vec::new(), doubts }
+        };
+        return program.survey(progress, undecided).into_iter().map(|entry| entry.result).collect();
+    }
     let hear = |analysis: &Analysis| {
         let subject = Subject::new(link, unit, analysis);
         Hearing::of(&subject, rules::judge(&subject, settings))
@@ -67,7 +77,10 @@ fn judge_unit(link: &Link, unit: usize, settings: Settings, progress: &dyn Progr
         let new: FxHashSet<Address> =
             changers.map(|entry| entry.function.address).filter(|&at| private.insert(at)).collect();
         if new.is_empty() {
-            return roles::settle(program, survey);
+            let conduct: Vec<_> = survey.iter().map(|entry| (entry.function, entry.result.conduct)).collect();
+            let mut judgements = roles::settle(program, survey);
+            habits::take_into_account(program, &conduct, &mut judgements);
+            return judgements;
         }
         let callers =
             survey.par_iter_mut().filter(|entry| entry.result.callees.iter().any(|callee| new.contains(callee)));

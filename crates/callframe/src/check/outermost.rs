@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::subject::Subject;
+use super::subject::{Moment, Subject};
 use crate::analysis::{BlockId, Exit, State, Value};
 use crate::image::{Binding, CfaRule, Coverage, Kind};
 use crate::isa::effect::{Effect, Mode};
@@ -11,26 +11,50 @@ use crate::units::Address;
 
 impl Subject<'_> {
     /// Where a new thread starts after a system call, and the blocks from there.
-    ///
-    /// It gives up the frame pointer without saving it, calls its function, and ends with another system call.
     pub fn new_thread(&self) -> Option<(Address, FxHashSet<BlockId>)> {
-        let is_system_call = |effect: &Effect| *effect == Effect::Mode(Mode::SystemCall);
         self.effects().find(|(_, effect)| is_system_call(effect))?;
-        let (graph, pointer) = (&self.analysis.graph, self.roles.frame_pointer);
-        let is_unsaved = |address| {
-            let state = self.program.state_at(self.analysis, address);
-            state.is_some_and(|state| state.slot_holding(Value::entry(pointer)).is_none())
-        };
-        let (start, _) = self.effects().find(|&(at, effect)| effect.written() == Some(pointer) && is_unsaved(at))?;
+        let graph = &self.analysis.graph;
+        let start = self.gives_up_frame_pointer().or_else(|| self.pops_function_and_exits())?;
         let first = graph.instruction_at(start)?.block();
         let (mut pending, mut thread) = (vec![first], FxHashSet::from_iter([first]));
         while let Some(block) = pending.pop() {
             pending.extend(graph.outgoing(block).map(|edge| edge.to).filter(|&to| thread.insert(to)));
         }
-        let enters_kernel = |block| self.moments(block).flat_map(|moment| moment.effects).any(is_system_call);
-        let calls_pointer = |&block: &BlockId| self.site(block).is_some_and(|site| site.call.callee.address.is_none());
-        let follows = self.blocks.iter().any(|&block| !thread.contains(&block) && enters_kernel(block));
-        (follows && thread.iter().any(calls_pointer)).then_some((start, thread))
+        let follows = self.blocks.iter().any(|&block| !thread.contains(&block) && self.enters_kernel(block));
+        (follows && thread.iter().any(|&block| self.calls_pointer(block))).then_some((start, thread))
+    }
+
+    /// Where the frame pointer is overwritten with no save, which marks the outermost frame.
+    fn gives_up_frame_pointer(&self) -> Option<Address> {
+        let pointer = self.roles.frame_pointer;
+        let is_unsaved = |address| {
+            let state = self.program.state_at(self.analysis, address);
+            state.is_some_and(|state| state.slot_holding(Value::entry(pointer)).is_none())
+        };
+        Some(self.effects().find(|&(at, effect)| effect.written() == Some(pointer) && is_unsaved(at))?.0)
+    }
+
+    /// The start of a block between two system calls that pops a function from its new stack, and calls it.
+    fn pops_function_and_exits(&self) -> Option<Address> {
+        let graph = &self.analysis.graph;
+        let pops = |moment: Moment| {
+            moment.sp_after.offset() > moment.sp_before.offset() && moment.accesses.iter().any(|it| !it.is_store)
+        };
+        let is_start = |&&block: &&BlockId| {
+            self.calls_pointer(block)
+                && self.moments(block).any(pops)
+                && graph.incoming(block).all(|edge| self.enters_kernel(edge.from))
+                && graph.outgoing(block).any(|edge| self.enters_kernel(edge.to))
+        };
+        Some(graph.block(*self.blocks.iter().find(is_start)?).start)
+    }
+
+    fn enters_kernel(&self, block: BlockId) -> bool {
+        self.moments(block).flat_map(|moment| moment.effects).any(is_system_call)
+    }
+
+    fn calls_pointer(&self, block: BlockId) -> bool {
+        self.site(block).is_some_and(|site| site.call.callee.address.is_none())
     }
 
     /// Whether it is local and its own unwind record starts with more on the stack than a call leaves, as that of a
@@ -38,7 +62,12 @@ impl Subject<'_> {
     pub fn is_entered_with_a_frame(&self) -> bool {
         let (image, function) = (self.program.image(), self.analysis.function);
         let usual = -State::entry_sp(self.roles, self.word as u8).offset();
-        let is_local = image.kind() != Kind::Object && function.binding != Some(Binding::Exported);
+        // In an object file, a return that suits a call shows that it is the record that is wrong.
+        let returns = |&block: &BlockId| {
+            matches!(self.analysis.graph.block(block).exit, Exit::Return { to: Value::RETURN_ADDRESS, .. })
+        };
+        let is_local = function.binding != Some(Binding::Exported)
+            && (image.kind() != Kind::Object || !self.blocks.iter().any(returns));
         let unwind =
             image.unwind_range_at(function.address).filter(|unwind| is_local && unwind.range.start == function.address);
         let rows = unwind.and_then(|unwind| image.unwind_rows(unwind).ok()).unwrap_or_default();
@@ -58,4 +87,8 @@ impl Subject<'_> {
             && (image.entry_point() == Some(address) || self.program.symbol_at(address) == Some("_start"))
             && never_returns()
     }
+}
+
+fn is_system_call(effect: &Effect) -> bool {
+    *effect == Effect::Mode(Mode::SystemCall)
 }

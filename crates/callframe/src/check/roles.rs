@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::habits::Conduct;
 use super::report::{Doubt, Judgement, Verdict};
 use super::rule::Rule;
 use super::subject::Subject;
@@ -29,6 +30,7 @@ pub struct Hearing {
     /// Whether it takes a preserved register as an argument, which only a private convention does.
     has_private_arguments: bool,
     calls_through_pointer: bool,
+    pub conduct: Conduct,
 }
 
 impl Hearing {
@@ -63,6 +65,7 @@ impl Hearing {
             shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
             misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
             has_private_arguments: is_clobbering && subject.inputs().possible.iter().any(is_no_argument),
+            conduct: Conduct::of(subject),
             judgement,
         }
     }

@@ -6,10 +6,12 @@ use super::link::Link;
 use super::report::{Finding, Label};
 use super::rule::{Rule, Severity};
 use crate::abi::Convention;
-use crate::analysis::{Access, Analysis, AnchorKind, BlockId, Call, Decoded, Exit, Program, State, Value};
+use crate::analysis::{Access, Analysis, AnchorKind, BlockId, Call, Decoded, Exit, Origin, Program, State, Value};
+use crate::image::Kind;
 use crate::isa::Roles;
 use crate::isa::effect::Effect;
 use crate::register::{Register, RegisterSet};
+use crate::target::Platform;
 use crate::units::Address;
 
 /// One instruction, with sp around it and its accesses to the stack.
@@ -42,6 +44,7 @@ pub struct Subject<'a> {
     pub convention: &'static Convention,
     pub roles: &'static Roles,
     pub word: i64,
+    pub origin: Origin,
     /// The reached blocks, in address order.
     pub blocks: Vec<BlockId>,
     /// Every access to the stack.
@@ -73,7 +76,22 @@ impl<'a> Subject<'a> {
             }
         });
         let (convention, word) = (analysis.convention, analysis.convention.arch.word_size().into());
-        Self { link, unit, program, analysis, convention, roles, word, blocks, accesses, steps, first_step, ends }
+        let origin = program.origin_of(analysis.function.address);
+        Self {
+            link,
+            unit,
+            program,
+            analysis,
+            convention,
+            roles,
+            word,
+            origin,
+            blocks,
+            accesses,
+            steps,
+            first_step,
+            ends,
+        }
     }
 
     pub fn moments(&self, block: BlockId) -> impl DoubleEndedIterator<Item = Moment<'_>> {
@@ -138,6 +156,16 @@ impl<'a> Subject<'a> {
     /// Whether the callee is in sight, and no other file can call it.
     pub fn is_private(&self, call: &Call) -> bool {
         self.link.definition(self.unit, &call.callee).is_some_and(|definition| !self.link.is_global(definition))
+    }
+
+    pub fn has_record(&self, address: Address) -> bool {
+        self.program.image().unwind_range_at(address).is_some()
+    }
+
+    /// Whether this is an object file in which no unwind record bears out what the analysis infers at `address`.
+    pub fn lacks_expected_record(&self, address: Address) -> bool {
+        let image = self.program.image();
+        image.kind() == Kind::Object && image.target().platform != Platform::LinuxKernel && !self.has_record(address)
     }
 
     /// The function's name, quoted.

@@ -100,16 +100,26 @@ impl Diagnostic<'_> {
         lines
     }
 
-    /// `blend+0x41`. In a cold part or a shared tail, the offset counts from the start of that.
+    /// `blend+0x41`, or `blend+0x41 at 0x1171` if the gutter's addresses do not count from the function's start.
+    ///
+    /// In a cold part or a shared tail, the offset counts from the start of that.
     fn place(&self, program: &Program) -> String {
-        match program.functions().containing(self.address) {
-            Some(holder) if holder.address == self.address => program.name_at(holder.address).into(),
-            Some(holder) => format!("{}+{:#x}", program.name_at(holder.address), self.address - holder.address),
-            None => {
-                let place = program.image().place(self.address);
-                format!("{}{}", place.section.map(|section| format!("{section}+")).unwrap_or_default(), place.address)
-            }
+        let place = program.image().place(self.address);
+        let Some(holder) = program.functions().containing(self.address) else {
+            return format!(
+                "{}{}",
+                place.section.map(|section| format!("{section}+")).unwrap_or_default(),
+                place.address
+            );
+        };
+        let (mut text, offset) = (program.name_at(holder.address).into_owned(), self.address - holder.address);
+        if offset != 0 {
+            text += &format!("+{offset:#x}");
         }
+        if offset != place.address.0 {
+            text += &format!(" at {}", place.address);
+        }
+        text
     }
 }
 

@@ -51,3 +51,18 @@ fn a_stale_prototype_passes_too_few_arguments() {
     assert_eq!(outcomes(&json("check", &[&caller])), [""; 0]);
     assert_eq!(outcomes(&json("check", &[&caller, &callee])), ["percent: argument-mismatch"]);
 }
+
+#[test]
+#[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "needs gcc for x86-64 Linux")]
+fn a_callee_that_walks_a_list_or_saves_every_register_accuses_no_caller() {
+    let scratch = Scratch::new();
+    let registers = ["rax", "rbx", "rcx", "rdx", "rsi", "rbp", "r8", "r9", "r10", "r11"];
+    let saves: String =
+        registers.iter().zip(0..).map(|(name, nth)| format!("mov %{name}, {}(%rdi)\n", 8 * nth)).collect();
+    let walk = "mov %rdi, %r8\n1: mov (%rcx), %eax\nmov (%r8), %r8\ntest %r8, %r8\njnz 1b\nret";
+    scratch.write("callee.s", format!(".globl walk, save\nwalk: {walk}\nsave: {saves}ret\n"));
+    let walks = "mov (%rbx), %rcx\ncmpl $0, (%rcx)\njz 1f\nmov %rbx, %rdi\ncall walk\n1: mov %rbx, %rdi\ncall save";
+    scratch.write("caller.s", format!(".globl f\nf: push %rbx\nmov %rdi, %rbx\ncall work\n{walks}\npop %rbx\nret\n"));
+    scratch.shell("gcc -c callee.s caller.s");
+    assert_eq!(outcomes(&json("check", &[&scratch.path("caller.o"), &scratch.path("callee.o")])), [""; 0]);
+}

@@ -3,6 +3,7 @@
 mod cases;
 mod command;
 mod explain;
+mod habits;
 mod links;
 mod mutation;
 mod quiet;

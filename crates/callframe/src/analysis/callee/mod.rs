@@ -155,6 +155,7 @@ impl Program<'_> {
         // The linker may replace a weak definition. Mangled ones and the compiler's own are all the same.
         let is_weak = image.kind() == Kind::Object
             && image.symbols_at(address).first().is_some_and(|symbol| symbol.weak)
+            && image.symbols_at(address).iter().all(|symbol| symbol.weak || symbol.binding == Binding::Local)
             && name.is_some_and(|name| !image.plain_name(name).starts_with('_'));
         let is_stub = image.section_at(address).is_some_and(|section| section.stubs);
         if let Some(function) = self.functions.entered_at(image, address).filter(|_| !is_weak && !is_stub) {

@@ -154,6 +154,8 @@ impl Slicer<'_, '_> {
                     trace.limits.retain(|limit| !is_lost(limit.0));
                     trace.pending = None;
                 }
+                // A check before another table's jump was made for that table.
+                (Flow::JumpTo(_), _) => trace.branches += 1,
                 _ => {}
             }
             let seen = self.effects_of(edge.from)?;

@@ -147,7 +147,7 @@ pub fn orphan(program: &Program, function: Function) -> Analysis {
 
 impl<'p> Fixpoint<'p> {
     fn new(program: &'p Program<'p>, function: Function, depth: u8) -> Self {
-        let expected_blocks = ((function.end - function.address) / 12).min(1 << 14) as usize + 2;
+        let expected_blocks = ((function.end - function.address) / 12).min(1 << 9) as usize + 2;
         Self {
             program,
             function,

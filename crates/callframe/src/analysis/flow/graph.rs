@@ -11,6 +11,7 @@ use crate::units::Address;
 
 /// Addresses in a function of up to this many bytes are looked up in an array.
 const MOST_DENSE_BYTES: u64 = 1 << 18;
+const MOST_RESERVED_BYTES: usize = 1 << 12;
 const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -99,6 +100,8 @@ struct Link {
 #[derive(Clone, Debug, Default)]
 struct Marks {
     start: Address,
+    /// How far `dense` may grow.
+    span: usize,
     dense: Vec<u32>,
     sparse: FxHashMap<Address, u32>,
 }
@@ -114,8 +117,13 @@ impl Marks {
 
     #[inline]
     fn set(&mut self, address: Address, mark: u32) {
-        match self.dense.get_mut((address - self.start) as usize) {
+        let index = (address - self.start) as usize;
+        match self.dense.get_mut(index) {
             Some(old) => *old = mark,
+            None if index < self.span => {
+                self.dense.resize((2 * index).min(self.span), 0);
+                self.dense[index] = mark;
+            }
             None => drop(self.sparse.insert(address, mark)),
         }
     }
@@ -133,13 +141,15 @@ pub struct Graph {
 impl Graph {
     /// A graph with just the entry block, for a function that is expected to fill `extent`.
     pub(super) fn new(extent: &Range<Address>) -> Self {
-        let bytes = (extent.end - extent.start).min(MOST_DENSE_BYTES) as usize;
+        let span = (extent.end - extent.start).min(MOST_DENSE_BYTES) as usize;
+        // An extent may be only a bound, far past the little code that is reached.
+        let bytes = span.min(MOST_RESERVED_BYTES);
         let mut graph = Self {
             instructions: Vec::with_capacity(bytes / 3 + 4),
             effects: Vec::with_capacity(bytes / 2 + 8),
             blocks: Vec::with_capacity(bytes / 10 + 4),
             links: Vec::with_capacity(bytes / 8 + 4),
-            marks: Marks { start: extent.start, dense: vec![0; bytes], sparse: FxHashMap::default() },
+            marks: Marks { start: extent.start, span, dense: vec![0; bytes], sparse: FxHashMap::default() },
         };
         graph.block_at(extent.start);
         graph

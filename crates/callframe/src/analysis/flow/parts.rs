@@ -4,9 +4,11 @@ use rustc_hash::FxHashSet;
 
 use super::exit::Exit;
 use super::fixpoint::Fixpoint;
-use super::graph::{BlockId, EdgeKind};
-use crate::analysis::domain::Value;
+use super::graph::{BlockId, EdgeKind, Tail};
+use crate::analysis::domain::{State, Value};
 use crate::analysis::functions::parent_name;
+use crate::analysis::origin::Origin;
+use crate::image::Symbol;
 use crate::units::Address;
 
 impl Fixpoint<'_> {
@@ -20,6 +22,25 @@ impl Fixpoint<'_> {
             self.facts.parts.extend(part.map(|part| part.address));
         }
         self.facts.parts.len() > known
+    }
+
+    /// Whether control goes to the end of a compiler's function, and so with its frame into the next one.
+    ///
+    /// A compiler leaves such a path where the source says that it cannot be taken.
+    pub(super) fn runs_off_the_end(&mut self, tail: Tail, target: Address, state: &State) -> bool {
+        let (program, image) = (self.program, self.program.image);
+        let is_end = |inside: Address| image.unwind_range_at(inside).is_some_and(|record| record.range.end == target);
+        let is_at_end =
+            (target == self.function.end && is_end(target.offset(-1))) || is_end(self.graph.instruction(tail).address);
+        if !is_at_end || self.machine.is_unwound(state) {
+            return false;
+        }
+        let all = program.functions.all();
+        all.get(all.partition_point(|function| function.address < target)).is_some_and(|next| {
+            !next.is_part
+                && self.code.is_padding(target..next.address)
+                && program.origin_of(self.function.address) == Origin::Compiler
+        })
     }
 
     /// Looks for branches to an empty cold part, and says whether there are any.
@@ -38,10 +59,24 @@ impl Fixpoint<'_> {
         };
         let described = own.is_sized && program.image.unwind_range_at(own.address).is_some();
         let starts = self.parts.iter().map(|part| part.start).filter(|&start| described && is_cold(start));
-        let dead: Vec<Address> = starts.filter(|&start| self.goes_astray_from(start)).collect();
+        let astray = starts.filter(|&start| self.goes_astray_from(start));
+        let empty = self.parts.iter().map(|part| part.start).filter(|&start| self.is_named_empty(start));
+        let dead: Vec<Address> = astray.chain(empty).collect();
         let known = self.facts.dead_ends.len();
         self.facts.dead_ends.extend(dead);
         self.facts.dead_ends.len() > known
+    }
+
+    /// Whether the function's cold part has a symbol at `start` with no size, and the code there is another symbol's.
+    fn is_named_empty(&self, start: Address) -> bool {
+        let image = self.program.image;
+        let is_own = |part: &&Symbol| {
+            let parent = parent_name(image.name(part));
+            image.symbols_at(self.function.address).iter().any(|symbol| Some(image.name(symbol)) == parent)
+        };
+        let (own, others): (Vec<_>, Vec<_>) = image.symbols_at(start).iter().partition(is_own);
+        let has_code = |symbols: &[&Symbol]| symbols.iter().any(|symbol| symbol.size.0 > 0);
+        !own.is_empty() && !has_code(&own) && has_code(&others)
     }
 
     /// Whether the function branches to `start`, and the code from there returns elsewhere than to the caller.
@@ -56,9 +91,7 @@ impl Fixpoint<'_> {
         while let Some(block) = pending.pop() {
             match &self.graph.block(block).exit {
                 Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS => return true,
-                Exit::TailCall(call)
-                    if call.sp != crate::analysis::State::entry_sp(self.program.roles, self.machine.word) =>
-                {
+                Exit::TailCall(call) if call.sp != State::entry_sp(self.program.roles, self.machine.word) => {
                     return true;
                 }
                 _ => pending.extend(

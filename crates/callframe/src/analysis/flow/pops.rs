@@ -149,9 +149,14 @@ impl Fixpoint<'_> {
         let alignment = self.machine.convention.stack_alignment.0 as i64;
         let mut public =
             all_calls.iter().filter(|&&call| self.calls_public_function(call)).filter_map(|call| motions.get(call));
+        let aligns_to_less = self.machine.terms.anchors().any(
+            |(_, anchor)| matches!(anchor.kind, AnchorKind::Aligned { alignment: made, .. } if made < alignment as u64),
+        );
         let ignores_alignment = self.aligns_calls()
-            && public
-                .any(|motion| known.between(motion.at_last, (entry_sp.0, 0)).is_some_and(|at| at % alignment != 0));
+            && (aligns_to_less
+                || public.any(|motion| {
+                    known.between(motion.at_last, (entry_sp.0, 0)).is_some_and(|at| at % alignment != 0)
+                }));
         for &call in &calls {
             let (Some(&motion), Some(&next)) = (motions.get(&call), after_call.get(&call)) else { continue };
             let hint = self.hinted_pop(call, next, &all_calls, &motions, &mut known).filter(|_| !ignores_alignment);

@@ -190,6 +190,7 @@ impl Fixpoint<'_> {
                     bound.filter(|bound| bound.is_tight).and_then(|bound| table.targets(program, bound.last_index));
                 match checked.filter(|targets| {
                     targets.iter().all(|&target| program.image.is_code(target) || target == self.function.end)
+                        && !self.overruns(table, targets)
                 }) {
                     Some(targets) => (targets, true),
                     None => (self.infer_entries(table, bound.map(|bound| bound.last_index)), false),
@@ -286,6 +287,12 @@ impl Fixpoint<'_> {
             decoded.instruction.flow == Flow::Next
                 && matches!(self.graph.effects(decoded).last(), Some(Effect::Clobber(register)) if register.is_general())
         })
+    }
+
+    /// Whether a check allows more entries than the table has. It is then the source's own, before a switch with no default.
+    fn overruns(&mut self, table: Use, targets: &[Address]) -> bool {
+        targets.iter().any(|&target| target > self.function.end && !self.is_label(target))
+            && (1..targets.len() as u64).any(|index| self.starts_foreign_table(table, index))
     }
 
     /// Whether a later function uses the entry at `index` as the start of its own table of relative entries.

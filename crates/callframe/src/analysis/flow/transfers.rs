@@ -173,6 +173,15 @@ impl Fixpoint<'_> {
                 return self.tail_call(Value::constant(target.0 as i64), callee, state);
             }
         }
+        if self.runs_off_the_end(tail, target, state) {
+            // Assembly that has lost its return looks the same, but it has no cold part to come from.
+            let is_from_part = !self.function.extent().contains(&self.graph.instruction(tail).address);
+            return if is_from_part && target == self.function.end {
+                Exit::Within
+            } else {
+                Exit::Gap(GapReason::OutsideCode)
+            };
+        }
         self.note_region(target);
         self.propagate(tail, target, kind, state);
         Exit::Within

@@ -2,6 +2,7 @@
 
 use super::{Definition, Link};
 use crate::analysis::{BlockId, Kind, State, Value};
+use crate::check::dataflow::Fact;
 use crate::check::subject::Subject;
 use crate::isa::effect::{Effect, Operand, Operation};
 use crate::register::{Bank, Register, RegisterSet};
@@ -10,7 +11,7 @@ use crate::register::{Bank, Register, RegisterSet};
 pub struct Inputs {
     /// The registers whose entry values it uses on some path.
     pub possible: RegisterSet,
-    /// The argument registers that it may hand to a callee as it got them.
+    /// The registers that it may copy, or hand to a callee, as it got them.
     pub passed_on: RegisterSet,
     /// Those that it uses whatever its arguments are, as it cannot an optional one.
     pub certain: RegisterSet,
@@ -22,6 +23,16 @@ pub struct Inputs {
     pub is_variadic: bool,
     /// Whether it writes to the bytes just above its return address.
     pub writes_home_area: bool,
+}
+
+/// The registers that some path has not written yet.
+#[derive(Clone, PartialEq)]
+struct Unwritten(RegisterSet);
+
+impl Fact for Unwritten {
+    fn join(&mut self, other: &Self) {
+        self.0 |= other.0;
+    }
 }
 
 impl Link<'_> {
@@ -39,7 +50,8 @@ impl Subject<'_> {
             |at: Value| self.accesses.iter().any(|other| !other.is_store && other.at == at && !other.indexed);
         let sure = || unavoidable.iter().flat_map(|&block| self.moments(block)).flat_map(|moment| moment.accesses);
         let is_surely_reloaded = |at: Value| sure().any(|other| !other.is_store && other.at == at && !other.indexed);
-        let mut written = Vec::new();
+        let (mut written, mut stored_away, mut surely_stored_away) =
+            (Vec::new(), RegisterSet::EMPTY, RegisterSet::EMPTY);
         for &block in &self.blocks {
             let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
             for moment in self.moments(block) {
@@ -53,7 +65,11 @@ impl Subject<'_> {
                     machine.apply(&mut state, effect, moment.decoded.address, &mut |touched| access = Some(touched));
                     let mut used = entries;
                     match (stored, access) {
-                        (Some(register), None) => used.insert(register),
+                        (Some(register), None) => {
+                            stored_away.insert(register);
+                            surely_stored_away |=
+                                if is_certain { RegisterSet::of(&[register]) } else { RegisterSet::EMPTY };
+                        }
                         (Some(register), Some(access))
                             if !self.convention.preserved.contains(register) && moment.sp_after == moment.sp_before =>
                         {
@@ -91,6 +107,12 @@ impl Subject<'_> {
                 }
             }
         }
+        inputs.possible |= stored_away;
+        // `setjmp` and its like store every register, whatever it holds.
+        if 2 * stored_away.general_bits().count_ones() <= self.roles.general_count.into() {
+            inputs.certain |= surely_stored_away;
+        }
+        inputs.passed_on = self.read_before_written();
         inputs.may_read_stack |= self.sites().any(|site| site.is_tail);
         for site in self.sites() {
             let general = (0..self.roles.general_count).map(Register::general);
@@ -99,6 +121,26 @@ impl Subject<'_> {
         inputs.stack.sort_unstable();
         inputs.stack.dedup();
         inputs
+    }
+
+    /// The registers that some path reads, other than to save them, before it writes them. A loop that steps through a
+    /// list loses the entry value at its head, so values alone do not show this.
+    fn read_before_written(&self) -> RegisterSet {
+        let mut read = RegisterSet::EMPTY;
+        self.solve(Unwritten(RegisterSet::ALL), |block, Unwritten(unwritten)| {
+            for moment in self.moments(block) {
+                for effect in moment.effects {
+                    read |= *unwritten
+                        & match effect {
+                            Effect::Store { to, .. } => to.registers().collect::<RegisterSet>(),
+                            _ => effect.read().collect(),
+                        };
+                    effect.written().into_iter().for_each(|register| unwritten.remove(register));
+                }
+                *unwritten = *unwritten - moment.call.map_or(RegisterSet::EMPTY, |call| call.callee.clobbers);
+            }
+        });
+        read
     }
 
     /// The blocks from the entry up to the first branch.

@@ -1,7 +1,7 @@
 //! What a callee in sight needs of sp's alignment, and which registers it really spoils.
 
 use super::Link;
-use crate::analysis::{Callee, Exit};
+use crate::analysis::{Callee, Exit, Origin};
 use crate::check::kernel;
 use crate::check::paths::{self, Fault};
 use crate::check::subject::Subject;
@@ -68,8 +68,8 @@ impl Link<'_> {
         // Within one file, assembly also uses a public function's arguments for further results.
         if callee.sight.is_in_image() && !written.is_empty() {
             // And a compiler knows which registers its own function leaves alone.
-            let is_compiled = program.image().unwind_range_at(definition.address).is_some();
-            written = if is_compiled { RegisterSet::EMPTY } else { written - self.inputs(definition).possible };
+            let is_assembly = program.origin_of(definition.address) == Origin::Assembly;
+            written = if is_assembly { written - self.inputs(definition).possible } else { RegisterSet::EMPTY };
         }
         let changed = self.program(definition.unit).analysed_callee(definition.address).clobbers;
         ((spoiled | written) & changed) - program.results_of(convention) - convention.preserved

@@ -2,7 +2,7 @@
 
 use super::Walker;
 use crate::analysis::{AnchorKind, BlockId, ComesBack, Exit, GapReason, Machine, State, Value};
-use crate::check::subject::Subject;
+use crate::check::subject::{Moment, Subject};
 use crate::isa::Link;
 use crate::isa::effect::{Effect, Flow, Mode, Operation};
 use crate::register::{Register, RegisterSet};
@@ -113,6 +113,9 @@ impl Subject<'_> {
                 (Exit::Return { .. }, _) => (held_address(), sp, RegisterSet::EMPTY),
                 _ => return Vec::new(),
             };
+        if sp != entry_sp && self.jumps_by_return(block) {
+            return vec![Fault::Unknown("it jumps to an unknown address, by pushing it and returning")];
+        }
         // With sp astray, the return address and the saved registers are read from the wrong places too.
         if sp != entry_sp {
             return vec![self.imbalance(sp, entry_sp, machine)];
@@ -131,6 +134,17 @@ impl Subject<'_> {
             direction,
         ];
         faults.into_iter().flatten().collect()
+    }
+
+    /// Whether the block ends by pushing a value that it has worked out, and returning to that.
+    fn jumps_by_return(&self, block: BlockId) -> bool {
+        let pushes = |moment: Moment| {
+            moment.sp_after == moment.sp_before.plus(-self.word)
+                && moment.accesses.iter().any(|access| access.is_store && access.at == moment.sp_after)
+        };
+        matches!(self.analysis.graph.block(block).exit, Exit::Return { to: Value::UNKNOWN, .. })
+            && self.roles.link == Link::Stack
+            && self.moments(block).nth_back(1).is_some_and(pushes)
     }
 
     fn imbalance(&self, sp: Value, entry_sp: Value, machine: &Machine) -> Fault {

@@ -5,7 +5,7 @@ use super::staleness::{Freshness, Staleness, at_worst};
 use crate::abi::Convention;
 use crate::abi::convention::Cleanup;
 use crate::abi::convention::system_v::SYSTEM_V;
-use crate::analysis::{Sight, Value};
+use crate::analysis::{Origin, Sight, Value};
 use crate::check::link::{Definition, Inputs};
 use crate::check::paths::Story;
 use crate::check::report::Finding;
@@ -109,7 +109,7 @@ impl Subject<'_> {
 
 /// Whether a glance at the callee's first instructions leaves room for a mismatch. Most calls end here.
 fn is_worth_a_look(subject: &Subject, site: Site, mut freshness: Freshness, callee: Definition) -> bool {
-    if site.call.callee.sight == Sight::Linked || subject.may_be_assembly(site.address) {
+    if site.call.callee.sight == Sight::Linked || subject.origin == Origin::Assembly {
         return true;
     }
     let opening = subject.link.opening(callee);
@@ -153,7 +153,7 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
         - written
         - RegisterSet::of(subject.convention.integer_arguments)
         - RegisterSet::of(subject.convention.vector_arguments);
-    let is_elsewhere = (site.call.callee.sight == Sight::Linked || subject.may_be_assembly(site.address))
+    let is_elsewhere = (site.call.callee.sight == Sight::Linked || subject.origin == Origin::Assembly)
         && (ignored_stack.is_some()
             || ignored.iter().any(|register| {
                 !subject.convention.integer_arguments.contains(&register)
@@ -181,7 +181,8 @@ fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inputs: 
 
     let first_slot = subject.convention.home_area.0 as i64;
     // A later slot may be a structure's padding, so it counts only if an argument is seen to go elsewhere.
-    let is_evident = site.call.callee.sight == Sight::Linked || !subject.is_mostly_compiled() || !ignored.is_empty();
+    let is_evident =
+        site.call.callee.sight == Sight::Linked || subject.origin != Origin::Compiler || !ignored.is_empty();
     let counts = |slot: i64| (slot == first_slot && is_evident) || (is_elsewhere && !ignored.is_empty());
     // A count of vector arguments marks a variadic call, whose callee may read more than it is given.
     let is_variadic_call = subject.convention.id == SYSTEM_V.id && prepared.registers.contains(RAX);

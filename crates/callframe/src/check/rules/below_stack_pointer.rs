@@ -1,6 +1,7 @@
 //! `below-stack-pointer`: live data lies below sp, where a signal handler, a call or a push may overwrite it.
 
 use super::exposure::{Exposure, Hazard, Loan, find_loan};
+use crate::analysis::Origin;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
@@ -9,7 +10,7 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
     // Where a frame pointer hides it from the exits, what an unseen callee pops is only a guess.
     let rests_on_a_guess = |exposure: &Exposure| {
         let mut guessed = subject.sites().filter(|site| site.call.callee.pops.is_none() && site.call.popped > 0);
-        subject.is_mostly_compiled() && guessed.any(|site| site.address <= exposure.exposed)
+        subject.origin == Origin::Compiler && guessed.any(|site| site.address <= exposure.exposed)
     };
     let Some(exposure) = exposures.iter().find(|it| it.hazard != Hazard::HomeArea && !rests_on_a_guess(it)) else {
         return lent(subject);
@@ -55,8 +56,9 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
 
 /// A buffer below sp that a callee is given.
 fn lent(subject: &Subject) -> Option<Finding> {
-    let Loan { site, register, made, offset } = // A compiler may leave a biased pointer in an argument register, and a private helper may expect one.
-        find_loan(subject, i64::MIN..0, |call| !subject.is_mostly_compiled() && !subject.is_private(call))?;
+    // A compiler may leave a biased pointer in an argument register, and a private helper may expect one.
+    let Loan { site, register, made, offset } =
+        find_loan(subject, i64::MIN..0, |call| subject.origin != Origin::Compiler && !subject.is_private(call))?;
     let (sp, callee) = (subject.sp_name(), subject.callee_name(site.call));
     let message = format!("{} gives {callee} a pointer to data below {sp}", subject.name());
     let finding = Finding::new(Rule::BelowStackPointer, site.address, message, "the callee's own frame lies there")

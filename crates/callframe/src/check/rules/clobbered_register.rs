@@ -5,7 +5,7 @@ use crate::analysis::{Exit, Value};
 use crate::check::paths::{Beat, Story};
 use crate::check::report::{Doubt, Finding, Label};
 use crate::check::rule::Rule;
-use crate::isa::effect::{Effect, Operation};
+use crate::isa::effect::{Effect, Operand, Operation};
 use crate::register::{Register, RegisterSet};
 
 pub fn rule(story: &Story, registers: RegisterSet) -> Ruling {
@@ -152,5 +152,24 @@ fn may_come_back(story: &Story, register: Register) -> bool {
     is_unknown
         && (through_memory
             || through_register
+            || is_swapped_twice(story, register)
             || (undoes && writers.len() >= 2 && writers.iter().all(|beat| reads_own(beat))))
+}
+
+/// Whether three xors swap the register away, and the last that write it are three that swap it back.
+fn is_swapped_twice(story: &Story, register: Register) -> bool {
+    let xor = |beat: &Beat| {
+        beat.effects.iter().find_map(|effect| match *effect {
+            Effect::Set { to, operation: Operation::Xor, right: Operand::Register(other), bytes, .. }
+                if i64::from(bytes) == story.subject.word && (to == register) != (other == register) =>
+            {
+                Some((to, other))
+            }
+            _ => None,
+        })
+    };
+    let steps: Vec<_> =
+        story.beats.iter().filter(|beat| writes(beat, register) || xor(beat).is_some()).map(xor).collect();
+    let is_swap = |three: &[_]| matches!(*three, [Some((a, b)), second, third] if second == Some((b, a)) && third == Some((a, b)));
+    steps.len() >= 6 && is_swap(&steps[..3]) && is_swap(&steps[steps.len() - 3..])
 }

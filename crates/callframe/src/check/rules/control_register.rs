@@ -1,6 +1,6 @@
 //! `control-register`: a floating-point control register is left changed.
 
-use crate::analysis::Value;
+use crate::analysis::{Origin, Value};
 use crate::check::paths::Story;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
@@ -20,7 +20,7 @@ pub fn rule(story: &Story, registers: RegisterSet) -> Option<Finding> {
     }
     // Compiled code restores it under a flag, or with the status bits merged in. Neither is followed.
     let writes = subject.effects().filter(|(_, effect)| effect.written() == Some(register)).count();
-    if writes > 1 && !subject.may_be_assembly(story.last().address) {
+    if writes > 1 && subject.origin != Origin::Assembly {
         return None;
     }
     let name = subject.register_name(register);

@@ -37,10 +37,6 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
     let mut judgement =
         Judgement { address, name: subject.program.name_at(address).into(), findings: Vec::new(), doubts: Vec::new() };
     let Judgement { findings, doubts, .. } = &mut judgement;
-    if subject.program.image().is_go() {
-        doubts.push(Doubt { address, reason: "Go code keeps a convention of its own".into() });
-        return judgement;
-    }
     if subject.is_process_entry() {
         doubts.push(Doubt { address, reason: "it is the entry point, which no function calls".into() });
         return judgement;
@@ -107,6 +103,14 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
         findings.clear();
         doubts
             .push(Doubt { address, reason: "the code and the unwind table disagree on what this callee pops".into() });
+    }
+    let is_outside = |finding: &Finding| !analysis.function.extent().contains(&finding.address);
+    if let Some(address) = findings.iter().any(is_outside).then(|| unwind_mismatch::stray_branch(subject)).flatten() {
+        findings.retain(|finding| !is_outside(finding));
+        doubts.push(Doubt {
+            address,
+            reason: "this branch leads into another function's frame, if it is ever taken".into(),
+        });
     }
     if !findings.is_empty() && subject.is_entered_with_a_frame() {
         findings.clear();

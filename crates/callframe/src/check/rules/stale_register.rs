@@ -1,9 +1,11 @@
 //! `stale-register`: a register that a call may have changed, and that holds no result, is used after it.
 
+use std::cell::LazyCell;
+
 use rustc_hash::FxHashSet;
 
 use super::staleness::{Staleness, at_worst, depends_on};
-use crate::analysis::{BlockId, Call};
+use crate::analysis::{BlockId, Call, Origin};
 use crate::check::dataflow::is_proven;
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
@@ -50,59 +52,110 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
     findings
 }
 
+/// What an effect does with a register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Handling {
+    /// Moves it to or from the stack.
+    Spills,
+    /// Masks it in place, which is how gcc overwrites a field, and MSVC sets all bits.
+    Masks,
+    /// Copies, stores, shifts or extends it, as a compiler does with a value that is undefined in whole or in part.
+    Carries,
+    /// Compares it, as a compiler does on a path where the outcome does not matter.
+    Compares,
+    /// Counts with it, or goes where it points.
+    Relies,
+}
+
+impl Handling {
+    fn of(effect: &Effect, moment: &Moment, register: Register) -> Self {
+        match *effect {
+            Effect::Set { operation: Operation::Add | Operation::Subtract | Operation::Multiply, .. } => Self::Relies,
+            Effect::Set { to, operation: Operation::And | Operation::Or, .. } if to == register => Self::Masks,
+            Effect::Store { to, .. } if to.registers().any(|used| used == register) => Self::Relies,
+            Effect::Set { .. } | Effect::Store { .. } if moment.accesses.is_empty() => Self::Carries,
+            Effect::Set { .. } | Effect::Store { .. } => Self::Spills,
+            Effect::Compare { .. } => Self::Compares,
+            _ => Self::Relies,
+        }
+    }
+}
+
+/// A read of a register that is stale on some path, and how much speaks against it.
+struct Evidence {
+    handling: Handling,
+    /// Whether it is stale on every path.
+    is_sure: bool,
+    /// Whether its value was set before the call for no other purpose than this.
+    was_meant: bool,
+}
+
+impl Evidence {
+    /// The surer it is that a compiler made the code, the more it takes, since compilers read undefined values.
+    fn accuses(&self, subject: &Subject, address: Address) -> bool {
+        let Self { handling, is_sure, was_meant } = *self;
+        match (subject.origin, handling) {
+            (Origin::Assembly, _) | (Origin::Either, Handling::Compares | Handling::Relies) => true,
+            (_, Handling::Spills | Handling::Masks) => false,
+            (Origin::Either, Handling::Carries) | (Origin::Compiler, Handling::Relies) => is_sure,
+            // A linked file's assembly mostly has no record.
+            (Origin::Compiler, _) => is_sure && (was_meant || !subject.has_record(address)),
+        }
+    }
+}
+
 fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> {
     const MOST_USES: usize = 64;
-    let is_32_bit_windows =
-        subject.program.image().target() == Target { arch: Arch::I386, platform: Platform::Windows };
-    let sees_all_paths = || {
+    let sees_all_paths = LazyCell::new(|| {
         let mut edges = subject.blocks.iter().flat_map(|&block| subject.analysis.graph.outgoing(block));
-        !subject.is_mostly_compiled() || edges.all(|edge| is_proven(&edge))
-    };
-    let sees_all_paths = std::cell::LazyCell::new(sees_all_paths);
+        subject.origin != Origin::Compiler || edges.all(|edge| is_proven(&edge))
+    });
     let mut found = Vec::new();
     for &(block, mut freshness) in staleness.0.iter().filter(|(_, freshness)| !freshness.maybe_stale.is_empty()) {
         subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
+            let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
             for register in effect.read().filter(|&register| freshness.maybe_stale.contains(register)) {
-                let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
-                let only_moves = matches!(effect, Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } if matches!(to.bank(), Bank::Vector(..)))
-                    || !moment.accesses.is_empty();
                 let is_sure = freshness.surely_stale.contains(register) && *sees_all_paths;
-                // MSVC pads with ecx, which a thiscall before it has read unseen.
-                let may_be_padding = moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows);
-                let was_meant = freshness.orphaned.contains(register) && !(is_upper && only_moves) && !may_be_padding;
-                // A compiler moves undefined values about, and so only a value that is stale on every path accuses it.
-                let carries = match *effect {
-                    Effect::Set { operation, .. } => !matches!(operation, Operation::Add | Operation::Subtract | Operation::Multiply),
-                    Effect::Store { to, .. } => to.registers().all(|used| used != register),
-                    _ => false,
-                };
-                // `fxsave` stores every register, whatever it holds.
-                let saves_all = moment.effects.len() > usize::from(subject.roles.general_count) && matches!(effect, Effect::Store { .. });
-                // Compilers mask to overwrite a register: gcc a field at a time, and MSVC with an `or` of all ones.
-                let overwrites = matches!(*effect, Effect::Set { to, operation: Operation::And | Operation::Or, .. } if to == register)
-                    && !subject.may_be_assembly(moment.decoded.address);
-                let is_excused = saves_all || overwrites || (!is_sure && subject.is_mostly_compiled())
-                    || (carries && !(is_sure && moment.accesses.is_empty()) && !subject.may_be_assembly(moment.decoded.address));
-                if (was_meant || depends_on(effect, moment, register)) && !is_excused && found.len() < MOST_USES {
-                    let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
+                let was_meant =
+                    freshness.orphaned.contains(register) && !is_filler(subject, moment, effect, register, is_sure);
+                let evidence = Evidence { handling: Handling::of(effect, moment, register), is_sure, was_meant };
+                let matters = was_meant || depends_on(effect, moment, register);
+                if matters && evidence.accuses(subject, address) && found.len() < MOST_USES {
                     found.push(Use { block, address, register, is_plain: is_sure || was_meant, is_store });
                 }
             }
         });
     }
-    found.retain(|used| !(used.is_store && dumps_registers(subject, used.block)));
+    found.retain(|used| !(used.is_store && dumps_registers(subject, used)));
     found
 }
 
-/// Whether the block stores most general registers in globals, as a crash reporter does whatever they hold.
-fn dumps_registers(subject: &Subject, block: BlockId) -> bool {
-    let stored = subject.moments(block).flat_map(|moment| moment.effects.iter()).filter_map(|effect| match *effect {
+/// Whether the register may be read only to fill space: a push that pads, or the upper part of a scalar that is moved.
+fn is_filler(subject: &Subject, moment: &Moment, effect: &Effect, register: Register, is_sure: bool) -> bool {
+    let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
+    let copies_vector = match effect {
+        Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } => matches!(to.bank(), Bank::Vector(..)),
+        _ => false,
+    };
+    // MSVC pads with ecx, which a thiscall before it has read unseen.
+    let is_32_bit_windows =
+        subject.program.image().target() == Target { arch: Arch::I386, platform: Platform::Windows };
+    (is_upper && (copies_vector || !moment.accesses.is_empty()))
+        || (moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows))
+}
+
+/// Whether the use is among stores of most registers, whatever they hold: by `fxsave`, or in a crash reporter's globals.
+fn dumps_registers(subject: &Subject, used: &Use) -> bool {
+    let count = subject.roles.general_count;
+    let effects = subject.moments(used.block).flat_map(|moment| moment.effects.iter());
+    let stored = effects.filter_map(|effect| match *effect {
         Effect::Store { to, value: Operand::Register(register), .. } if to.registers().next().is_none() => {
             Some(register)
         }
         _ => None,
     });
-    2 * stored.collect::<RegisterSet>().general_bits().count_ones() > subject.roles.general_count.into()
+    2 * stored.collect::<RegisterSet>().general_bits().count_ones() > count.into()
+        || subject.moments(used.block).any(|it| it.decoded.address == used.address && it.effects.len() > count.into())
 }
 
 /// The calls that are to blame for a use, nearest first.

@@ -1,6 +1,6 @@
 //! `unwind-mismatch`: the unwind table says something that is false of the state.
 
-use crate::analysis::{AnchorKind, BlockId, Exit, Kind, State, Step, Value};
+use crate::analysis::{AnchorKind, BlockId, Edge, EdgeKind, Exit, Kind, Origin, State, Step, Value};
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
@@ -42,10 +42,7 @@ impl Rows {
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
     subject.program.image().unwind_range_at(subject.analysis.function.address)?;
-    let isa = subject.program.isa();
-    let numbered = subject.convention.preserved.iter().filter(|register| register.whole() == *register);
-    let columns: Vec<(u16, Register)> =
-        numbered.filter_map(|register| Some((isa.dwarf_number(register)?, register))).collect();
+    let columns = columns(subject);
     let (mut rows, mut base) = (Rows::default(), (u16::MAX, None));
     let (mut at_call, mut elsewhere, mut previous) = (None, None, None);
     // A branch to an empty cold part lands in another function's, and only a name can tell whose that is.
@@ -53,7 +50,7 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         let start = subject.analysis.graph.block(block).start;
         let owner = subject.program.functions().containing(start);
         subject.analysis.function.extent().contains(&start)
-            || !subject.is_mostly_compiled()
+            || subject.origin != Origin::Compiler
             || owner.is_none_or(|owner| owner.is_part)
     };
     let proven = subject.solve(Reached, |_, _| {}).into_iter().map(|(block, _)| block).filter(is_own);
@@ -76,6 +73,35 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         elsewhere.filter(|first| at_call.is_some() && first.1 == falsehood).and_then(|first| first.2).or(previous);
     let finding = report(subject, address, falsehood, since);
     Some(if at_call.is_some() { finding } else { finding.into_warning() })
+}
+
+/// A compiler's branch to the start of another unwind record, which describes some other function's frame.
+///
+/// That is where a case that cannot happen goes, if the function's own cold part is empty.
+pub fn stray_branch(subject: &Subject) -> Option<Address> {
+    let (graph, image, own) = (&subject.analysis.graph, subject.program.image(), subject.analysis.function.extent());
+    let is_stray = |to: BlockId| {
+        let (start, mut rows, mut is_denied) = (graph.block(to).start, Rows::default(), false);
+        if !own.contains(&start) && image.unwind_range_at(start).is_some_and(|record| record.range.start == start) {
+            subject.program.replay_blocks(subject.analysis, [to], |step| {
+                let row = rows.at(subject, start).filter(|_| step.decoded.address == start);
+                is_denied |=
+                    row.is_some_and(|row| test(subject, row, step, &columns(subject), &mut (u16::MAX, None)).is_some());
+            });
+        }
+        is_denied
+    };
+    let is_compiled = subject.origin == Origin::Compiler && subject.has_record(own.start);
+    let mut forks = subject.blocks.iter().filter(|&&block| is_compiled && graph.outgoing(block).nth(1).is_some());
+    let is_branch = |edge: &Edge| matches!(edge.kind, EdgeKind::Taken | EdgeKind::Table { .. });
+    let fork = forks.find(|&&block| graph.outgoing(block).filter(is_branch).any(|edge| is_stray(edge.to)))?;
+    Some(graph.last(*fork)?.address)
+}
+
+/// The preserved registers, with their numbers in the table.
+fn columns(subject: &Subject) -> Vec<(u16, Register)> {
+    let whole = subject.convention.preserved.iter().filter(|register| register.whole() == *register);
+    whole.filter_map(|register| Some((subject.program.isa().dwarf_number(register)?, register))).collect()
 }
 
 #[derive(Clone, PartialEq)]

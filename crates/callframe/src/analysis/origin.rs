@@ -1,0 +1,35 @@
+//! Whether a compiler made a function, which says what its oddities mean.
+
+use super::program::Program;
+use crate::image::{self, Kind};
+use crate::units::Address;
+
+/// Who made a function, as far as its file shows.
+///
+/// A compiler keeps the convention, but reads undefined values and leaves paths that cannot be taken. The same code in
+/// assembly is more likely a mistake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// It is in an object file that no compiler signed, and has no unwind record.
+    Assembly,
+    /// The same with an unwind record, which careful assembly has too.
+    Either,
+    /// Its file is linked or signed by a compiler, or its name is mangled.
+    Compiler,
+}
+
+impl Program<'_> {
+    pub fn origin_of(&self, function: Address) -> Origin {
+        let (image, has_record) = (self.image, || self.image.unwind_range_at(function).is_some());
+        // Distributions strip the signature from the members of their static libraries.
+        let is_signed = image.has_debug_section(".comment") || (image.member().is_some() && has_record());
+        let is_mangled = || self.symbol_at(function).is_some_and(|symbol| image::demangle(symbol) != symbol);
+        if image.kind() != Kind::Object || is_signed || is_mangled() {
+            Origin::Compiler
+        } else if has_record() || image.target().platform == crate::target::Platform::LinuxKernel {
+            Origin::Either
+        } else {
+            Origin::Assembly
+        }
+    }
+}
