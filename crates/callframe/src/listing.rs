@@ -54,7 +54,17 @@ pub fn gaps_of(program: &Program, analysis: &Analysis) -> Vec<ListedGap> {
 
 impl ListedFunction {
     pub fn of(program: &Program, analysis: &Analysis) -> Self {
-        let (image, address) = (program.image(), analysis.function.address);
+        Self {
+            dynamic: analysis.dynamic,
+            red_zone: analysis.red_zone,
+            complete: analysis.is_complete(),
+            gaps: gaps_of(program, analysis),
+            ..Self::ordinary(program, analysis.function.address, analysis.frame_size)
+        }
+    }
+
+    fn ordinary(program: &Program, address: Address, frame_size: ByteSize) -> Self {
+        let image = program.image();
         let mut symbols = image.symbols_at(address).iter().map(|symbol| image.name(symbol).to_string());
         let (name, place) = (program.name_at(address).into_owned(), image.place(address));
         Self {
@@ -63,18 +73,22 @@ impl ListedFunction {
             name,
             address: place.address,
             section: place.section.map(String::from),
-            frame_size: analysis.frame_size,
-            dynamic: analysis.dynamic,
-            red_zone: analysis.red_zone,
-            complete: analysis.is_complete(),
-            gaps: gaps_of(program, analysis),
+            frame_size,
+            dynamic: false,
+            red_zone: ByteSize(0),
+            complete: true,
+            gaps: Vec::new(),
         }
     }
 }
 
 /// Every function, largest frame first, and in address order among equals.
 pub fn list(program: &Program, progress: &dyn Progress) -> Vec<ListedFunction> {
-    let mut survey = program.survey(progress, |analysis| Box::new(ListedFunction::of(program, analysis)));
-    survey.sort_by_key(|entry| std::cmp::Reverse(entry.result.frame_size));
+    let mut survey = program.skim_survey(
+        progress,
+        |outline| Box::new(ListedFunction::ordinary(program, outline.address, outline.frame_size)),
+        |analysis| Box::new(ListedFunction::of(program, analysis)),
+    );
+    survey.sort_by_cached_key(|entry| std::cmp::Reverse(entry.result.frame_size));
     survey.into_iter().map(|entry| *entry.result).collect()
 }

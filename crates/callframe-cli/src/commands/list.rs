@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::io::Write;
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use callframe::listing::{self, ListedFunction};
@@ -94,9 +95,10 @@ impl List {
         if let Some(top) = self.top {
             keep_largest(&mut files, top);
         }
-        let listing = Listing { files, breaches };
+        // The process is about to end, and freeing each name first would take a twentieth of its time.
+        let listing = ManuallyDrop::new(Listing { files, breaches });
         match self.format {
-            Format::Json => output::print_json(&listing)?,
+            Format::Json => output::print_json(&*listing)?,
             Format::Text if listing.files.is_empty() && outcome == Outcome::Failed => {}
             Format::Text => print_table(&listing.files, &self.files, total)?,
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rayon::slice::ParallelSliceMut;
 use rustc_hash::FxHashMap;
 
 use crate::image::{Binding, Image, Kind, Symbol, SymbolKind};
@@ -61,7 +62,7 @@ impl Functions {
         }));
         let others = image.entry_point().into_iter().chain(image.function_starts().iter().copied());
         starts.extend(others.map(|address| (address, None, Source::Other)));
-        starts.sort_by_key(|&(address, ..)| address);
+        starts.par_sort_by_key(|&(address, ..)| address);
 
         let mut list: Vec<Function> = Vec::with_capacity(image.unwind_ranges().len());
         let mut named_until = Address(0);

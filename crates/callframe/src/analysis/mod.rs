@@ -22,6 +22,7 @@ mod origin;
 mod program;
 mod replay;
 mod result;
+mod skim;
 mod survey;
 
 pub use callee::{Callee, Sight, known};
@@ -37,4 +38,5 @@ pub use origin::Origin;
 pub use program::Program;
 pub use replay::Step;
 pub use result::Analysis;
+pub use skim::{Outline, OutlineCall, Skimmer};
 pub use survey::{Progress, Surveyed};

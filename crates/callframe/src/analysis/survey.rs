@@ -11,9 +11,11 @@ use super::flow::{self, BlockId, Call, Exit};
 use super::functions::Function;
 use super::program::Program;
 use super::result::Analysis;
+use super::skim::{Outline, OutlineCall, Skimmer};
+use crate::abi::Convention;
 use crate::isa::Link;
 use crate::isa::effect::{Effect, Operand};
-use crate::units::Address;
+use crate::units::{Address, CfaOffset};
 
 /// Hears how far a survey has come.
 pub trait Progress: Sync {
@@ -51,6 +53,25 @@ impl Program<'_> {
     ///
     /// `read` may also be called for code that then turns out to be no function, so it must have no side effects.
     pub fn survey<T: Send>(&self, progress: &dyn Progress, read: impl Fn(&Analysis) -> T + Sync) -> Vec<Surveyed<T>> {
+        self.survey_with(progress, None, read)
+    }
+
+    /// The same, for a reader that an outline is enough for. Only the functions that have none are analysed.
+    pub fn skim_survey<T: Send>(
+        &self,
+        progress: &dyn Progress,
+        read_outline: impl Fn(&Outline) -> T + Sync,
+        read: impl Fn(&Analysis) -> T + Sync,
+    ) -> Vec<Surveyed<T>> {
+        self.survey_with(progress, Some(&read_outline), read)
+    }
+
+    fn survey_with<T: Send>(
+        &self,
+        progress: &dyn Progress,
+        read_outline: Option<&(dyn Fn(&Outline) -> T + Sync)>,
+        read: impl Fn(&Analysis) -> T + Sync,
+    ) -> Vec<Surveyed<T>> {
         let called: Vec<AtomicBool> = self.functions.all().iter().map(|_| AtomicBool::new(false)).collect();
         let is_called = |address| self.functions.index_of(address).is_none_or(|at| called[at].load(Ordering::Relaxed));
         let mut wave: Vec<Function> = self.functions.all().iter().filter(|f| !f.is_part).copied().collect();
@@ -59,11 +80,17 @@ impl Program<'_> {
             let weight = |function: &Function| function.end - function.address;
             progress.expect(wave.iter().map(weight).sum());
             let first = candidates.len();
-            candidates.par_extend(wave.par_iter().with_max_len(64).map(|function| {
-                let candidate = self.examine(&self.analyse(*function), &called, &read);
-                progress.advance(weight(function));
-                candidate
-            }));
+            candidates.par_extend(wave.par_iter().with_max_len(64).map_init(
+                || Skimmer::new(self),
+                |skimmer, &function| {
+                    let candidate = match read_outline.and_then(|read| Some((skimmer.skim(function)?, read))) {
+                        Some((outline, read)) => self.examine_outline(function, outline, &called, read),
+                        None => self.examine(&self.analyse(function), &called, &read),
+                    };
+                    progress.advance(weight(&function));
+                    candidate
+                },
+            ));
             let finds = candidates[first..].iter().flat_map(|candidate: &Candidate<T>| &candidate.finds);
             let new = finds.filter(|&&address| seen.insert(address));
             wave = new.filter_map(|&address| self.functions.entered_at(self.image, address)).collect();
@@ -94,11 +121,10 @@ impl Program<'_> {
         surveyed
     }
 
-    fn examine<T>(&self, analysis: &Analysis, called: &[AtomicBool], read: impl Fn(&Analysis) -> T) -> Candidate<T> {
+    /// Marks the listed ones among `callees` as called, and gives the others.
+    fn note_calls(&self, callees: impl Iterator<Item = Address>, called: &[AtomicBool]) -> Vec<Address> {
         let mut finds = Vec::new();
-        for (_, block) in analysis.graph.reached() {
-            let Exit::Call(call) = &block.exit else { continue };
-            let Some(address) = call.callee.address.filter(|_| call.callee.sight.is_in_image()) else { continue };
+        for address in callees {
             match self.functions.index_of(address) {
                 // Apple's compiler outlines cold code as real functions, under the names that others give to parts.
                 Some(index) if self.functions.all()[index].is_part => finds.push(address),
@@ -107,6 +133,34 @@ impl Program<'_> {
                 None => finds.push(address),
             }
         }
+        finds
+    }
+
+    fn examine_outline<T>(
+        &self,
+        function: Function,
+        outline: &Outline,
+        called: &[AtomicBool],
+        read: impl Fn(&Outline) -> T,
+    ) -> Candidate<T> {
+        let calls = || outline.calls.iter().filter(|call| !call.is_tail);
+        let convention = self.convention_at(function.address);
+        let has_no_frame = |call: &OutlineCall| call.in_image.is_none() && self.is_frameless(convention, call.sp);
+        Candidate {
+            function,
+            is_plausible: !function.may_be_part() || !calls().any(has_no_frame),
+            parts: outline.parts.clone(),
+            finds: self.note_calls(calls().filter_map(|call| call.in_image), called),
+            result: read(outline),
+        }
+    }
+
+    fn examine<T>(&self, analysis: &Analysis, called: &[AtomicBool], read: impl Fn(&Analysis) -> T) -> Candidate<T> {
+        let callees = analysis.graph.reached().filter_map(|(_, block)| match &block.exit {
+            Exit::Call(call) if call.callee.sight.is_in_image() => call.callee.address,
+            _ => None,
+        });
+        let finds = self.note_calls(callees, called);
         let reaches = |part: &Range<Address>| (part.start, analysis.graph.instruction_at(part.start).is_some());
         Candidate {
             function: analysis.function,
@@ -147,9 +201,12 @@ impl Program<'_> {
     }
 
     pub(super) fn has_no_frame_at(&self, analysis: &Analysis, call: &Call) -> bool {
-        let alignment = analysis.convention.stack_alignment.0 as i64;
-        let is_bare = |offset: i64| if self.roles.link == Link::Stack { offset % alignment != 0 } else { offset >= 0 };
-        call.callee.helper.is_none() && call.sp.as_cfa_offset().is_some_and(|sp| is_bare(sp.0))
+        call.callee.helper.is_none()
+            && call.sp.as_cfa_offset().is_some_and(|sp| self.is_frameless(analysis.convention, sp))
+    }
+
+    fn is_frameless(&self, convention: &Convention, sp: CfaOffset) -> bool {
+        if self.roles.link == Link::Stack { sp.0 % convention.stack_alignment.0 as i64 != 0 } else { sp.0 >= 0 }
     }
 }
 

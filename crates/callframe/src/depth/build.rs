@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 use super::graph::{Call, CallGraph, Gap, GapKind, Node, NodeId, Origin, has_symbol};
 use super::link::{Linker, Target};
 use super::{Assumption, Fact, Selector};
-use crate::analysis::{Analysis, AnchorKind, Exit, Footing, Program, Progress, State, Value};
+use crate::analysis::{
+    Analysis, AnchorKind, Exit, Footing, Outline, OutlineCall, Program, Progress, Skimmer, State, Value,
+};
 use crate::image;
 use crate::isa::Helper;
 use crate::units::{Address, ByteSize};
@@ -47,7 +49,11 @@ impl<'a> CallGraph<'a> {
         let mut builder = Builder { graph, ids: FxHashMap::default(), pending: Vec::new() };
 
         let survey = |(file, program): (usize, &Program)| {
-            program.survey(progress, |analysis| Box::new(examine(&linker, file, program, analysis)))
+            program.skim_survey(
+                progress,
+                |outline| Box::new(examine_outline(&linker, file, program, outline)),
+                |analysis| Box::new(examine(&linker, file, program, analysis)),
+            )
         };
         let surveys: Vec<_> =
             programs[..if roots.is_empty() { primary } else { 0 }].par_iter().enumerate().map(survey).collect();
@@ -207,12 +213,30 @@ impl Builder<'_> {
 fn analyse(linker: &Linker, programs: &[Program], origin: Origin) -> Examined {
     let program = &programs[origin.file];
     if let Some(function) = program.functions().entered_at(program.image(), origin.address) {
-        return examine(linker, origin.file, program, &program.analyse(function));
+        return match Skimmer::new(program).skim(function) {
+            Some(outline) => examine_outline(linker, origin.file, program, outline),
+            None => examine(linker, origin.file, program, &program.analyse(function)),
+        };
     }
     let name = program.name_at(origin.address).into_owned();
     let gap =
         Gap { reason: Some("the call goes to no code".into()), ..Gap::new(GapKind::Undecided, &name, program, origin) };
     Examined { node: Node { name, origin: Some(origin), gaps: vec![gap], ..Node::default() }, sites: Vec::new() }
+}
+
+fn examine_outline(linker: &Linker, file: usize, program: &Program, outline: &Outline) -> Examined {
+    let mut sites = Vec::with_capacity(outline.calls.len());
+    for &OutlineCall { site: address, target, sp, is_tail, .. } in &outline.calls {
+        let below = if is_tail { ByteSize(0) } else { ByteSize(sp.0.unsigned_abs()) };
+        let mut reach = |target| sites.push(Site { address, target, below, is_tail, is_below_dynamic_part: false });
+        match target {
+            Some(target) => linker.resolve(file, target, reach),
+            None => reach(Target::Unknown),
+        }
+    }
+    let Outline { address, frame_size, .. } = *outline;
+    let (name, origin) = (program.name_at(address).into_owned(), Some(Origin { file, address }));
+    Examined { node: Node { name, origin, frame_size, own: frame_size, ..Node::default() }, sites }
 }
 
 fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis) -> Examined {
@@ -247,7 +271,8 @@ fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis)
         let below = cfa.map_or(analysis.frame_size, |cfa| ByteSize(cfa.min(0).unsigned_abs()));
         let is_below_dynamic_part = sp.is_some_and(|sp| sp.footing == Footing::Dynamic);
         let mut reach = |target| sites.push(Site { address, target, below, is_tail, is_below_dynamic_part });
-        let direct = call.target.as_address().filter(|_| call.callee.address.is_some());
+        // A presumed pointer came through a slot that other code may have changed.
+        let direct = call.target.as_address().filter(|_| call.callee.address.is_some() && !call.target.is_presumed());
         match direct {
             Some(target) => linker.resolve(file, target, &mut reach),
             None => match program.call_targets(analysis, block) {
@@ -255,11 +280,8 @@ fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis)
                 None => reach(Target::Unknown),
             },
         }
-        // The pointer came through a slot that other code may have changed.
-        if direct.is_some() && call.target.is_presumed() {
-            reach(Target::Unknown);
-        }
     }
+    sites.sort_by_key(|site| site.address);
     // What a helper does to sp is counted in its callers' frames.
     if matches!(program.callee(start).helper.as_deref(), Some(Helper::Effects(_))) {
         gaps.clear();

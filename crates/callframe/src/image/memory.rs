@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::bytes::{SharedBytes, signed, unsigned};
 use super::{Image, Kind};
+use crate::target::Platform;
 use crate::units::Address;
 
 /// A run of addresses with the same permissions.
@@ -128,6 +129,22 @@ impl Image {
     /// Whether Go's toolchain linked it. Go code keeps a convention of its own.
     pub fn is_go(&self) -> bool {
         self.sections().iter().any(|section| matches!(&*section.name, ".go.buildinfo" | "__go_buildinfo"))
+    }
+
+    /// No constant below this is the address of anything that the program calls or reads a pointer from.
+    pub fn least_spelled_address(&self) -> u64 {
+        self.sections()
+            .iter()
+            .find(|section| section.executable || section.name == ".rodata")
+            .map_or(0, |section| section.range.start.0)
+    }
+
+    /// Whether real code can call `target` directly. A Windows program calls no fixed address outside itself.
+    #[inline]
+    pub fn may_call(&self, target: Address) -> bool {
+        self.target().platform != Platform::Windows
+            || self.section_at(target).is_some()
+            || self.import_at(target).is_some()
     }
 
     pub fn section_named(&self, name: &str) -> Option<&Section> {

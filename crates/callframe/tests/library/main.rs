@@ -4,3 +4,4 @@ mod api;
 mod declarations;
 mod lifter;
 mod placement;
+mod skim;

@@ -3,6 +3,7 @@
 mod dot;
 mod text;
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
@@ -101,7 +102,9 @@ impl Depth {
 
         let programs: Vec<Program> = inputs.par_iter().map(|input| input.program(&config)).collect();
         let (named, assumptions) = (self.find_roots(&programs, primary)?, config.assumptions());
-        let depths = Depths::of(CallGraph::build(&programs, primary, &named, &assumptions, &Bar::new()));
+        // The process ends with this command, and freeing the graph first would take a tenth of its time.
+        let depths =
+            ManuallyDrop::new(Depths::of(CallGraph::build(&programs, primary, &named, &assumptions, &Bar::new())));
         let graph = &depths.graph;
         if let Some(handler) = config.handler.iter().find(|handler| !handler.function.has_matched()) {
             let message = format!("`{}` matches no function; mend it, or add its file with --with", handler.function);

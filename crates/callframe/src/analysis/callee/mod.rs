@@ -105,7 +105,18 @@ impl Program<'_> {
         }
     }
 
-    /// The same, with what an analysis says that it changes.
+    /// The same for a call that may be indirect.
+    #[inline]
+    pub(super) fn callee_or_any(&self, target: Option<Address>) -> Callee {
+        target.map_or_else(|| self.conventional(self.convention, None), |address| self.callee(address))
+    }
+
+    /// One range of an exception table may take in such calls, though the landing pad's state is not set up at them.
+    pub(super) fn cannot_throw(&self, callee: &Callee) -> bool {
+        callee.address.and_then(|address| self.symbol_at(address)).is_some_and(known::never_throws)
+    }
+
+    /// What a quick look says, with what an analysis says that it changes.
     pub fn analysed_callee(&self, address: Address) -> Callee {
         self.callee_at_depth(address, SUMMARY_DEPTH)
     }

@@ -33,11 +33,17 @@ impl<'a> Code<'a> {
     #[inline]
     pub fn lift(&mut self, address: Address, effects: &mut Vec<Effect>) -> Option<Instruction> {
         if !self.section.contains(&address) {
-            let section = self.image.section_at(address).filter(|section| section.executable)?;
-            self.lifter = Some(self.isa.lifter(self.image.section_bytes(section), section.range.start));
-            self.section = section.range.clone();
+            self.enter_section(address)?;
         }
         self.lifter.as_mut()?.lift(address, effects)
+    }
+
+    #[cold]
+    fn enter_section(&mut self, address: Address) -> Option<()> {
+        let section = self.image.section_at(address).filter(|section| section.executable)?;
+        self.lifter = Some(self.isa.lifter(self.image.section_bytes(section), section.range.start));
+        self.section = section.range.clone();
+        Some(())
     }
 
     /// Whether there is nothing but padding in `range`.
@@ -57,6 +63,11 @@ impl<'a> Code<'a> {
     fn is_zero(&self, range: Range<Address>) -> bool {
         let bytes = self.image.bytes_at(range.start).and_then(|bytes| bytes.get(..(range.end - range.start) as usize));
         bytes.is_some_and(|bytes| bytes.iter().all(|&byte| byte == 0))
+    }
+
+    /// Drops the exception tables that were read, before another function's are.
+    pub fn forget_handlers(&mut self) {
+        self.handlers.clear();
     }
 
     fn handlers_at(&mut self, address: Address) -> &Handlers {

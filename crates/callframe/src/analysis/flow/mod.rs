@@ -22,7 +22,7 @@ pub use code::Code;
 pub use exit::{Call, ComesBack, Exit, Gap, GapReason};
 pub use fixpoint::{follow, orphan};
 pub use graph::{Block, BlockId, Decoded, Edge, EdgeKind, Graph};
-pub use tables::certain_targets;
+pub use tables::{TableUse, certain_targets};
 
 use crate::register::Register;
 

@@ -16,8 +16,6 @@ use crate::analysis::result::Analysis;
 use crate::isa::effect::{Effect, Flow};
 use crate::units::Address;
 
-const MOST_ENTRIES: u64 = 1 << 16;
-
 /// The places in the function that one jump goes to.
 #[derive(Default)]
 struct Jump {
@@ -44,19 +42,21 @@ impl Tables {
 }
 
 /// A table as one jump uses it: `base` is added to each entry.
-#[derive(Clone, Copy)]
-struct Use {
-    table: Table,
-    base: i64,
-    stride: i64,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct TableUse {
+    pub table: Table,
+    pub base: i64,
+    pub stride: i64,
 }
 
-impl Use {
-    fn slot(&self, index: u64) -> Address {
+impl TableUse {
+    pub const MOST_ENTRIES: u64 = 1 << 16;
+
+    pub fn slot(&self, index: u64) -> Address {
         self.table.address.offset(self.stride.wrapping_mul(index as i64))
     }
 
-    fn target(&self, program: &Program, index: u64) -> Option<Address> {
+    pub fn target(&self, program: &Program, index: u64) -> Option<Address> {
         let raw = program.image.constant(self.slot(index), self.table.entry_size)?;
         let unused = 64 - 8 * u32::from(self.table.entry_size);
         let entry = if self.table.signed { (raw << unused) as i64 >> unused } else { raw as i64 };
@@ -64,8 +64,16 @@ impl Use {
         Some(Address(target & u64::MAX >> (64 - 8 * program.image.target().arch.word_size())))
     }
 
+    /// Where the entry leads if it is the first of another table, whose entries count from its own start.
+    pub fn rebased_target(&self, program: &Program, index: u64) -> Option<Address> {
+        let slot = self.slot(index);
+        let rebased = Self { table: Table { address: slot, ..self.table }, base: slot.0 as i64, ..*self };
+        rebased.target(program, 0).filter(|_| self.base == self.table.address.0 as i64)
+    }
+
     fn targets(&self, program: &Program, last_index: u64) -> Option<Vec<Address>> {
-        (last_index < MOST_ENTRIES).then(|| (0..=last_index).map(|index| self.target(program, index)).collect())?
+        (last_index < TableUse::MOST_ENTRIES)
+            .then(|| (0..=last_index).map(|index| self.target(program, index)).collect())?
     }
 }
 
@@ -99,11 +107,11 @@ pub fn certain_targets(program: &Program, analysis: &Analysis, value: Value) -> 
         let size = u64::from(table.entry_size);
         let targets = match (bound, object) {
             (Some(bound), object) if bound.is_tight || object.is_none() => {
-                Use { table, base: member.offset(), stride: bound.stride }.targets(program, bound.last_index)?
+                TableUse { table, base: member.offset(), stride: bound.stride }.targets(program, bound.last_index)?
             }
             // An index stays inside its array. Without the stride, any pointer to a function in it may be the one.
             (_, Some(object)) if member.offset() == 0 => {
-                let whole = Use { table: Table { address: object.start, ..table }, base: 0, stride: size as i64 };
+                let whole = TableUse { table: Table { address: object.start, ..table }, base: 0, stride: size as i64 };
                 let mut words = whole.targets(program, ((object.end - object.start) / size).checked_sub(1)?)?;
                 words.retain(|&word| program.image.is_code(word) || program.image.import_at(word).is_some());
                 words
@@ -185,7 +193,7 @@ impl Fixpoint<'_> {
                 let mut slicer = Slicer { graph: &self.graph, snapshots: &self.snapshots, machine: &mut self.machine };
                 let bound = bound_of(&mut slicer, &loads, table.address);
                 let stride = bound.map_or_else(|| self.stride_of(table), |bound| bound.stride);
-                let table = Use { table, base: value.offset(), stride };
+                let table = TableUse { table, base: value.offset(), stride };
                 let checked =
                     bound.filter(|bound| bound.is_tight).and_then(|bound| table.targets(program, bound.last_index));
                 match checked.filter(|targets| {
@@ -237,7 +245,7 @@ impl Fixpoint<'_> {
 
     /// The entries of a table with no tight bound: those that lead to this function's instructions, up to the first
     /// that does not, or to the start of other data.
-    fn infer_entries(&mut self, table: Use, last_index: Option<u64>) -> Vec<Address> {
+    fn infer_entries(&mut self, table: TableUse, last_index: Option<u64>) -> Vec<Address> {
         let key = (table.table, table.base, last_index);
         if let Some(known) = self.tables.inferred.get(&key) {
             return known.clone();
@@ -257,7 +265,7 @@ impl Fixpoint<'_> {
 
         let own = self.sweep(&self.function.extent());
         let mut targets = Vec::new();
-        for index in first..=last_index.unwrap_or(u64::MAX).min(MOST_ENTRIES) {
+        for index in first..=last_index.unwrap_or(u64::MAX).min(TableUse::MOST_ENTRIES) {
             let Some(target) = table.target(self.program, index) else { break };
             let slot = table.slot(index);
             let starts_other_data = own.references.contains(&slot) || !self.program.image.symbols_at(slot).is_empty();
@@ -290,16 +298,14 @@ impl Fixpoint<'_> {
     }
 
     /// Whether a check allows more entries than the table has. It is then the source's own, before a switch with no default.
-    fn overruns(&mut self, table: Use, targets: &[Address]) -> bool {
+    fn overruns(&mut self, table: TableUse, targets: &[Address]) -> bool {
         targets.iter().any(|&target| target > self.function.end && !self.is_label(target))
             && (1..targets.len() as u64).any(|index| self.starts_foreign_table(table, index))
     }
 
     /// Whether a later function uses the entry at `index` as the start of its own table of relative entries.
-    fn starts_foreign_table(&mut self, table: Use, index: u64) -> bool {
-        let slot = table.slot(index);
-        let rebased = Use { table: Table { address: slot, ..table.table }, base: slot.0 as i64, ..table };
-        let target = rebased.target(self.program, 0).filter(|_| table.base == table.table.address.0 as i64);
+    fn starts_foreign_table(&mut self, table: TableUse, index: u64) -> bool {
+        let (slot, target) = (table.slot(index), table.rebased_target(self.program, index));
         let other =
             target.filter(|&target| target >= self.function.end).and_then(|t| self.program.functions.containing(t));
         other.is_some_and(|other| self.sweep(&other.extent()).references.contains(&slot))

@@ -4,12 +4,11 @@ use super::RETURN_ADDRESS_CARRIER;
 use super::exit::{Call, ComesBack, Exit, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::{Decoded, EdgeKind, Tail};
-use crate::analysis::callee::{Callee, known};
+use crate::analysis::callee::Callee;
 use crate::analysis::domain::{Access, Kind, Machine, State, Value};
 use crate::analysis::functions::parent_name;
 use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
 use crate::isa::{Helper, Link};
-use crate::target::Platform;
 use crate::units::Address;
 
 impl Machine<'_> {
@@ -65,7 +64,7 @@ impl Fixpoint<'_> {
             }
             Flow::Jump(target) => self.jump(tail, target, EdgeKind::Taken, state),
             Flow::JumpTo(register) => self.jump_to(tail, state.get(register), state),
-            Flow::Call(target) if self.is_nowhere(target) => Exit::Gap(GapReason::OutsideCode),
+            Flow::Call(target) if !self.program.image.may_call(target) => Exit::Gap(GapReason::OutsideCode),
             Flow::Call(target) => self.call(tail, &last, Value::constant(target.0 as i64), state),
             Flow::CallTo(register) => self.call(tail, &last, state.get(register), state),
             Flow::Return(register) => {
@@ -81,14 +80,6 @@ impl Fixpoint<'_> {
             }
             Flow::Trap | Flow::Leave => Exit::Stop,
         }
-    }
-
-    /// Whether a call's target shows that it is data read as code. A Windows program calls no fixed address outside itself.
-    fn is_nowhere(&self, target: Address) -> bool {
-        let image = self.program.image;
-        image.target().platform == Platform::Windows
-            && image.section_at(target).is_none()
-            && image.import_at(target).is_none()
     }
 
     fn returning(&self, to: Value, sp: Value) -> Exit {
@@ -282,11 +273,9 @@ impl Fixpoint<'_> {
                 call.comes_back = ComesBack::Contradicted;
             }
         }
-        // One range of the exception table may take in calls that cannot throw, at which the pad's state is not set up.
-        let cannot_throw = || call.callee.address.and_then(|at| program.symbol_at(at)).is_some_and(known::never_throws);
         for nth in 0.. {
             let Some((pad, popped)) = self.code.landing_pad(last.end().offset(-1), nth) else { break };
-            if cannot_throw() {
+            if program.cannot_throw(&call.callee) {
                 break;
             }
             state.set(program.roles.stack_pointer, call.sp.plus(i64::from(popped.0 as u16)));

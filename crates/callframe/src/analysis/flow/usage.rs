@@ -6,7 +6,6 @@ use super::graph::BlockId;
 use crate::analysis::domain::{Access, AnchorKind, Footing, State, Value};
 use crate::isa::effect::{Effect, Operand, Operation};
 use crate::register::Register;
-use crate::target::{Arch, Platform, Target};
 use crate::units::{Address, ByteSize};
 
 /// The lowest value so far, for each anchor.
@@ -121,7 +120,7 @@ impl Fixpoint<'_> {
     /// The instruction that sets up a handler which goes on in this function, where no unwind table says so.
     fn unfollowed_catch(&self) -> Option<Gap> {
         let image = self.program.image;
-        (image.target() == Target { arch: Arch::I386, platform: Platform::Windows }).then_some(())?;
+        image.has_unlisted_handlers().then_some(())?;
         let mentions_handler = |effect: &Effect| match *effect {
             Effect::Store { value: Operand::Constant(value), .. }
             | Effect::Set { operation: Operation::Copy, right: Operand::Constant(value), .. } => {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::image::{Image, SymbolKind};
+use crate::target::{Arch, Platform, Target};
 use crate::units::Address;
 
 /// The longest that a handler's stub is, with its checks of the security cookie.
@@ -11,6 +12,10 @@ const LONGEST_STUB: usize = 96;
 const FARTHEST_BLOCK: u64 = 4096;
 
 impl Image {
+    pub fn has_unlisted_handlers(&self) -> bool {
+        self.target() == Target { arch: Arch::I386, platform: Platform::Windows }
+    }
+
     /// Whether `address`, which `function` mentions, describes a `catch` or `__except` block of that function.
     pub fn describes_a_catch(&self, address: Address, function: &Range<Address>) -> bool {
         if self.is_code(address) {

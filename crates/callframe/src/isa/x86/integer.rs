@@ -2,7 +2,7 @@
 
 use iced_x86::Register as Iced;
 
-use super::operand::{FIRST, Lifting, SECOND, general, zero_extended};
+use super::operand::{FIRST, Lifting, SECOND, compute_address, general, zero_extended};
 use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Operation, Space};
 use crate::register::x86::{RAX, RSP};
 
@@ -36,7 +36,7 @@ impl Lifting<'_> {
             },
         };
         if !(base == self.general(0) && index.is_none() && displacement == 0 && self.rewriting_is_idle()) {
-            self.produce(|this, to, bytes| this.compute_address(to, memory, bytes.min(address_bytes)));
+            self.produce(|this, to, bytes| compute_address(this.effects, to, memory, bytes.min(address_bytes)));
         }
     }
 

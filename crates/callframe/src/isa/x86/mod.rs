@@ -1,11 +1,13 @@
 //! x86-64 and i386, decoded by iced-x86.
 //!
-//! Common instructions are lifted directly, and the rest from iced's tables of what each reads and writes.
+//! The commonest forms are read from their bytes, other usual instructions are lifted one by one, and the rest from
+//! iced's tables of what each reads and writes.
 //!
 //! A constant that is moved, stored or compared is zero-extended from its operand's size, as an absolute address is.
 //! One that is combined with a register (`add`, `and`, a displacement) is sign-extended.
 
 mod alignment;
+mod common;
 mod control;
 mod helper;
 mod integer;

@@ -59,6 +59,32 @@ pub fn zero_extended(value: i64, bytes: u8) -> i64 {
     (((value as u64) << unused) >> unused) as i64
 }
 
+/// Sets `to` to the address itself, cut to `bytes`.
+#[inline]
+pub fn compute_address(effects: &mut Vec<Effect>, to: Register, memory: Memory, bytes: u8) {
+    let Memory { base, index, displacement, .. } = memory;
+    let mut set = |to, operation, left, right| effects.push(Effect::Set { to, operation, left, right, bytes });
+    let scaled = index.map(|Index { register, shift }| {
+        if shift == 0 {
+            return register;
+        }
+        set(ADDRESS, Operation::ShiftLeft, register, Operand::Constant(shift.into()));
+        ADDRESS
+    });
+    match (base, scaled) {
+        (Some(base), Some(scaled)) if displacement == 0 => set(to, Operation::Add, base, Operand::Register(scaled)),
+        (Some(base), Some(scaled)) => {
+            set(ADDRESS, Operation::Add, base, Operand::Register(scaled));
+            set(to, Operation::Add, ADDRESS, Operand::Constant(displacement));
+        }
+        (Some(only), None) | (None, Some(only)) if displacement == 0 => {
+            set(to, Operation::Copy, to, Operand::Register(only))
+        }
+        (Some(only), None) | (None, Some(only)) => set(to, Operation::Add, only, Operand::Constant(displacement)),
+        (None, None) => set(to, Operation::Copy, to, Operand::Constant(zero_extended(displacement, bytes))),
+    }
+}
+
 /// One instruction on its way to becoming effects.
 pub struct Lifting<'a> {
     pub decoded: &'a iced_x86::Instruction,
@@ -174,36 +200,12 @@ impl Lifting<'_> {
                 memory.index = Some(Index { register: ADDRESS, shift: 0 });
             }
             (Some(narrow), _) if narrow.bytes != self.word => {
-                self.compute_address(ADDRESS, memory, narrow.bytes);
+                compute_address(self.effects, ADDRESS, memory, narrow.bytes);
                 memory = Memory { space, ..Memory::at(ADDRESS, 0) };
             }
             _ => {}
         }
         memory
-    }
-
-    /// Sets `to` to the address itself, cut to `bytes`.
-    pub fn compute_address(&mut self, to: Register, memory: Memory, bytes: u8) {
-        let Memory { base, index, displacement, .. } = memory;
-        let sum_goes_to = if displacement == 0 { to } else { ADDRESS };
-        let scaled = index.map(|Index { register, shift }| {
-            if shift == 0 {
-                return register;
-            }
-            self.set(ADDRESS, Operation::ShiftLeft, register, Operand::Constant(shift.into()), bytes);
-            ADDRESS
-        });
-        match (base, scaled) {
-            (Some(base), Some(scaled)) => {
-                self.set(sum_goes_to, Operation::Add, base, Operand::Register(scaled), bytes);
-                if displacement != 0 {
-                    self.emit(Effect::add(to, ADDRESS, displacement, bytes));
-                }
-            }
-            (Some(only), None) | (None, Some(only)) if displacement == 0 => self.copy(to, only, bytes),
-            (Some(only), None) | (None, Some(only)) => self.emit(Effect::add(to, only, displacement, bytes)),
-            (None, None) => self.emit(Effect::copy(to, Operand::Constant(zero_extended(displacement, bytes)), bytes)),
-        }
     }
 
     /// A register whose low bytes hold a general register or memory operand: its own, or else `spare`.
