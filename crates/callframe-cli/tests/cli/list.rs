@@ -68,6 +68,34 @@ fn a_branch_to_an_empty_cold_part_does_not_enter_the_next_function() {
 }
 
 #[test]
+#[ignore = "needs an x86-64 assembler"]
+fn a_case_that_reuses_the_register_of_its_table_does_not_end_the_table() {
+    let scratch = Scratch::new();
+    let source = scratch.write(
+        "a.s",
+        ".globl f\nf: lea .Ltable(%rip), %rcx\nmovslq (%rcx,%rdi,4), %rax\nadd %rcx, %rax\njmp *%rax
+        .Lnext: lea 4(%rcx), %rax\nret
+        .Lfirst: mov %rsi, %rcx\njmp .Lnext
+        .Lsecond: sub $200, %rsp\nadd $200, %rsp\nret
+        .section .rodata\n.Ltable: .long .Lfirst - .Ltable, .Lsecond - .Ltable\n",
+    );
+    assert_eq!(json("show", &[&source, &"f"])["frames"][0]["frame_size"], 208);
+}
+
+#[test]
+#[ignore = "needs an x86-64 assembler"]
+fn the_index_of_a_first_pass_is_no_use_of_the_red_zone() {
+    let scratch = Scratch::new();
+    let source = scratch.write(
+        "a.s",
+        ".globl f\nf: sub $40, %rsp\nxor %eax, %eax
+        1: test %esi, %esi\njz 2f\nlea -2(%rax), %rcx\nmovb $1, (%rsp,%rcx)\n2: inc %rax\ncmp %rdi, %rax\njb 1b
+        call g\nadd $40, %rsp\nret\n",
+    );
+    assert_eq!(json("show", &[&source, &"f"])["frames"][0]["red_zone"], 0);
+}
+
+#[test]
 fn top_and_min_size_filter_across_files() {
     let scratch = Scratch::new();
     let source = |name: &str, size| {

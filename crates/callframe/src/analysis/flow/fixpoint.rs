@@ -231,7 +231,7 @@ impl<'p> Fixpoint<'p> {
         let mut sp = machine.sp(state);
         for decoded in graph.instructions(block) {
             for effect in graph.effects(decoded) {
-                machine.apply(state, effect, decoded.address, &mut |access| usage.note_access(&access));
+                machine.apply(state, effect, decoded.address, &mut |access| usage.note_access(effect, &access));
             }
             if machine.sp(state) != sp {
                 sp = machine.sp(state);

@@ -7,9 +7,10 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 
 use super::code::Code;
-use crate::analysis::domain::{Kind, State};
+use crate::analysis::domain::{Kind, State, Value};
 use crate::analysis::program::Program;
 use crate::isa::effect::{Effect, Flow};
+use crate::register::Register;
 use crate::units::Address;
 
 const MOST_BYTES: u64 = 1 << 22;
@@ -32,6 +33,8 @@ impl Sweep {
         let mut machine = program.new_machine(program.convention);
         let mut state = State::blank(machine.word);
         let got = program.image.got_base().filter(|_| program.roles.stub_base.is_some());
+        // A page address is only the first half of one, on instruction sets that build them in two.
+        let is_whole = |offset: &i64| program.roles.instruction_alignment == 1 || offset % 4096 != 0;
         let (mut address, mut is_cut_off) = (extent.start, false);
         while address < extent.end && address - extent.start < MOST_BYTES {
             effects.clear();
@@ -54,8 +57,6 @@ impl Sweep {
                 machine.apply(&mut state, effect, address, &mut |_| {});
                 let values = formed.into_iter().chain(effect.written().map(|to| state.get(to)));
                 let addresses = values.filter(|value| matches!(value.kind(), Kind::Constant | Kind::Indexed));
-                // A page address is only the first half of one, on instruction sets that build them in two.
-                let is_whole = |offset: &i64| program.roles.instruction_alignment == 1 || offset % 4096 != 0;
                 sweep
                     .references
                     .extend(addresses.map(|value| value.offset()).filter(is_whole).map(|at| Address(at as u64)));
@@ -63,6 +64,14 @@ impl Sweep {
             }
             if let Flow::Branch { target, .. } | Flow::Jump(target) = instruction.flow {
                 sweep.labels.insert(target);
+            }
+            // What follows is reached from elsewhere. An offset from a table's stale address would seem to end it.
+            if matches!(instruction.flow, Flow::Jump(_) | Flow::JumpTo(_) | Flow::Return(_)) {
+                for register in (0..program.roles.general_count).map(Register::general) {
+                    if state.get(register).as_constant().as_ref().is_none_or(is_whole) {
+                        state.set(register, Value::UNKNOWN);
+                    }
+                }
             }
             is_cut_off = match instruction.flow {
                 Flow::Next => is_cut_off && instruction.is_padding,

@@ -37,11 +37,13 @@ impl Usage {
     }
 
     #[inline]
-    pub fn note_access(&mut self, access: &Access) {
+    pub fn note_access(&mut self, effect: &Effect, access: &Access) {
         // An index may be added to an address well below the array, and a probe stores nothing of use.
         const FARTHEST: i64 = 1024;
         let below = access.sp.offset() - access.at.offset();
-        if access.is_store && !access.indexed && (1..FARTHEST).contains(&below) && access.at.has_base_of(access.sp) {
+        // A known index may be that of a loop's first pass, on a path that the pass cannot take.
+        let is_plain_store = matches!(effect, Effect::Store { to, .. } if to.index.is_none());
+        if is_plain_store && (1..FARTHEST).contains(&below) && access.at.has_base_of(access.sp) {
             self.stores.note(access.at);
         }
     }
