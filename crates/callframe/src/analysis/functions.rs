@@ -6,7 +6,6 @@ use rayon::slice::ParallelSliceMut;
 use rustc_hash::FxHashMap;
 
 use crate::image::{Binding, Image, Kind, Symbol, SymbolKind};
-use crate::target::Platform;
 use crate::units::Address;
 
 /// A place where a function may start. In a stripped file it may turn out to be a part of another.
@@ -32,13 +31,6 @@ impl Function {
     pub fn may_be_part(&self) -> bool {
         self.is_part || self.binding.is_none()
     }
-}
-
-/// The name of the function that a compiler split this part from: `f.cold`, `f.cold.1`, `f.__part.2`.
-pub fn parent_name(symbol: &str) -> Option<&str> {
-    let stem = symbol.trim_end_matches(|c: char| c.is_ascii_digit());
-    let stem = if stem.len() < symbol.len() { stem.strip_suffix('.')? } else { stem };
-    [".cold", ".__part", ".eh"].into_iter().find_map(|suffix| stem.strip_suffix(suffix))
 }
 
 /// The function starts of an image, in address order.
@@ -171,10 +163,6 @@ fn describe(image: &Image, address: Address, end: Address) -> Function {
         end,
         is_sized: false,
         binding: [Binding::Exported, Binding::Hidden, Binding::Local].into_iter().find(|&binding| has(binding)),
-        // Apple's compiler outlines cold code as real functions, under the names that others give to parts.
-        is_part: image.target().platform != Platform::Apple
-            && symbols
-                .first()
-                .is_some_and(|symbol| symbol.binding == Binding::Local && parent_name(image.name(symbol)).is_some()),
+        is_part: symbols.first().is_some_and(|symbol| image.names_a_part(symbol)),
     }
 }

@@ -3,9 +3,10 @@
 use rayon::prelude::*;
 
 use super::flow;
-use super::functions::{Function, parent_name};
+use super::functions::Function;
 use super::program::Program;
 use super::result::Analysis;
+use crate::image::parent_name;
 use crate::image::{Symbol, SymbolKind};
 use crate::units::Address;
 

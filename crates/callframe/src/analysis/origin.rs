@@ -2,6 +2,7 @@
 
 use super::program::Program;
 use crate::image::{self, Kind};
+use crate::target::Platform;
 use crate::units::Address;
 
 /// Who made a function, as far as its file shows.
@@ -22,11 +23,11 @@ impl Program<'_> {
     pub fn origin_of(&self, function: Address) -> Origin {
         let (image, has_record) = (self.image, || self.image.unwind_range_at(function).is_some());
         // Distributions strip the signature from the members of their static libraries.
-        let is_signed = image.has_debug_section(".comment") || (image.member().is_some() && has_record());
+        let is_signed = image.is_signed_by_a_compiler() || (image.member().is_some() && has_record());
         let is_mangled = || self.symbol_at(function).is_some_and(|symbol| image::demangle(symbol) != symbol);
         if image.kind() != Kind::Object || is_signed || is_mangled() {
             Origin::Compiler
-        } else if has_record() || image.target().platform == crate::target::Platform::LinuxKernel {
+        } else if has_record() || image.target().platform == Platform::LinuxKernel {
             Origin::Either
         } else {
             Origin::Assembly

@@ -20,7 +20,6 @@ use crate::units::Address;
 pub(super) const SUMMARY_DEPTH: u8 = 4;
 /// The same, for a second try at a function that made no sense.
 const RETRY_DEPTH: u8 = 2;
-const CANARY_SYMBOLS: [&str; 3] = ["__stack_chk_guard", "__security_cookie", "__guard_local"];
 
 /// An image that is ready to be analysed. It is cheap to make, and learns about callees as it is used.
 pub struct Program<'a> {
@@ -39,7 +38,7 @@ impl<'a> Program<'a> {
     pub fn new(image: &'a Image, options: Options) -> Self {
         let isa = isa::of(image.target().arch);
         let functions = Functions::new(image);
-        let is_guard = |name: &str| CANARY_SYMBOLS.contains(&image.plain_name(name));
+        let is_guard = |name: &str| image.names_the_canary(name);
         let data = image.symbols().iter().filter(|symbol| symbol.kind != image::SymbolKind::Function);
         let defined = data.filter(|symbol| is_guard(image.name(symbol))).map(|symbol| symbol.address);
         let imported = image.imports().filter(|(_, import)| is_guard(&import.name)).map(|(address, _)| address);

@@ -126,7 +126,7 @@ impl Program<'_> {
         let mut finds = Vec::new();
         for address in callees {
             match self.functions.index_of(address) {
-                // Apple's compiler outlines cold code as real functions, under the names that others give to parts.
+                // A part that is called is a function after all.
                 Some(index) if self.functions.all()[index].is_part => finds.push(address),
                 Some(index) if !called[index].load(Ordering::Relaxed) => called[index].store(true, Ordering::Relaxed),
                 Some(_) => {}

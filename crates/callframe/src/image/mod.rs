@@ -17,6 +17,7 @@ mod open;
 mod refusal;
 mod side_entry;
 mod symbols;
+mod toolchain;
 mod unwind;
 mod windows;
 
@@ -32,6 +33,7 @@ pub use names::demangle;
 pub use open::{from_bytes, open, open_debug_file};
 pub use side_entry::{SideEntry, SideKind};
 pub use symbols::{Binding, Symbol, SymbolKind};
+pub use toolchain::parent_name;
 pub use unwind::{
     CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange,
     VECTOR_GRANULES,

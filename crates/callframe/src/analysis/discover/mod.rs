@@ -15,8 +15,7 @@ use rayon::prelude::*;
 
 use super::flow::Code;
 use super::program::Program;
-use crate::image::{Kind, SymbolKind};
-use crate::target::Platform;
+use crate::image::SymbolKind;
 use crate::units::Address;
 use piece::Cutter;
 use scan::Scan;
@@ -43,10 +42,7 @@ impl Program<'_> {
     /// The code that belongs to no function of known size, in order.
     fn gaps(&self) -> Vec<Range<Address>> {
         let image = self.image;
-        // An object names all its functions, and Apple's linker lists them.
-        if image.kind() == Kind::Object
-            || image.target().platform == Platform::Apple && !image.function_starts().is_empty()
-        {
+        if image.lists_every_function() {
             return Vec::new();
         }
         let sized = self.functions.all().iter().filter(|function| function.is_sized).map(|function| function.extent());

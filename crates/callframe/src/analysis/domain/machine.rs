@@ -239,8 +239,7 @@ impl<'a> Machine<'a> {
     }
 
     fn is_low_table(&self, start: Value) -> bool {
-        let low = start.as_address().filter(|address| address.0 < LEAST_ADDRESS);
-        low.and_then(|address| self.image.section_at(address)).is_some_and(|section| section.name == ".rodata")
+        start.as_address().is_some_and(|address| address.0 < LEAST_ADDRESS && self.image.is_among_constants(address))
     }
 
     fn thread_local(&self, from: &Memory, size: u16) -> Value {

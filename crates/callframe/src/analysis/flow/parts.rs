@@ -6,9 +6,9 @@ use super::exit::Exit;
 use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, EdgeKind, Tail};
 use crate::analysis::domain::{State, Value};
-use crate::analysis::functions::parent_name;
 use crate::analysis::origin::Origin;
 use crate::image::Symbol;
+use crate::image::parent_name;
 use crate::units::Address;
 
 impl Fixpoint<'_> {

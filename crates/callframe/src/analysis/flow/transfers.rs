@@ -6,7 +6,7 @@ use super::fixpoint::Fixpoint;
 use super::graph::{Decoded, EdgeKind, Tail};
 use crate::analysis::callee::Callee;
 use crate::analysis::domain::{Access, Kind, Machine, State, Value};
-use crate::analysis::functions::parent_name;
+use crate::image::parent_name;
 use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
 use crate::isa::{Helper, Link};
 use crate::units::Address;

@@ -8,6 +8,7 @@
 mod marks;
 mod path;
 mod pointers;
+mod stack;
 mod transfers;
 
 use std::ops::Range;
@@ -18,8 +19,9 @@ use super::program::Program;
 use crate::isa::effect::{Effect, Flow};
 use crate::units::{Address, ByteSize, CfaOffset};
 use marks::Marks;
-use path::{Path, Stack};
+use path::Path;
 use pointers::Pointers;
+use stack::Stack;
 
 /// What a skim learns of a function whose frame is fixed, and that was followed to all of its ends.
 #[derive(Debug, Default)]
@@ -139,7 +141,7 @@ impl<'p> Skimmer<'p> {
             }
             self.effects.clear();
             let instruction = self.code.lift(address, &mut self.effects).ok_or(Unusual)?;
-            self.marks.visit(&region, address, instruction.length, path.frame_id());
+            self.marks.visit(&region, address, instruction.length, path.frame_id);
             let next = address + u64::from(instruction.length);
             if let Flow::Return(target) = instruction.flow {
                 return usual(self.stack.returns(path, &self.effects, target));

@@ -6,7 +6,7 @@ use super::path::{Held, Path};
 use super::pointers::Pointer;
 use super::{OutlineCall, Skimmed, Skimmer, Unusual, usual};
 use crate::analysis::callee::Callee;
-use crate::analysis::functions::parent_name;
+use crate::image::parent_name;
 use crate::isa::effect::Flow;
 use crate::units::Address;
 
