@@ -29,6 +29,7 @@
 //! The *CFA* is the stack pointer just before the call that entered a function. Frame offsets are counted from it, so
 //! a frame's own bytes are negative.
 
+mod address_index;
 #[warn(missing_docs)]
 mod api;
 

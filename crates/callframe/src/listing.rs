@@ -1,5 +1,6 @@
 //! Each function's frame size, in brief.
 
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +90,6 @@ pub fn list(program: &Program, progress: &dyn Progress) -> Vec<ListedFunction> {
         |outline| Box::new(ListedFunction::ordinary(program, outline.address, outline.frame_size)),
         |analysis| Box::new(ListedFunction::of(program, analysis)),
     );
-    survey.sort_by_cached_key(|entry| std::cmp::Reverse(entry.result.frame_size));
-    survey.into_iter().map(|entry| *entry.result).collect()
+    survey.par_sort_by_cached_key(|entry| std::cmp::Reverse(entry.result.frame_size));
+    survey.into_par_iter().map(|entry| *entry.result).collect()
 }

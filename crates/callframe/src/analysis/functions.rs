@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
-use rustc_hash::FxHashMap;
 
+use crate::address_index::AddressIndex;
 use crate::image::{Binding, Image, Kind, Symbol, SymbolKind};
 use crate::units::Address;
 
@@ -37,7 +37,7 @@ impl Function {
 #[derive(Clone, Debug, Default)]
 pub struct Functions {
     list: Vec<Function>,
-    index: FxHashMap<Address, u32>,
+    index: AddressIndex,
 }
 
 impl Functions {
@@ -95,7 +95,7 @@ impl Functions {
     }
 
     fn indexed(list: Vec<Function>) -> Self {
-        let index = list.iter().zip(0..).map(|(function, index)| (function.address, index)).collect();
+        let index = AddressIndex::new(&list, |function| function.address);
         Self { list, index }
     }
 
@@ -106,7 +106,13 @@ impl Functions {
     /// The position in [`Self::all`] of the function that starts at `address`.
     #[inline]
     pub fn index_of(&self, address: Address) -> Option<usize> {
-        self.index.get(&address).map(|&index| index as usize)
+        self.count_up_to(address).checked_sub(1).filter(|&last| self.list[last].address == address)
+    }
+
+    /// How many functions start at or before `address`.
+    #[inline]
+    fn count_up_to(&self, address: Address) -> usize {
+        self.index.partition_point(&self.list, address, |function| function.address <= address)
     }
 
     pub fn starting_at(&self, address: Address) -> Option<&Function> {
@@ -116,7 +122,7 @@ impl Functions {
     /// The innermost function whose extent holds `address`.
     pub fn containing(&self, address: Address) -> Option<&Function> {
         const MOST_NESTED: usize = 8;
-        let before = &self.list[..self.list.partition_point(|function| function.address <= address)];
+        let before = &self.list[..self.count_up_to(address)];
         before.iter().rev().take(MOST_NESTED).find(|function| address < function.end)
     }
 
@@ -126,7 +132,7 @@ impl Functions {
             return Some(*function);
         }
         let section = image.section_at(address).filter(|section| section.executable)?;
-        let next = self.list.get(self.list.partition_point(|function| function.address <= address));
+        let next = self.list.get(self.count_up_to(address));
         let end = self.containing(address).map(|outer| outer.end).or(next.map(|next| next.address));
         Some(describe(image, address, end.unwrap_or(section.range.end).min(section.range.end)))
     }

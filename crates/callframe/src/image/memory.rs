@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::bytes::{SharedBytes, signed, unsigned};
 use super::{Image, Kind};
+use crate::address_index::AddressIndex;
 use crate::target::Platform;
 use crate::units::Address;
 
@@ -71,6 +72,7 @@ pub(super) struct Memory {
     pub segments: Vec<Segment>,
     /// Each word that a relocation fills, and its value. In order.
     slots: Vec<(Address, Address)>,
+    slot_index: AddressIndex,
     /// Parts of writable sections whose pointers never change once they are relocated.
     pub frozen: Vec<Range<Address>>,
     /// The file loads at one address only, so its pointers need no relocation.
@@ -94,6 +96,7 @@ impl Memory {
             let first = slots.partition_point(|slot| slot.0 < section.range.start);
             section.has_slots = slots.get(first).is_some_and(|slot| slot.0 < section.range.end);
         }
+        self.slot_index = AddressIndex::new(&slots, |slot| slot.0);
         self.slots = slots;
     }
 
@@ -105,7 +108,8 @@ impl Memory {
 
     /// The first slot of `word` bytes that overlaps `size` bytes at `address`.
     fn slot_over(&self, address: Address, size: u8, word: u8) -> Option<(Address, Address)> {
-        let first = self.slots.partition_point(|slot| slot.0.0.saturating_add(word.into()) <= address.0);
+        let lowest = Address(address.0.saturating_sub(u64::from(word) - 1));
+        let first = self.slot_index.partition_point(&self.slots, lowest, |slot| slot.0 < lowest);
         self.slots.get(first).copied().filter(|slot| slot.0 < address + size.into())
     }
 }

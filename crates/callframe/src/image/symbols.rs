@@ -2,6 +2,7 @@
 
 use super::Image;
 use super::bytes::SharedBytes;
+use crate::address_index::AddressIndex;
 use crate::units::{Address, ByteSize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +60,9 @@ pub(super) struct StringTableId(u32);
 
 #[derive(Default)]
 pub(super) struct SymbolTable {
+    /// Whoever changes it must sort it afterwards.
     pub list: Vec<Symbol>,
+    index: AddressIndex,
     copied: String,
     tables: Vec<SharedBytes>,
 }
@@ -121,6 +124,7 @@ impl SymbolTable {
                 (reach, symbol.kind, symbol.superseded, underscores, symbol.weak, name.len())
             });
         }
+        self.index = AddressIndex::new(&list, |symbol| symbol.address);
         self.list = list;
     }
 }
@@ -132,7 +136,8 @@ impl Image {
     }
 
     pub fn symbols_at(&self, address: Address) -> &[Symbol] {
-        let rest = &self.symbols()[self.symbols().partition_point(|symbol| symbol.address < address)..];
+        let SymbolTable { list, index, .. } = &self.symbols;
+        let rest = &list[index.partition_point(list, address, |symbol| symbol.address < address)..];
         &rest[..rest.iter().take_while(|symbol| symbol.address == address).count()]
     }
 

@@ -281,3 +281,21 @@ impl Effect {
         registers.into_iter().flatten()
     }
 }
+
+/// Takes an instruction's effects, in order.
+pub trait Sink {
+    fn push(&mut self, effect: Effect);
+}
+
+impl Sink for Vec<Effect> {
+    #[inline(always)]
+    fn push(&mut self, effect: Effect) {
+        Vec::push(self, effect);
+    }
+}
+
+/// Drops them, for a reader that wants only the flow.
+impl Sink for () {
+    #[inline(always)]
+    fn push(&mut self, _: Effect) {}
+}

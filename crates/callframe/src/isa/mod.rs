@@ -7,7 +7,7 @@ mod x86;
 use crate::register::{Register, RegisterSet};
 use crate::target::{Arch, Platform};
 use crate::units::Address;
-use effect::{Effect, Instruction};
+use effect::{Effect, Instruction, Sink};
 
 /// Turns the instructions in one run of bytes into effects. It allocates nothing for an instruction.
 pub trait Lifter {
@@ -95,6 +95,19 @@ pub trait Isa: Sync {
         self.roles().all.iter().find(|&register| self.register_name(register) == name)
     }
 }
+
+/// A short cut for the commonest instructions: lifts the one at the start of `code`, or pushes nothing and gives `None`.
+///
+/// It is compiled into its caller, so a sink that acts on each effect at once need not ask what kind it is. It leaves
+/// returns and indirect transfers, whose effects say where they go, to a [`Lifter`].
+#[inline(always)]
+pub fn lift_common(arch: Arch, code: &[u8], address: Address, sink: &mut impl Sink) -> Option<Instruction> {
+    match arch {
+        Arch::X86_64 => x86::common::lift(code.first_chunk()?, address, sink),
+        Arch::I386 | Arch::Aarch64 => None,
+    }
+}
+
 /// The instruction set of an architecture.
 pub fn of(arch: Arch) -> &'static dyn Isa {
     match arch {

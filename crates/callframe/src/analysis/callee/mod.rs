@@ -62,6 +62,7 @@ struct Derived {
 }
 
 /// The summaries that have been worked out.
+#[derive(Default)]
 pub(super) struct Callees {
     /// Depth 0, for each listed function. Most calls end here, with no lock.
     listed: Vec<OnceLock<Callee>>,
@@ -75,9 +76,19 @@ pub(super) struct Callees {
 
 impl Callees {
     pub(super) fn new(function_count: usize, may_pop: bool) -> Self {
-        let listed = vec![OnceLock::new(); function_count];
+        let mut callees = Self { may_pop, ..Self::default() };
+        callees.forget(function_count);
+        callees
+    }
+
+    /// Starts afresh, for a list of this many functions.
+    pub(super) fn forget(&mut self, function_count: usize) {
+        let mut listed = std::mem::take(&mut self.listed);
+        listed.clear();
+        listed.reserve_exact(function_count);
+        listed.resize(function_count, OnceLock::new());
         let popular = vec![OnceLock::new(); (function_count * 4).clamp(1, 4096)];
-        Self { listed, popular, unlisted: RwLock::default(), deeper: RwLock::default(), may_pop }
+        *self = Self { listed, popular, may_pop: self.may_pop, ..Self::default() };
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Callee;
 use crate::analysis::flow::Code;
@@ -40,10 +40,11 @@ enum Seen {
 
 impl Program<'_> {
     pub(super) fn scan(&self, function: Function, callee: &mut Callee) {
-        let pending = vec![(function.address, function.extent())];
-        let mut scan =
-            Scan { program: self, code: Code::new(self), effects: Vec::new(), pending, budget: MOST_INSTRUCTIONS };
-        let (mut visited, mut may_return, mut has_pads) = (FxHashSet::default(), false, false);
+        let (effects, pending) = (Vec::with_capacity(8), Vec::with_capacity(16));
+        let mut scan = Scan { program: self, code: Code::new(self), effects, pending, budget: MOST_INSTRUCTIONS };
+        scan.pending.push((function.address, function.extent()));
+        let mut visited = FxHashSet::with_capacity_and_hasher(28, FxBuildHasher);
+        let (mut may_return, mut has_pads) = (false, false);
         while let Some((address, extent)) = scan.pending.pop() {
             match if visited.insert(address) { scan.run(address, extent) } else { Seen::Nothing } {
                 Seen::Return { pops } => return callee.pops = Some(pops),
@@ -79,9 +80,8 @@ impl Scan<'_> {
         let start = address;
         let (instruction, next) = loop {
             self.effects.clear();
-            let Some(instruction) = self.code.lift(address, &mut self.effects).filter(|_| self.budget > 0) else {
-                return Seen::WayOut;
-            };
+            let lifted = self.code.lift_common(address, &mut ()).or_else(|| self.code.lift(address, &mut self.effects));
+            let Some(instruction) = lifted.filter(|_| self.budget > 0) else { return Seen::WayOut };
             self.budget -= 1;
             address = address + u64::from(instruction.length);
             if instruction.flow != Flow::Next || address >= extent.end {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use crate::analysis::program::Program;
 use crate::image::{CallSite, Image};
-use crate::isa::effect::{Effect, Instruction};
-use crate::isa::{Isa, Lifter};
+use crate::isa::effect::{Effect, Instruction, Sink};
+use crate::isa::{self, Isa, Lifter};
 use crate::units::{Address, ByteSize};
 
 /// The exception table of one unwind record.
@@ -21,13 +21,21 @@ pub struct Code<'a> {
     image: &'a Image,
     isa: &'static dyn Isa,
     section: Range<Address>,
+    bytes: &'a [u8],
     lifter: Option<Box<dyn Lifter + 'a>>,
     handlers: Vec<Handlers>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(program: &Program<'a>) -> Self {
-        Self { image: program.image, isa: program.isa, section: Range::default(), lifter: None, handlers: Vec::new() }
+        Self {
+            image: program.image,
+            isa: program.isa,
+            section: Range::default(),
+            bytes: &[],
+            lifter: None,
+            handlers: Vec::new(),
+        }
     }
 
     #[inline]
@@ -38,10 +46,18 @@ impl<'a> Code<'a> {
         self.lifter.as_mut()?.lift(address, effects)
     }
 
+    /// As [`isa::lift_common`]. It also gives `None` outside the section that was last lifted from.
+    #[inline(always)]
+    pub fn lift_common(&self, address: Address, sink: &mut impl Sink) -> Option<Instruction> {
+        let code = self.bytes.get(usize::try_from(address - self.section.start).ok()?..)?;
+        isa::lift_common(self.image.target().arch, code, address, sink)
+    }
+
     #[cold]
     fn enter_section(&mut self, address: Address) -> Option<()> {
         let section = self.image.section_at(address).filter(|section| section.executable)?;
-        self.lifter = Some(self.isa.lifter(self.image.section_bytes(section), section.range.start));
+        self.bytes = self.image.section_bytes(section);
+        self.lifter = Some(self.isa.lifter(self.bytes, section.range.start));
         self.section = section.range.clone();
         Some(())
     }
@@ -73,9 +89,8 @@ impl<'a> Code<'a> {
     fn handlers_at(&mut self, address: Address) -> &Handlers {
         let known = self.handlers.iter().rposition(|handlers| handlers.range.contains(&address));
         let index = known.unwrap_or_else(|| {
-            let ranges = self.image.unwind_ranges();
-            let after = ranges.partition_point(|unwind| unwind.range.start <= address);
-            let before = after.checked_sub(1).map(|index| &ranges[index]);
+            let (earlier, later) = self.image.unwind_ranges_around(address);
+            let before = earlier.last();
             self.handlers.push(match before.filter(|unwind| address < unwind.range.end) {
                 Some(unwind) => {
                     let sites = self.image.call_sites(unwind);
@@ -84,7 +99,7 @@ impl<'a> Code<'a> {
                     Handlers { range: unwind.range.clone(), sites, arguments_sizes }
                 }
                 None => {
-                    let end = ranges.get(after).map_or(Address(u64::MAX), |unwind| unwind.range.start);
+                    let end = later.first().map_or(Address(u64::MAX), |unwind| unwind.range.start);
                     Handlers { range: before.map_or(Address(0), |unwind| unwind.range.end)..end, ..Handlers::default() }
                 }
             });

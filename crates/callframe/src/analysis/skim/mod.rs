@@ -16,12 +16,12 @@ use std::ops::Range;
 use super::flow::Code;
 use super::functions::Function;
 use super::program::Program;
-use crate::isa::effect::{Effect, Flow};
+use crate::isa::effect::{Effect, Flow, Instruction};
 use crate::units::{Address, ByteSize, CfaOffset};
 use marks::Marks;
 use path::Path;
 use pointers::Pointers;
-use stack::Stack;
+use stack::{Applier, Stack};
 
 /// What a skim learns of a function whose frame is fixed, and that was followed to all of its ends.
 #[derive(Debug, Default)]
@@ -139,14 +139,10 @@ impl<'p> Skimmer<'p> {
                 self.marks.label(&region, address);
                 return usual(self.stack.agree(earlier, path));
             }
-            self.effects.clear();
-            let instruction = self.code.lift(address, &mut self.effects).ok_or(Unusual)?;
-            self.marks.visit(&region, address, instruction.length, path.frame_id);
+            let frame = path.frame_id;
+            let instruction = self.step(address, path)?;
+            self.marks.visit(&region, address, instruction.length, frame);
             let next = address + u64::from(instruction.length);
-            if let Flow::Return(target) = instruction.flow {
-                return usual(self.stack.returns(path, &self.effects, target));
-            }
-            self.stack.apply(path, &self.effects)?;
             if instruction.flow == Flow::Next {
                 address = next;
                 continue;
@@ -160,6 +156,22 @@ impl<'p> Skimmer<'p> {
             }
             (block, address) = (onward, onward);
         }
+    }
+
+    /// Applies the effects of the instruction at `address`. A return is judged instead.
+    #[inline(always)]
+    fn step(&mut self, address: Address, path: &mut Path) -> Skimmed<Instruction> {
+        let mut sink = Applier { stack: &mut self.stack, path, is_usual: true };
+        if let Some(instruction) = self.code.lift_common(address, &mut sink) {
+            return usual(sink.is_usual).map(|()| instruction);
+        }
+        self.effects.clear();
+        let instruction = self.code.lift(address, &mut self.effects).ok_or(Unusual)?;
+        match instruction.flow {
+            Flow::Return(target) => usual(self.stack.returns(path, &self.effects, target))?,
+            _ => self.effects.iter().try_for_each(|&effect| self.stack.apply(path, effect))?,
+        }
+        Ok(instruction)
     }
 
     /// Whether code starts at `address`, and no filler.

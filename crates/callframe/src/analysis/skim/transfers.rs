@@ -57,8 +57,8 @@ impl Skimmer<'_> {
                 }
                 Ok(None)
             }
-            Flow::Trap => Ok(None),
-            Flow::Next | Flow::Return(_) | Flow::Leave => Err(Unusual),
+            Flow::Trap | Flow::Return(_) => Ok(None),
+            Flow::Next | Flow::Leave => Err(Unusual),
         }
     }
 

@@ -36,6 +36,7 @@ pub fn read(image: &mut Image) {
     let mut symbols = std::mem::take(&mut image.symbols.list);
     symbols.retain(|symbol| !["__pfx_", "__cfi_"].iter().any(|prefix| image.name(symbol).starts_with(prefix)));
     image.symbols.list = symbols;
+    image.symbols.sort();
 }
 
 /// vmlinux marks `.rodata` writable, because it also holds the variables that are set during boot.

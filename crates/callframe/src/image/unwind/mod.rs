@@ -19,6 +19,7 @@ pub use expression::Expression;
 pub use row::{CfaRule, Coverage, FrameState, Recovered, RegisterRule, TableRow, VECTOR_GRANULES};
 
 use super::Image;
+use crate::address_index::AddressIndex;
 use crate::error::Error;
 use crate::units::{Address, ByteSize};
 
@@ -59,12 +60,22 @@ pub(super) struct Tables {
     /// The tables of `RUNTIME_FUNCTION` entries.
     pub pdata: Vec<Range<Address>>,
     debug_frame: OnceLock<super::SharedBytes>,
-    ranges: OnceLock<Vec<UnwindRange>>,
+    ranges: OnceLock<(Vec<UnwindRange>, AddressIndex)>,
 }
 
 impl Image {
     /// The ranges of all the file's unwind records, in order.
     pub fn unwind_ranges(&self) -> &[UnwindRange] {
+        &self.indexed_unwind_ranges().0
+    }
+
+    /// The ranges that start at or before `address`, and the others.
+    pub fn unwind_ranges_around(&self, address: Address) -> (&[UnwindRange], &[UnwindRange]) {
+        let (ranges, index) = self.indexed_unwind_ranges();
+        ranges.split_at(index.partition_point(ranges, address, |at| at.range.start <= address))
+    }
+
+    fn indexed_unwind_ranges(&self) -> &(Vec<UnwindRange>, AddressIndex) {
         self.unwind.ranges.get_or_init(|| {
             let mut ranges = Vec::new();
             // Of two records for one address, the first stands, as it does for the system's unwinder.
@@ -74,14 +85,14 @@ impl Image {
             ranges.retain(|at| !at.range.is_empty() && self.section_at(at.range.start).is_some_and(|at| at.executable));
             ranges.sort_by_key(|at| at.range.start);
             ranges.dedup_by_key(|at| at.range.start);
-            ranges
+            let index = AddressIndex::new(&ranges, |at| at.range.start);
+            (ranges, index)
         })
     }
 
     /// The unwind record that covers `address`.
     pub fn unwind_range_at(&self, address: Address) -> Option<&UnwindRange> {
-        let ranges = self.unwind_ranges();
-        ranges[..ranges.partition_point(|at| at.range.start <= address)].last().filter(|at| address < at.range.end)
+        self.unwind_ranges_around(address).0.last().filter(|at| address < at.range.end)
     }
 
     /// The call sites of `range` that have a landing pad, in order. On Windows, one range may have several pads.

@@ -5,7 +5,9 @@
 
 use super::operand::{FIRST, SECOND, compute_address, zero_extended};
 use super::state::further;
-use crate::isa::effect::{Condition, Effect, Extent, Flow, Index, Instruction, Memory, Operand, Operation, Space};
+use crate::isa::effect::{
+    Condition, Effect, Extent, Flow, Index, Instruction, Memory, Operand, Operation, Sink, Space,
+};
 use crate::register::x86::RSP;
 use crate::register::{Part, Register};
 use crate::units::Address;
@@ -29,6 +31,20 @@ const CONDITIONS: [Condition; 16] = {
     all
 };
 
+/// Opcodes that differ only in a register or a condition, as the first of them, so that one jump tells all forms apart.
+const FIRST_OF_RUN: [u8; 256] = {
+    let (mut all, mut opcode) = ([0; 256], 0);
+    while opcode < all.len() {
+        all[opcode] = match opcode as u8 {
+            opcode @ (0x50..=0x5f | 0xb8..=0xbf) => opcode & !7,
+            0x70..=0x7f => 0x70,
+            opcode => opcode,
+        };
+        opcode += 1;
+    }
+    all
+};
+
 /// What a ModRM byte's last field names.
 #[derive(Clone, Copy)]
 enum Place {
@@ -36,17 +52,17 @@ enum Place {
     Memory(Memory),
 }
 
-struct Reader<'a> {
+struct Reader<'a, S> {
     window: &'a [u8; WINDOW],
     length: usize,
     address: Address,
     rex: u8,
-    effects: &'a mut Vec<Effect>,
+    effects: &'a mut S,
 }
 
 /// Lifts the instruction at the start of `window`, or gives `None` and appends nothing.
-#[inline]
-pub fn lift(window: &[u8; WINDOW], address: Address, effects: &mut Vec<Effect>) -> Option<Instruction> {
+#[inline(always)]
+pub fn lift(window: &[u8; WINDOW], address: Address, effects: &mut impl Sink) -> Option<Instruction> {
     let has_rex = window[0] & 0xf0 == 0x40;
     let rex = if has_rex { window[0] } else { 0 };
     let mut reader = Reader { window, length: has_rex.into(), address, rex, effects };
@@ -54,13 +70,13 @@ pub fn lift(window: &[u8; WINDOW], address: Address, effects: &mut Vec<Effect>) 
     Some(Instruction { length: reader.length as u8, flow, sets_flags, is_padding: false })
 }
 
-impl Reader<'_> {
+impl<S: Sink> Reader<'_, S> {
     /// The flow, and whether the flags change.
     #[inline(always)]
     fn instruction(&mut self) -> Option<(Flow, bool)> {
         let (opcode, bytes) = (self.byte(), if self.rex & REX_W == 0 { 4 } else { 8 });
         let mut flow = Flow::Next;
-        match opcode {
+        match FIRST_OF_RUN[usize::from(opcode)] {
             0x89 => {
                 let (from, to) = self.operands(0);
                 self.assign(to, Operand::Register(from), bytes)?;
@@ -73,7 +89,7 @@ impl Reader<'_> {
                 let (to, Place::Memory(memory)) = self.operands(0) else { return None };
                 (memory != Memory::at(to, 0)).then(|| compute_address(self.effects, to, memory, bytes))?;
             }
-            0xb8..=0xbf => {
+            0xb8 => {
                 let (to, low) = (self.register(opcode, REX_B), zero_extended(self.signed(4), 4));
                 let value = if bytes == 8 { self.signed(4) << 32 | low } else { low };
                 self.effects.push(Effect::copy(to, Operand::Constant(value), bytes));
@@ -83,17 +99,13 @@ impl Reader<'_> {
                 let (to, value) = self.with_immediate(bytes.min(4));
                 self.assign(to, Operand::Constant(zero_extended(value, bytes)), bytes)?;
             }
-            0x50..=0x57 => {
+            0x50 => {
                 let value = Some(self.register(opcode, REX_B)).filter(|&register| register != RSP)?;
                 self.effects.push(Effect::add(RSP, RSP, -8, 8));
                 self.store(Memory::at(RSP, 0), Operand::Register(value), 8);
             }
-            0x58..=0x5f => self.pop(Some(self.register(opcode, REX_B)).filter(|&register| register != RSP)?),
-            0xc3 => {
-                self.pop(FIRST);
-                flow = Flow::Return(FIRST);
-            }
-            0x70..=0x7f => flow = self.branch(opcode, 1),
+            0x58 => self.pop(Some(self.register(opcode, REX_B)).filter(|&register| register != RSP)?),
+            0x70 => flow = self.branch(opcode, 1),
             0xeb => flow = Flow::Jump(self.target(1)),
             0xe9 => flow = Flow::Jump(self.target(4)),
             // A call of the next instruction may only load the program counter.

@@ -7,7 +7,7 @@
 //! One that is combined with a register (`add`, `and`, a displacement) is sign-extended.
 
 mod alignment;
-mod common;
+pub mod common;
 mod control;
 mod helper;
 mod integer;

@@ -2,7 +2,7 @@
 
 use iced_x86::{OpKind, Register as Iced};
 
-use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Operation, Space};
+use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Operation, Sink, Space};
 use crate::register::Register;
 
 /// Holds the first operand, or a result on its way there.
@@ -61,7 +61,7 @@ pub fn zero_extended(value: i64, bytes: u8) -> i64 {
 
 /// Sets `to` to the address itself, cut to `bytes`.
 #[inline]
-pub fn compute_address(effects: &mut Vec<Effect>, to: Register, memory: Memory, bytes: u8) {
+pub fn compute_address(effects: &mut impl Sink, to: Register, memory: Memory, bytes: u8) {
     let Memory { base, index, displacement, .. } = memory;
     let mut set = |to, operation, left, right| effects.push(Effect::Set { to, operation, left, right, bytes });
     let scaled = index.map(|Index { register, shift }| {

@@ -3,34 +3,42 @@
 use super::Stack;
 use crate::analysis::skim::path::{Frame, FrameId, Held, Path, bit, registers_in};
 use crate::analysis::skim::{Skimmed, usual};
-use crate::isa::effect::{Effect, Extent, Memory, Mode, Operand, Operation, Space};
+use crate::isa::effect::{Effect, Extent, Memory, Mode, Operand, Operation, Sink, Space};
 use crate::register::Register;
 
+/// Applies each effect to a path as it is lifted.
+pub struct Applier<'a> {
+    pub stack: &'a mut Stack,
+    pub path: &'a mut Path,
+    pub is_usual: bool,
+}
+
+impl Sink for Applier<'_> {
+    #[inline(always)]
+    fn push(&mut self, effect: Effect) {
+        self.is_usual &= self.stack.apply(self.path, effect).is_ok();
+    }
+}
+
 impl Stack {
-    /// Applies the effects of one instruction.
-    #[inline]
-    pub fn apply(&mut self, path: &mut Path, effects: &[Effect]) -> Skimmed {
-        for effect in effects {
-            match *effect {
-                Effect::Set { to, operation, left, right, bytes } => {
-                    self.set(path, to, operation, left, right, bytes)?
-                }
-                Effect::Load { to, ref from, extent, .. } => self.load(path, to, from, extent)?,
-                Effect::Store { ref to, value, extent } => self.store(path, to, value, extent)?,
-                Effect::Clobber(to) => self.write(path, to, Held::UNKNOWN)?,
-                // A loop that probes the stack ends when sp meets its limit.
-                Effect::Compare { left, right, .. } => {
-                    let sp = self.roles.stack_pointer;
-                    usual((left != sp) & (right != Operand::Register(sp)))?;
-                }
-                Effect::Mode(mode) => usual(mode != Mode::SystemCall)?,
-                Effect::Use(_) => {}
+    #[inline(always)]
+    pub fn apply(&mut self, path: &mut Path, effect: Effect) -> Skimmed {
+        match effect {
+            Effect::Set { to, operation, left, right, bytes } => self.set(path, to, operation, left, right, bytes),
+            Effect::Load { to, ref from, extent, .. } => self.load(path, to, from, extent),
+            Effect::Store { ref to, value, extent } => self.store(path, to, value, extent),
+            Effect::Clobber(to) => self.write(path, to, Held::UNKNOWN),
+            // A loop that probes the stack ends when sp meets its limit.
+            Effect::Compare { left, right, .. } => {
+                let sp = self.roles.stack_pointer;
+                usual((left != sp) & (right != Operand::Register(sp)))
             }
+            Effect::Mode(mode) => usual(mode != Mode::SystemCall),
+            Effect::Use(_) => Ok(()),
         }
-        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn operand(&self, path: &Path, operand: Operand) -> Held {
         match operand {
             Operand::Register(register) => path.get(register),
@@ -44,7 +52,7 @@ impl Stack {
         if (number as u64).wrapping_sub(self.least_address) < 1 << 40 { Held::TRACEABLE } else { Held::UNKNOWN }
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(
         &mut self,
         path: &mut Path,
@@ -119,7 +127,7 @@ impl Stack {
     }
 
     /// Where `memory` starts from. With an index, a place on the stack is only where its array starts.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, path: &Path, memory: &Memory) -> Skimmed<Held> {
         let base = memory.base.map_or(Held::UNKNOWN, |base| path.get(base));
         if base.is_stack() && memory.space != Space::Thread {
@@ -131,7 +139,7 @@ impl Stack {
         Ok(base.max(index).max(self.number(memory.displacement)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(&mut self, path: &mut Path, to: Option<Register>, from: &Memory, extent: Extent) -> Skimmed {
         let at = self.locate(path, from)?;
         let Some(to) = to else { return Ok(()) };
@@ -152,7 +160,7 @@ impl Stack {
             && memory.base.is_some_and(|base| base == self.roles.stack_pointer || Some(base) == frame_pointer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, path: &mut Path, to: &Memory, value: Operand, extent: Extent) -> Skimmed {
         let at = self.locate(path, to)?;
         if !at.is_stack() {

@@ -9,6 +9,7 @@ use crate::isa::effect::{Effect, Extent, Memory};
 use crate::isa::{Link, Roles};
 use crate::register::{Register, RegisterSet};
 use crate::units::ByteSize;
+pub use effects::Applier;
 
 /// What the paths through one function share.
 pub struct Stack {
