@@ -85,11 +85,16 @@ impl ListedFunction {
 
 /// Every function, largest frame first, and in address order among equals.
 pub fn list(program: &Program, progress: &dyn Progress) -> Vec<ListedFunction> {
-    let mut survey = program.skim_survey(
+    // Only a size is kept of most functions until they are in order, since that is far less to move.
+    let survey = program.skim_survey(
         progress,
-        |outline| Box::new(ListedFunction::ordinary(program, outline.address, outline.frame_size)),
-        |analysis| Box::new(ListedFunction::of(program, analysis)),
+        |outline| (outline.frame_size, None),
+        |analysis| (analysis.frame_size, Some(Box::new(ListedFunction::of(program, analysis)))),
     );
-    survey.par_sort_by_cached_key(|entry| std::cmp::Reverse(entry.result.frame_size));
-    survey.into_par_iter().map(|entry| *entry.result).collect()
+    let mut sizes: Vec<_> = survey.into_iter().map(|entry| (entry.function.address, entry.result)).collect();
+    sizes.par_sort_by_key(|&(_, (size, _))| std::cmp::Reverse(size));
+    let listed = sizes.into_par_iter().with_max_len(1024).map(|(address, (size, analysed))| {
+        analysed.map_or_else(|| ListedFunction::ordinary(program, address, size), |listed| *listed)
+    });
+    listed.collect()
 }

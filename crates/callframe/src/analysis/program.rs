@@ -62,7 +62,7 @@ impl<'a> Program<'a> {
 
     /// Replaces the list of functions, and forgets the summaries that rested on it.
     pub(super) fn set_functions(&mut self, functions: Functions) {
-        self.callees.forget(functions.all().len());
+        self.callees = Callees::new(functions.all().len(), self.callees.may_pop);
         self.functions = functions;
     }
 

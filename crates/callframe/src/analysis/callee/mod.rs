@@ -61,11 +61,13 @@ struct Derived {
     rests_on: Arc<[Address]>,
 }
 
+/// Room for summaries is made this many at a time, when one is first needed.
+const PAGE: usize = 64;
+
 /// The summaries that have been worked out.
-#[derive(Default)]
 pub(super) struct Callees {
     /// Depth 0, for each listed function. Most calls end here, with no lock.
-    listed: Vec<OnceLock<Callee>>,
+    listed: Vec<OnceLock<Box<[OnceLock<Callee>; PAGE]>>>,
     unlisted: RwLock<FxHashMap<Address, Callee>>,
     /// The first unlisted callee with each hash, so that calls through stubs seldom take the lock either.
     popular: Vec<OnceLock<(Address, Callee)>>,
@@ -76,19 +78,14 @@ pub(super) struct Callees {
 
 impl Callees {
     pub(super) fn new(function_count: usize, may_pop: bool) -> Self {
-        let mut callees = Self { may_pop, ..Self::default() };
-        callees.forget(function_count);
-        callees
+        let listed = vec![OnceLock::new(); function_count.div_ceil(PAGE)];
+        let popular = vec![OnceLock::new(); (function_count * 4).clamp(1, 4096)];
+        Self { listed, popular, unlisted: RwLock::default(), deeper: RwLock::default(), may_pop }
     }
 
-    /// Starts afresh, for a list of this many functions.
-    pub(super) fn forget(&mut self, function_count: usize) {
-        let mut listed = std::mem::take(&mut self.listed);
-        listed.clear();
-        listed.reserve_exact(function_count);
-        listed.resize(function_count, OnceLock::new());
-        let popular = vec![OnceLock::new(); (function_count * 4).clamp(1, 4096)];
-        *self = Self { listed, popular, may_pop: self.may_pop, ..Self::default() };
+    #[inline]
+    fn listed(&self, index: usize) -> &OnceLock<Callee> {
+        &self.listed[index / PAGE].get_or_init(|| Box::new([const { OnceLock::new() }; PAGE]))[index % PAGE]
     }
 }
 
@@ -106,7 +103,7 @@ impl Program<'_> {
     #[inline]
     pub fn callee(&self, address: Address) -> Callee {
         match self.functions.index_of(address) {
-            Some(index) => self.callees.listed[index].get_or_init(|| self.first_look(address)).clone(),
+            Some(index) => self.callees.listed(index).get_or_init(|| self.first_look(address)).clone(),
             None => {
                 let look = || remembered(&self.callees.unlisted, address, || self.first_look(address));
                 let slot = &self.callees.popular[FxBuildHasher.hash_one(address) as usize % self.callees.popular.len()];

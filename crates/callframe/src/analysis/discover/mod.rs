@@ -32,7 +32,7 @@ impl Program<'_> {
         }
         let cutter = Cutter::new(self, Scan::of(self, &gaps));
         // To say whether a call returns, the analysis must know roughly where its callee ends.
-        let listed = self.functions.clone();
+        let listed = std::mem::take(&mut self.functions);
         self.set_functions(listed.with(self.image, cutter.stretches()));
         let stretches = cutter.pieces(self);
         let found = stretches.par_iter().flat_map_iter(|pieces| assemble::functions(self, pieces)).collect();

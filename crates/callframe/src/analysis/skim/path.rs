@@ -3,21 +3,41 @@
 use crate::register::Register;
 use crate::units::CfaOffset;
 
-/// What a register holds: a distance from the CFA, or one of four kinds of other value.
+/// What a register holds: a distance from the CFA, one of four kinds of other value, or above those an address.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Held(pub i32);
 
 impl Held {
     /// Nothing that the fixpoint could know as an address.
-    pub const UNKNOWN: Self = Self(i32::MAX - 3);
+    pub const UNKNOWN: Self = Self(1 << 30);
     /// The same, but it came from adding or subtracting, as no pointer to a function does.
-    pub const SUM: Self = Self(i32::MAX - 2);
+    pub const SUM: Self = Self(Self::UNKNOWN.0 + 1);
     /// It was traceable, but has been through a slot that other code may have changed.
-    pub const PRESUMED: Self = Self(i32::MAX - 1);
+    pub const PRESUMED: Self = Self(Self::UNKNOWN.0 + 2);
     /// It derives from an address in the image, so the fixpoint may know it.
-    pub const TRACEABLE: Self = Self(i32::MAX);
+    pub const TRACEABLE: Self = Self(Self::UNKNOWN.0 + 3);
 
     const FARTHEST: i64 = 1 << 30;
+
+    /// The address that lies `distance` above the least that the image spells.
+    #[inline]
+    pub fn address(distance: u64) -> Self {
+        if distance < Self::FARTHEST as u64 / 2 {
+            Self(Self::TRACEABLE.0 + 1 + distance as i32)
+        } else {
+            Self::TRACEABLE
+        }
+    }
+
+    pub fn as_address(self) -> Option<u64> {
+        (self > Self::TRACEABLE).then(|| (self.0 - Self::TRACEABLE.0 - 1) as u64)
+    }
+
+    /// A value that is computed from this one, and is at least of the kind `least`.
+    #[inline]
+    pub fn derived(self, least: Self) -> Self {
+        self.max(least).min(Self::TRACEABLE)
+    }
 
     #[inline]
     pub fn is_stack(self) -> bool {
@@ -30,7 +50,7 @@ impl Held {
         if self.is_stack() && offset.unsigned_abs() < Self::FARTHEST as u64 {
             Self(offset as i32)
         } else {
-            self.max(Self::SUM)
+            self.derived(Self::SUM)
         }
     }
 }

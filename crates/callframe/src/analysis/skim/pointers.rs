@@ -1,4 +1,4 @@
-//! Calls and jumps through a pointer that the block itself makes: a GOT slot, or an entry of a table.
+//! Calls and jumps through a pointer that one block makes: a GOT slot, or an entry of a table.
 //!
 //! A skim looks for no bounds check. It takes entries while they fit the function, and then demands that all of the
 //! function's code has been reached, once. So wherever a table really ends, no instruction is missed.
@@ -7,10 +7,10 @@ use std::ops::Range;
 
 use super::path::Path;
 use super::{Skimmed, Skimmer, Unusual, usual};
-use crate::analysis::domain::State;
+use crate::analysis::domain::{State, Value};
 use crate::analysis::flow::TableUse;
 use crate::isa::effect::{Effect, Flow};
-use crate::register::Register;
+use crate::register::{Register, RegisterSet};
 use crate::units::Address;
 
 const MOST_TABLES: usize = 1024;
@@ -28,6 +28,7 @@ pub enum Pointer {
 struct Made {
     block: Range<Address>,
     register: Register,
+    bases: Vec<(Register, Address)>,
     pointer: Pointer,
 }
 
@@ -64,7 +65,7 @@ impl Pointers {
 
 impl Skimmer<'_> {
     /// What `register` holds at the instruction that follows `block`.
-    pub(super) fn pointer(&mut self, block: Range<Address>, register: Register) -> Skimmed<Pointer> {
+    pub(super) fn pointer(&mut self, block: Range<Address>, register: Register, path: &Path) -> Skimmed<Pointer> {
         if let [Effect::Load { from, .. }] = self.effects[..]
             && from.registers().next().is_none()
         {
@@ -73,26 +74,45 @@ impl Skimmer<'_> {
             return Ok(target.map_or(Pointer::Variable, |target| Pointer::Fixed(Address(target))));
         }
         usual(block.end - block.start <= MOST_BLOCK_BYTES && self.pointers.table_starts.len() < MOST_TABLES)?;
-        let pointer = self.evaluate(&block, register)?;
-        self.pointers.made.push(Made { block, register, pointer });
+        let bases = self.stack.addresses(path);
+        let pointer = self.evaluate(&block, register, &bases)?;
+        self.pointers.made.push(Made { block, register, bases, pointer });
         Ok(pointer)
     }
 
-    /// Runs the block, and the instruction after it, on a state that knows nothing.
-    fn evaluate(&mut self, block: &Range<Address>, register: Register) -> Skimmed<Pointer> {
-        let mut machine = self.program.new_machine(self.program.convention);
-        let (mut state, mut address, mut stride) = (State::blank(machine.word), block.start, None);
+    /// Runs the block, and the instruction after it, on a state that knows only `bases`, which hold at its end.
+    fn evaluate(
+        &mut self,
+        block: &Range<Address>,
+        register: Register,
+        bases: &[(Register, Address)],
+    ) -> Skimmed<Pointer> {
+        self.effects.clear();
+        let mut address = block.start;
         while address <= block.end {
-            self.effects.clear();
-            let instruction = self.code.lift(address, &mut self.effects).ok_or(Unusual)?;
-            for effect in self.effects.iter().filter(|effect| !matches!(effect, Effect::Store { .. })) {
-                let loads = machine.table_loads.len();
-                machine.apply(&mut state, effect, address, &mut |_| {});
-                if let (Effect::Load { from, .. }, true) = (effect, machine.table_loads.len() > loads) {
-                    stride = from.index.map(|index| 1 << (index.shift & 31));
-                }
+            address = address + u64::from(self.code.lift(address, &mut self.effects).ok_or(Unusual)?.length);
+        }
+        self.effects.retain(|effect| !matches!(effect, Effect::Store { .. }));
+        // A compiler takes a table's address out of a loop. Any other pointer must be the same on every path.
+        self.run_effects(register, &[]).or_else(|_| match self.run_effects(register, bases)? {
+            table @ Pointer::Entry(_) => Ok(table),
+            _ => Err(Unusual),
+        })
+    }
+
+    fn run_effects(&self, register: Register, bases: &[(Register, Address)]) -> Skimmed<Pointer> {
+        let mut machine = self.program.new_machine(self.program.convention);
+        let (mut state, mut stride) = (State::blank(machine.word), None);
+        let written: RegisterSet = self.effects.iter().filter_map(Effect::written).collect();
+        for &(base, address) in bases.iter().filter(|(base, _)| !written.contains(*base)) {
+            state.set(base, Value::constant(address.0 as i64));
+        }
+        for (effect, site) in self.effects.iter().zip(0..) {
+            let loads = machine.table_loads.len();
+            machine.apply(&mut state, effect, Address(site), &mut |_| {});
+            if let (Effect::Load { from, .. }, true) = (effect, machine.table_loads.len() > loads) {
+                stride = from.index.map(|index| 1 << (index.shift & 31));
             }
-            address = address + u64::from(instruction.length);
         }
         let value = state.get(register);
         if let Some(target) = value.as_address() {
@@ -150,9 +170,9 @@ impl Skimmer<'_> {
 
     /// Makes sure that each pointer is the same on every path, and that no indirect jump hides code.
     pub(super) fn confirm_pointers(&mut self) -> Skimmed {
-        while let Some(Made { block, register, pointer }) = self.pointers.made.pop() {
+        while let Some(Made { block, register, bases, pointer }) = self.pointers.made.pop() {
             if let Some(label) = self.marks.last_label(&block).filter(|&label| label != block.start) {
-                usual(self.evaluate(&(label..block.end), register)? == pointer)?;
+                usual(self.evaluate(&(label..block.end), register, &bases)? == pointer)?;
             }
         }
         if self.pointers.has_jump {

@@ -34,8 +34,8 @@ impl Skimmer<'_> {
                 usual(target != next && self.program.image.may_call(target))?;
                 self.call(site..next, limit, Some(target), path)
             }
-            Flow::CallTo(register) if path.get(register) != Held::TRACEABLE => self.call(site..next, limit, None, path),
-            Flow::CallTo(register) => match self.pointer(block, register)? {
+            Flow::CallTo(register) if path.get(register) < Held::TRACEABLE => self.call(site..next, limit, None, path),
+            Flow::CallTo(register) => match self.pointer(block, register, path)? {
                 Pointer::Fixed(target) => self.call(site..next, limit, Some(target), path),
                 Pointer::Variable => self.call(site..next, limit, None, path),
                 Pointer::Entry(_) => Err(Unusual),
@@ -45,7 +45,7 @@ impl Skimmer<'_> {
                 match if path.get(register) == Held::UNKNOWN {
                     Pointer::Variable
                 } else {
-                    self.pointer(block, register)?
+                    self.pointer(block, register, path)?
                 } {
                     Pointer::Entry(table) => self.pointers.add_table(table, path),
                     Pointer::Variable => self.tail_call(site, None, path)?,

@@ -83,7 +83,7 @@ impl Image {
             compact::add_ranges(self, &mut ranges);
             dwarf::add_ranges(self, &mut ranges);
             ranges.retain(|at| !at.range.is_empty() && self.section_at(at.range.start).is_some_and(|at| at.executable));
-            ranges.sort_by_key(|at| at.range.start);
+            ranges.sort_by_cached_key(|at| at.range.start);
             ranges.dedup_by_key(|at| at.range.start);
             let index = AddressIndex::new(&ranges, |at| at.range.start);
             (ranges, index)

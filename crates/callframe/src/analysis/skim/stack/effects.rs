@@ -49,7 +49,8 @@ impl Stack {
 
     #[inline]
     fn number(&self, number: i64) -> Held {
-        if (number as u64).wrapping_sub(self.least_address) < 1 << 40 { Held::TRACEABLE } else { Held::UNKNOWN }
+        let distance = (number as u64).wrapping_sub(self.least_address);
+        if distance < 1 << 40 { Held::address(distance) } else { Held::UNKNOWN }
     }
 
     #[inline(always)]
@@ -69,9 +70,14 @@ impl Stack {
             (Operation::Subtract, Operand::Constant(amount)) if is_whole && one.is_stack() => {
                 (one.plus(amount.wrapping_neg()), left)
             }
-            (Operation::Copy | Operation::Extend { .. }, _) => return self.write(path, to, other.max(Held::UNKNOWN)),
-            (Operation::Add | Operation::Subtract, _) => return self.write(path, to, one.max(other).max(Held::SUM)),
-            _ => return self.write(path, to, one.max(other).max(Held::UNKNOWN)),
+            (Operation::Copy, Operand::Constant(_)) => return self.write(path, to, other),
+            (Operation::Copy | Operation::Extend { .. }, _) => {
+                return self.write(path, to, other.derived(Held::UNKNOWN));
+            }
+            (Operation::Add | Operation::Subtract, _) => {
+                return self.write(path, to, one.max(other).derived(Held::SUM));
+            }
+            _ => return self.write(path, to, one.max(other).derived(Held::UNKNOWN)),
         };
         // Another register holds this path's value only, and other paths may bring another.
         let is_agreed = source == self.roles.stack_pointer
@@ -144,7 +150,7 @@ impl Stack {
         let at = self.locate(path, from)?;
         let Some(to) = to else { return Ok(()) };
         let from_slot = if path.has_escaped { Held::PRESUMED } else { Held::TRACEABLE };
-        let from_elsewhere = if at >= Held::PRESUMED { at } else { Held::UNKNOWN };
+        let from_elsewhere = if at >= Held::PRESUMED { at.min(Held::TRACEABLE) } else { Held::UNKNOWN };
         self.write(path, to, if at.is_stack() & self.is_traceable(at) { from_slot } else { from_elsewhere })?;
         if self.is_save_slot(path, to, at) && self.is_one_agreed_word(path, from, extent) {
             let Frame { intact, saved, .. } = path.frame;

@@ -8,7 +8,7 @@ use crate::abi::Convention;
 use crate::isa::effect::{Effect, Extent, Memory};
 use crate::isa::{Link, Roles};
 use crate::register::{Register, RegisterSet};
-use crate::units::ByteSize;
+use crate::units::{Address, ByteSize};
 pub use effects::Applier;
 
 /// What the paths through one function share.
@@ -98,6 +98,12 @@ impl Stack {
         let (old, new) = (&self.frames[earlier.0 as usize], &path.frame);
         (old.sp, old.frame_pointer) == (new.sp, new.frame_pointer)
             && old.intact & !new.intact | old.saved & !new.saved == 0
+    }
+
+    /// The registers that hold an address on this path. Other paths may bring other values.
+    pub fn addresses(&self, path: &Path) -> Vec<(Register, Address)> {
+        let held = |register| Some((register, Address(self.least_address) + path.get(register).as_address()?));
+        (0..self.roles.general_count).map(Register::general).filter_map(held).collect()
     }
 
     pub fn has_frame(&self, path: &Path) -> bool {
