@@ -69,6 +69,7 @@ impl Functions {
                     last.end = end.unwrap_or(address).min(section.range.end);
                     continue;
                 }
+                (Source::Table, Some(last)) if image.records_start_functions() => last.end = last.end.min(address),
                 // Assembly may describe one function with several unwind records.
                 (Source::Table | Source::PartOf(_), _) if address < named_until => continue,
                 (Source::Symbol, _) => named_until = named_until.max(end.unwrap_or(address)),

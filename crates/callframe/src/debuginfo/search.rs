@@ -103,10 +103,12 @@ fn by_bundle(program: &Image, warnings: &Warnings) -> Option<Image> {
     let (uuid, path) = (program.build_id()?, program.path().canonicalize().ok()?);
     let name = path.file_name()?;
     let beside = path.ancestors().map(Path::to_path_buf).chain(roots().into_iter().map(|root| root.join(name)));
-    let candidates = beside.map(|named| with_suffix(&named, ".dSYM").join("Contents/Resources/DWARF").join(name));
-    candidates.filter(|path| path.is_file()).find_map(|path| {
+    let folders = beside.map(|named| with_suffix(&named, ".dSYM").join("Contents/Resources/DWARF"));
+    // The file inside keeps its name when the program and its bundle are renamed.
+    let files = folders.filter_map(|folder| folder.read_dir().ok()).flatten().flatten().map(|entry| entry.path());
+    files.filter(|path| path.is_file()).find_map(|path| {
         let found = open_matching(&path, |image| image.build_id() == Some(uuid));
-        if found.is_none() {
+        if found.is_none() && path.file_name() == Some(name) {
             warnings.stale(&path);
         }
         found

@@ -237,6 +237,25 @@ fn examine_outline(linker: &Linker, file: usize, program: &Program, outline: &Ou
     let Outline { address, frame_size, .. } = *outline;
     let (name, origin) = (program.name_at(address).into_owned(), Some(Origin { file, address }));
     Examined { node: Node { name, origin, frame_size, own: frame_size, ..Node::default() }, sites }
+        .with_funclets(linker, program)
+}
+
+impl Examined {
+    /// Counts exception handlers as callees. The system's own frames lie between, so that is only a lower bound.
+    fn with_funclets(mut self, linker: &Linker, program: &Program) -> Self {
+        let Some(origin @ Origin { file, address }) = self.node.origin else { return self };
+        let (funclets, below) = (program.image().funclets_of(address), self.node.frame_size);
+        if !funclets.is_empty() {
+            let reason = Some("its exception handlers run below frames of the system's own".into());
+            self.node.gaps.push(Gap { reason, ..Gap::new(GapKind::Undecided, &self.node.name, program, origin) });
+        }
+        for funclet in funclets {
+            linker.resolve(file, funclet, |target| {
+                self.sites.push(Site { address, target, below, is_tail: false, is_below_dynamic_part: false });
+            });
+        }
+        self
+    }
 }
 
 fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis) -> Examined {
@@ -299,4 +318,5 @@ fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis)
         },
         sites,
     }
+    .with_funclets(linker, program)
 }

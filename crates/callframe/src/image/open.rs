@@ -120,7 +120,9 @@ impl Source<'_> {
             }
             let (offset, size) = member.file_range();
             let bytes = if member.is_thin() {
-                SharedBytes::map(&self.path.with_file_name("").join(&name))
+                SharedBytes::map(&self.path.with_file_name("").join(&name)).map_err(|error| {
+                    error.with_remedy("a thin archive holds only the paths of its members, so keep them beside it")
+                })
             } else {
                 data.slice(offset, size).ok_or_else(|| Error::malformed("the member ends past the archive"))
             };

@@ -1,7 +1,10 @@
 //! The habits of compilers and linkers: what their names and sections say about the code.
 
+use std::ops::Range;
+
+use super::bytes::signed;
 use super::{Binding, Image, Kind, Symbol};
-use crate::target::Platform;
+use crate::target::{Arch, Platform};
 use crate::units::Address;
 
 /// The name of the function that a compiler split this part from: `f.cold`, `f.cold.1`, `f.__part.2`.
@@ -33,6 +36,33 @@ impl Image {
     /// Whether a compiler wrote its name into the file, as assemblers do not.
     pub fn is_signed_by_a_compiler(&self) -> bool {
         self.has_debug_section(".comment")
+    }
+
+    /// Whether each unwind record that is not chained starts a function, as a funclet's does inside its parent's symbol.
+    pub fn records_start_functions(&self) -> bool {
+        self.target.platform == Platform::Windows && self.target.arch == Arch::X86_64
+    }
+
+    /// The start of a jump table that leads into `code`, if one follows it but for alignment.
+    ///
+    /// MSVC, and LLVM for Apple's x86-64, put a function's tables right after its last instruction.
+    #[inline]
+    pub fn jump_table_after(&self, code: Range<Address>) -> Option<Address> {
+        let start = Address(code.end.0.checked_next_multiple_of(4)?);
+        let (origin, least_entries) = match (self.target.platform, self.target.arch) {
+            (Platform::Windows, Arch::I386) => (Address(0), 2),
+            (Platform::Windows, Arch::X86_64) => (self.base, 2),
+            // Small negative numbers are common in code too, and LLVM makes no shorter table.
+            (Platform::Apple, Arch::X86_64) => (start, 4),
+            _ => return None,
+        };
+        let bytes = self.bytes_at(start)?;
+        let target = |index: u64| {
+            let entry = signed(bytes, 4 * index, 4)?;
+            Some(origin.offset(if origin == start { entry } else { (entry as u32).into() }))
+        };
+        let is_label = |target: Address| code.start < target && target <= start;
+        (0..least_entries).all(|index| target(index).is_some_and(is_label)).then_some(start)
     }
 
     /// Whether `address` is among the constants where a compiler puts its jump tables.

@@ -170,7 +170,7 @@ impl Program<'_> {
         let (image, name) = (self.image, self.symbol_at(address));
         let code = image.bytes_at(address).filter(|_| image.is_code(address));
         let mut callee = self.conventional(self.convention_at(address), Some(address));
-        let helper = self.isa.helper(image.target().platform, name, code.unwrap_or_default());
+        let helper = self.helper_at(address, code.unwrap_or_default());
         // The linker may replace a weak definition. Mangled ones and the compiler's own are all the same.
         let is_weak = image.kind() == Kind::Object
             && image.symbols_at(address).first().is_some_and(|symbol| symbol.weak)
@@ -194,6 +194,14 @@ impl Program<'_> {
         callee.helper = helper.map(Arc::new).or(callee.helper);
         callee.returns &= !self.is_said_not_to_return(address);
         callee
+    }
+
+    /// The well-known routine at `address`, by any of its names or by its `code`.
+    fn helper_at(&self, address: Address, code: &[u8]) -> Option<Helper> {
+        let (image, platform) = (self.image, self.image.target().platform);
+        let mut aliases = image.symbols_at(address).iter().skip(1);
+        let by_alias = || aliases.find_map(|alias| self.isa.helper(platform, Some(image.name(alias)), code));
+        self.isa.helper(platform, self.symbol_at(address), code).or_else(by_alias)
     }
 
     /// Whether its name or a declaration says that the function or import at `address` never returns.

@@ -1,7 +1,7 @@
 //! Learns whether a function returns, and what it pops, from its flow alone.
 //!
 //! It need not know whether the function's own callees return. A compiler puts nothing of this path after a call
-//! that does not, so what follows is either reachable anyway or past the function's end.
+//! that does not, so what follows is either reachable anyway or past the function's code.
 
 use std::ops::Range;
 
@@ -69,9 +69,7 @@ impl Scan<'_> {
             if program.is_said_not_to_return(address) {
                 return Seen::Nothing;
             }
-            if program.isa.helper(program.image.target().platform, program.symbol_at(address), &[])
-                == Some(Helper::Returns)
-            {
+            if program.helper_at(address, &[]) == Some(Helper::Returns) {
                 return Seen::Return { pops: 0 };
             }
             let Some(other) = program.functions.containing(address) else { return Seen::WayOut };
@@ -100,6 +98,7 @@ impl Scan<'_> {
         let goes_on = |target: Option<Address>| {
             let is_compiled = || program.functions.containing(start).is_some_and(|function| function.is_sized);
             next < extent.end
+                && program.image.jump_table_after(extent.start..next).is_none()
                 && (is_compiled() || !target.is_some_and(|to| program.is_said_not_to_return(program.past_stubs(to))))
         };
         match (instruction.flow, loaded) {

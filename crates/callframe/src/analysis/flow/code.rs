@@ -62,6 +62,12 @@ impl<'a> Code<'a> {
         Some(())
     }
 
+    /// Whether the code of `region` ends at `address`, with only padding or its jump tables after it.
+    #[inline]
+    pub fn ends_at(&mut self, address: Address, region: Range<Address>) -> bool {
+        self.is_padding(address..self.image.jump_table_after(region.start..address).unwrap_or(region.end))
+    }
+
     /// Whether there is nothing but padding in `range`.
     pub fn is_padding(&mut self, range: Range<Address>) -> bool {
         const MOST_PADDING: u64 = 64;

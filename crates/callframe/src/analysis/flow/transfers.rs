@@ -256,7 +256,7 @@ impl Fixpoint<'_> {
             ComesBack::Contradicted
         } else if resumption.is_none()
             && callee.helper.is_none()
-            && self.code.is_padding(last.end()..self.region(last.address).end)
+            && self.code.ends_at(last.end(), self.region(last.address))
         {
             ComesBack::No
         } else {

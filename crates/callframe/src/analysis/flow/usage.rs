@@ -116,6 +116,7 @@ impl Fixpoint<'_> {
         gaps.extend(self.unsolved_pops());
         gaps.extend(self.unfollowed_catch());
         gaps.sort_unstable();
+        gaps.dedup();
         gaps
     }
 

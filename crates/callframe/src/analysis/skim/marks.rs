@@ -21,8 +21,8 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn end(&self) -> Address {
-        self.range.end
+    pub fn range(&self) -> Range<Address> {
+        self.range.clone()
     }
 
     #[inline]

@@ -147,7 +147,7 @@ impl<'p> Skimmer<'p> {
                 address = next;
                 continue;
             }
-            let Some(onward) = self.transfer(block..address, instruction.flow, next, region.end(), path)? else {
+            let Some(onward) = self.transfer(block..address, instruction.flow, next, region.range(), path)? else {
                 return Ok(());
             };
             if onward != next {

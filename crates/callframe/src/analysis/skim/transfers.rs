@@ -11,14 +11,14 @@ use crate::isa::effect::Flow;
 use crate::units::Address;
 
 impl Skimmer<'_> {
-    /// Takes the transfer that follows `block`, and says where this path goes on. `limit` is the end of its region.
+    /// Takes the transfer that follows `block`, and says where this path goes on.
     #[inline]
     pub(super) fn transfer(
         &mut self,
         block: Range<Address>,
         flow: Flow,
         next: Address,
-        limit: Address,
+        region: Range<Address>,
         path: &mut Path,
     ) -> Skimmed<Option<Address>> {
         let site = block.end;
@@ -32,12 +32,12 @@ impl Skimmer<'_> {
             Flow::Jump(target) => Ok(self.stays(site, target, path)?.then_some(target)),
             Flow::Call(target) => {
                 usual(target != next && self.program.image.may_call(target))?;
-                self.call(site..next, limit, Some(target), path)
+                self.call(site..next, region, Some(target), path)
             }
-            Flow::CallTo(register) if path.get(register) < Held::TRACEABLE => self.call(site..next, limit, None, path),
+            Flow::CallTo(register) if path.get(register) < Held::TRACEABLE => self.call(site..next, region, None, path),
             Flow::CallTo(register) => match self.pointer(block, register, path)? {
-                Pointer::Fixed(target) => self.call(site..next, limit, Some(target), path),
-                Pointer::Variable => self.call(site..next, limit, None, path),
+                Pointer::Fixed(target) => self.call(site..next, region, Some(target), path),
+                Pointer::Variable => self.call(site..next, region, None, path),
                 Pointer::Entry(_) => Err(Unusual),
             },
             Flow::JumpTo(register) => {
@@ -145,7 +145,7 @@ impl Skimmer<'_> {
     fn call(
         &mut self,
         instruction: Range<Address>,
-        limit: Address,
+        region: Range<Address>,
         target: Option<Address>,
         path: &mut Path,
     ) -> Skimmed<Option<Address>> {
@@ -164,7 +164,7 @@ impl Skimmer<'_> {
         if !callee.returns && callee.sight.is_in_image() {
             self.after_last_calls.push(next);
         }
-        Ok((callee.returns && !self.code.is_padding(next..limit)).then_some(next))
+        Ok((callee.returns && !self.code.ends_at(next, region)).then_some(next))
     }
 
     /// Rules out what makes the fixpoint think again about a call or a tail call.

@@ -75,6 +75,8 @@ impl Handling {
             Effect::Store { to, .. } if to.registers().any(|used| used == register) => Self::Relies,
             Effect::Set { .. } | Effect::Store { .. } if moment.accesses.is_empty() => Self::Carries,
             Effect::Set { .. } | Effect::Store { .. } => Self::Spills,
+            // The flags that an `and` sets come with it.
+            Effect::Compare { left, masked: true, .. } if left == register && writes(moment, register) => Self::Masks,
             Effect::Compare { .. } => Self::Compares,
             _ => Self::Relies,
         }

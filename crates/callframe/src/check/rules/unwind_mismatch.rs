@@ -4,7 +4,7 @@ use crate::analysis::{AnchorKind, BlockId, Edge, EdgeKind, Exit, Kind, Origin, S
 use crate::check::report::Finding;
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
-use crate::image::{CfaRule, Coverage, RegisterRule, TableRow};
+use crate::image::{Binding, CfaRule, Coverage, RegisterRule, TableRow};
 use crate::isa::Link;
 use crate::register::{Register, RegisterSet};
 use crate::units::{Address, CfaOffset};
@@ -61,7 +61,11 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         let row = rows
             .at(subject, step.decoded.address)
             .filter(|row| worth_a_look && (is_call || row.coverage == Coverage::Everywhere));
-        if let Some(falsehood) = row.and_then(|row| test(subject, row, step, &columns, &mut base)) {
+        // LLVM calls outlined code outside the body too, which compact unwind cannot say, and need not.
+        let is_excused = || row.is_some_and(|row| row.coverage == Coverage::Body) && calls_a_local_leaf(subject, step);
+        if let Some(falsehood) =
+            row.and_then(|row| test(subject, row, step, &columns, &mut base)).filter(|_| !is_excused())
+        {
             *if is_call { &mut at_call } else { &mut elsewhere } =
                 Some((step.decoded.address, falsehood, previous.filter(|_| !is_call)));
         }
@@ -73,6 +77,19 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         elsewhere.filter(|first| at_call.is_some() && first.1 == falsehood).and_then(|first| first.2).or(previous);
     let finding = report(subject, address, falsehood, since);
     Some(if at_call.is_some() { finding } else { finding.into_warning() })
+}
+
+/// Whether the callee is private and calls nothing, so that no exception can come out of it.
+fn calls_a_local_leaf(subject: &Subject, step: &Step) -> bool {
+    let (Exit::Call(call), program) = (step.exit, subject.program) else { return false };
+    let callee = call.callee.address.and_then(|address| program.functions().entered_at(program.image(), address));
+    callee.filter(|callee| call.callee.sight.is_in_image() && callee.binding != Some(Binding::Exported)).is_some_and(
+        |callee| {
+            let analysis = program.analyse(callee);
+            analysis.is_complete()
+                && analysis.graph.reached().all(|(_, block)| !matches!(block.exit, Exit::Call(_) | Exit::TailCall(_)))
+        },
+    )
 }
 
 /// A compiler's branch to the start of another unwind record, which describes some other function's frame.

@@ -3,6 +3,7 @@
 //! An entry's size depends on the kernel's version and configuration, and the file does not state it. Each entry
 //! starts with relative pointers to code, so the size is the least one at which every entry does.
 
+use crate::image::SymbolKind;
 use crate::image::{Image, SideEntry, SideKind};
 use crate::target::Arch;
 use crate::units::Address;
@@ -32,11 +33,17 @@ pub fn read(image: &mut Image) {
     }
     image.side_entries = entries;
 
-    // These name the padding before a function.
     let mut symbols = std::mem::take(&mut image.symbols.list);
-    symbols.retain(|symbol| !["__pfx_", "__cfi_"].iter().any(|prefix| image.name(symbol).starts_with(prefix)));
+    symbols.retain(|symbol| !is_marker(image.name(symbol), symbol.kind));
     image.symbols.list = symbols;
     image.symbols.sort();
+}
+
+/// Whether a symbol names the padding before a function, or the bounds of a group of them, and so would hide a real name.
+fn is_marker(name: &str, kind: SymbolKind) -> bool {
+    let is_bound = || ["_text_start", "_text_end", "_thunk_array"].iter().any(|suffix| name.ends_with(suffix));
+    ["__pfx_", "__cfi_"].iter().any(|prefix| name.starts_with(prefix))
+        || (kind == SymbolKind::Untyped && name.starts_with("__") && is_bound())
 }
 
 /// vmlinux marks `.rodata` writable, because it also holds the variables that are set during boot.

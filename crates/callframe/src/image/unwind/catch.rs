@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::CallSite;
+use super::windows::Handlers;
 use crate::image::Image;
 use crate::image::bytes::{signed, unsigned};
 use crate::units::Address;
@@ -24,11 +25,12 @@ struct Reader<'a> {
     image: &'a Image,
     at: Address,
     entries_left: u64,
+    funclets: Vec<Address>,
 }
 
 /// Reads the `FuncInfo` at `info`, for the function at `function`.
-pub fn call_sites(image: &Image, info: Address, function: Address) -> Option<Vec<CallSite>> {
-    let mut reader = Reader { image, at: info, entries_left: MOST_ENTRIES };
+pub fn handlers(image: &Image, info: Address, function: Address) -> Option<Handlers> {
+    let mut reader = Reader { image, at: info, entries_left: MOST_ENTRIES, funclets: Vec::new() };
     let is_version_3 = matches!(image.unsigned_at(info, 4)? & 0x1fff_ffff, 0x1993_0520..=0x1993_0522);
     let (continuations, states) = if is_version_3 { reader.version_3()? } else { reader.version_4(function)? };
     reader.count(continuations.len() as u64 * states.len() as u64 / 16)?;
@@ -40,7 +42,7 @@ pub fn call_sites(image: &Image, info: Address, function: Address) -> Option<Vec
         let caught = continuations.iter().filter(|(states, _)| states.contains(&state));
         sites.extend(caught.map(|&(_, landing_pad)| CallSite { range: range.clone(), landing_pad }));
     }
-    Some(sites)
+    Some(Handlers { sites, funclets: reader.funclets })
 }
 
 impl Reader<'_> {
@@ -87,6 +89,7 @@ impl Reader<'_> {
             let handlers = this.table(handlers, Some(count), |this| {
                 this.at = this.at + 12;
                 let (funclet, _frame) = (this.address()?, this.fixed(4)?);
+                this.funclets.push(funclet);
                 this.results_of(funclet)
             })?;
             Some(handlers.concat().into_iter().map(|at| (states.clone(), at)).collect::<Vec<_>>())
@@ -128,6 +131,7 @@ impl Reader<'_> {
         }
         let funclet = self.address()?;
         self.image.unwind_range_at(funclet).filter(|at| at.range.start == funclet)?;
+        self.funclets.push(funclet);
         match (header >> 4 & 3, header & 8 != 0) {
             (0, _) => self.results_of(funclet),
             (count, true) => (0..count).map(|_| self.address()).collect(),

@@ -98,7 +98,7 @@ impl Image {
     /// The call sites of `range` that have a landing pad, in order. On Windows, one range may have several pads.
     pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
         let sites = match range.record {
-            Record::Windows(info) => windows::call_sites(self, range, info),
+            Record::Windows(info) => windows::handlers(self, range, info).map(|handlers| handlers.sites),
             _ => range.lsda.and_then(|table| lsda::call_sites(self, table, range.range.start)),
         };
         let mut sites = sites.unwrap_or_default();
@@ -106,6 +106,16 @@ impl Image {
         sites.sort_by_key(|site| (site.range.start, site.landing_pad));
         sites.dedup();
         sites
+    }
+
+    /// The functions that the system calls to handle an exception in the one at `function`, with its frame still up.
+    pub fn funclets_of(&self, function: Address) -> Vec<Address> {
+        let handlers = self.unwind_range_at(function).and_then(|range| match range.record {
+            Record::Windows(info) => windows::handlers(self, range, info),
+            _ => None,
+        });
+        // A funclet shares its parent's tables.
+        handlers.map(|handlers| handlers.funclets).filter(|funclets| !funclets.contains(&function)).unwrap_or_default()
     }
 
     /// From each address on, the bytes of pushed arguments that the unwinder drops before it enters a landing pad.

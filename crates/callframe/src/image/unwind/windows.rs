@@ -66,6 +66,11 @@ impl<'a> Info<'a> {
         })
     }
 
+    /// Assembly may state no frame, and restore the registers in its exception handler.
+    fn leaves_all_to_its_handler(&self) -> bool {
+        self.flags & HAS_HANDLER != 0 && self.codes.is_empty()
+    }
+
     /// Each step of the prologue in order, with the offset at which it is done.
     fn steps(&self) -> Option<Vec<(u8, Step)>> {
         let (mut codes, mut steps) = (self.codes, Vec::new());
@@ -124,15 +129,28 @@ pub fn add_ranges(image: &Image, ranges: &mut Vec<UnwindRange>) {
     for table in &image.unwind.pdata {
         let count = (table.end - table.start) / ENTRY_SIZE;
         for Entry { range, info } in (0..count).map_while(|index| entry(image, table.start + index * ENTRY_SIZE)) {
-            let parent = chain(image, info).and_then(|(_, parent)| parent);
+            let (links, parent) = chain(image, info).unwrap_or_default();
+            let is_by_hand = links.first().is_some_and(Info::leaves_all_to_its_handler);
+            let range = if is_by_hand { entry_before(image, range.start)..range.end } else { range };
             ranges.push(UnwindRange { range, parent, signal_frame: false, record: Record::Windows(info), lsda: None });
         }
     }
 }
 
+/// OpenSSL's assembly starts a record after the instructions that save rdi and rsi, which are the function's real entry.
+fn entry_before(image: &Image, start: Address) -> Address {
+    /// `mov [rsp+8], rdi`, `mov [rsp+16], rsi`, `mov rax, rsp`
+    const ENTRY: [u8; 13] = [0x48, 0x89, 0x7c, 0x24, 8, 0x48, 0x89, 0x74, 0x24, 16, 0x48, 0x89, 0xe0];
+    let entry = start.offset(-(ENTRY.len() as i64));
+    if image.bytes_at(entry).is_some_and(|code| code.starts_with(&ENTRY)) { entry } else { start }
+}
+
 pub fn rows(image: &Image, range: &Range<Address>, info: Address) -> Result<Vec<TableRow>, Error> {
     let damaged = || Error::malformed("its unwind codes cannot be read");
     let (links, _) = chain(image, info).ok_or_else(damaged)?;
+    if links.first().is_some_and(Info::leaves_all_to_its_handler) {
+        return Err(Error::unsupported("it has no unwind codes, and a handler of its own unwinds it"));
+    }
     let mut steps = Vec::new();
     for (index, link) in links.iter().enumerate().rev() {
         // The prologues of the records that this one is chained to are over before its code starts.
@@ -183,33 +201,46 @@ fn row(range: Range<Address>, steps: impl Iterator<Item = Step> + Clone) -> Resu
     Ok(row)
 }
 
-/// The landing pads in a handler's data. A stripped file does not name its handlers, so the data's shape decides.
-pub fn call_sites(image: &Image, range: &UnwindRange, info: Address) -> Option<Vec<CallSite>> {
+/// What a function does about exceptions.
+#[derive(Default)]
+pub struct Handlers {
+    pub sites: Vec<CallSite>,
+    /// The `catch` blocks, `__except` filters and `__finally` blocks, which the system calls.
+    pub funclets: Vec<Address>,
+}
+
+/// Reads a handler's data. A stripped file does not name its handlers, so the data's shape decides.
+pub fn handlers(image: &Image, range: &UnwindRange, info: Address) -> Option<Handlers> {
     let (links, _) = chain(image, info)?;
     let data = links.last().filter(|info| info.flags & HAS_HANDLER != 0)?.trailer + 4;
     let function = range.parent.unwrap_or(range.range.start);
     let is_own =
         |address| image.unwind_range_at(address).is_some_and(|at| at.parent.unwrap_or(at.range.start) == function);
-    let gcc_table = || lsda::call_sites(image, data, function).filter(|_| image.unsigned_at(data, 1) == Some(0xff));
-    let catches = || catch::call_sites(image, relative(image, data)?, function);
-    let mut sites = scope_table(image, data).or_else(catches).or_else(gcc_table)?;
-    sites.retain(|site| {
+    let gcc_table = || {
+        let sites = lsda::call_sites(image, data, function).filter(|_| image.unsigned_at(data, 1) == Some(0xff))?;
+        Some(Handlers { sites, funclets: Vec::new() })
+    };
+    let catches = || catch::handlers(image, relative(image, data)?, function);
+    let mut handlers = scope_table(image, data).or_else(catches).or_else(gcc_table)?;
+    handlers.sites.retain(|site| {
         site.range.start < range.range.end && range.range.start < site.range.end && is_own(site.landing_pad)
     });
-    Some(sites)
+    Some(handlers)
 }
 
 /// The `__try` ranges that `__C_specific_handler` reads, each with its `__except` block.
-fn scope_table(image: &Image, table: Address) -> Option<Vec<CallSite>> {
+fn scope_table(image: &Image, table: Address) -> Option<Handlers> {
     let count = image.unsigned_at(table, 4).filter(|count| (1..4096).contains(count))?;
-    let mut sites = Vec::new();
+    let mut handlers = Handlers::default();
     for at in (0..count).map(|index| table + 4 + 16 * index) {
         let (range, landing_pad) = (relative(image, at)?..relative(image, at + 4)?, relative(image, at + 12)?);
         if range.is_empty() || !image.is_code(range.start) {
             return None;
         }
+        // A filter that takes every exception is the number 1.
+        handlers.funclets.extend(relative(image, at + 8).filter(|&funclet| image.is_code(funclet)));
         // A `__finally` has no target: its funclet is called, and returns to the unwinder.
-        sites.extend((landing_pad != image.base).then_some(CallSite { range, landing_pad }));
+        handlers.sites.extend((landing_pad != image.base).then_some(CallSite { range, landing_pad }));
     }
-    Some(sites)
+    Some(handlers)
 }
