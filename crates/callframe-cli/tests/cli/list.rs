@@ -126,3 +126,11 @@ fn output_is_the_same_for_any_number_of_threads() {
         assert_eq!(with("1"), with("7"), "{subcommand}");
     }
 }
+
+#[test]
+fn a_reason_is_given_once() {
+    let scratch = Scratch::new();
+    let source = scratch.write("f.s", ".globl f; f: mov %rdi, %rsp; ret");
+    let listing = json("list", &[&scratch.object(Compiler::Host, &source, "")]);
+    assert_eq!(items(&listing["files"][0]["functions"][0]["gaps"]).len(), 1, "{listing}");
+}

@@ -97,6 +97,9 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
         }
         let is_used = is_called || tails.contains(&address);
         let is_helper = program.callee(address).helper.is_some();
+        let has_no_record = program.image().unwind_range_at(address).is_none();
+        let has = |rule| findings.iter().any(|finding| finding.rule == rule);
+        let has_own_findings = findings.iter().any(|finding| !ANSWERED_BY_CALLERS.contains(&finding.rule));
         let role = match function.binding {
             _ if is_helper && takes_own_address(program, function) => Role::Fragment,
             // The kernel exports its helpers to modules, which call them from inline assembly.
@@ -104,9 +107,14 @@ pub fn settle(program: &Program, survey: Vec<Surveyed<Hearing>>) -> Vec<Judgemen
             None | Some(Binding::Local) if is_helper && is_called => Role::Fragment,
             // Assembly hands its helpers pointers to other helpers, whose convention nothing shows.
             None if calls_through_pointer && is_outside_table(program.image(), address) => Role::Unclear,
+            None if calls_through_pointer && has_no_record && has(Rule::StaleRegister) => Role::Unclear,
+            // Apple's linker lists assembly's labels as functions, so a jump to one looks like a tail call.
+            None if is_used && !is_called && is_outside_table(program.image(), address) && has_own_findings => {
+                Role::Unclear
+            }
             None | Some(Binding::Local) if is_used => Role::Private,
             None | Some(Binding::Local) if shared.contains(&address) => Role::Fragment,
-            None if program.image().unwind_range_at(address).is_none() => Role::Unclear,
+            None if has_no_record => Role::Unclear,
             Some(Binding::Hidden) if is_called => Role::Unclear,
             Some(Binding::Exported | Binding::Hidden) if !is_used => Role::Public,
             _ if has_private_arguments => Role::Unclear,

@@ -84,3 +84,18 @@ fn neither_a_call_to_the_next_instruction_nor_a_prefixed_mapping_symbol_makes_a_
     assert_eq!(names, ["stub_f"]);
     expect_sound(&scratch.path("f.o"));
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn a_thunk_is_known_under_any_of_its_names() {
+    let scratch = Scratch::new();
+    let source = "
+        .globl f; .type f, @function; f: call __x86_indirect_thunk_rax; push %rax; pop %rax; ret; .size f, . - f
+        .globl __lock_text_end, first, __x86_indirect_thunk_rax
+        __lock_text_end: first: __x86_indirect_thunk_rax: int3";
+    let object =
+        scratch.object(Compiler::Clang("x86_64-linux-gnu"), &scratch.write("f.s", [MODULE, source].concat()), "");
+    let listed = functions(&object);
+    assert_eq!((&listed[0]["name"], &listed[0]["frame_size"]), (&"f".into(), &16.into()));
+    assert_eq!(listed[1]["aliases"], serde_json::json!(["__x86_indirect_thunk_rax"]));
+}

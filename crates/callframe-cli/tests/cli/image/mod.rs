@@ -1,5 +1,6 @@
 //! The readers of binary files, against the linkers and dumpers that users trust.
 
+mod apple;
 mod containers;
 mod exercise;
 mod formats;
@@ -7,7 +8,8 @@ mod kernel;
 mod mutation;
 mod relocation;
 mod tables;
-mod windows;
+mod win32;
+mod win64;
 
 use std::path::Path;
 

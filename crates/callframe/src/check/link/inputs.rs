@@ -21,8 +21,8 @@ pub struct Inputs {
     pub may_read_stack: bool,
     /// Whether it stores argument registers only to read them through a pointer, as `va_start` does.
     pub is_variadic: bool,
-    /// Whether it writes to the bytes just above its return address.
-    pub writes_home_area: bool,
+    /// How many of the bytes just above its return address it takes for its own.
+    pub home_area_taken: i64,
 }
 
 /// The registers that some path has not written yet.
@@ -42,6 +42,17 @@ impl Link<'_> {
 }
 
 impl Subject<'_> {
+    /// What a store at `at` shows, if it is of the entry value of `stored`.
+    fn home_area_taken_by(&self, at: i64, stored: Option<Register>) -> i64 {
+        let size = self.convention.home_area.0 as i64;
+        match self.analysis.function.binding {
+            _ if at >= size => 0,
+            Some(_) => size,
+            // In a stripped file, assembly's helpers share scratch space with their callers. Only a save is their own.
+            None => stored.filter(|register| register.is_general()).map_or(0, |_| size.min(at + 8)),
+        }
+    }
+
     pub fn inputs(&self) -> Inputs {
         let (mut inputs, mut machine) = (Inputs::default(), self.program.machine(self.analysis));
         let unavoidable = self.unavoidable_blocks();
@@ -98,7 +109,7 @@ impl Subject<'_> {
                         continue;
                     };
                     if access.is_store {
-                        inputs.writes_home_area |= at < 32;
+                        inputs.home_area_taken = inputs.home_area_taken.max(self.home_area_taken_by(at, stored));
                         written.push(at);
                     } else if at >= home_area && !written.contains(&at) {
                         inputs.may_read_stack = true;

@@ -47,7 +47,10 @@ struct Datum {
 
 impl Datum {
     fn overlaps(&self, base: Value, bytes: Range<i64>) -> bool {
-        self.at.has_base_of(base) && self.at.offset() < bytes.end && bytes.start < self.at.offset() + self.size
+        !bytes.is_empty()
+            && self.at.has_base_of(base)
+            && self.at.offset() < bytes.end
+            && bytes.start < self.at.offset() + self.size
     }
 }
 
@@ -153,14 +156,7 @@ fn step(
         if subject.roles.link == crate::isa::Link::Stack || !call.callee.sight.is_in_image() {
             expose(data, call.sp, i64::MIN..call.sp.offset(), Hazard::Call);
         }
-        if subject.needs_home_area(call) {
-            expose(
-                data,
-                call.sp,
-                call.sp.offset()..call.sp.offset() + subject.convention.home_area.0 as i64,
-                Hazard::HomeArea,
-            );
-        }
+        expose(data, call.sp, call.sp.offset()..call.sp.offset() + subject.home_area_for(call), Hazard::HomeArea);
     }
     expose(
         data,
@@ -200,12 +196,14 @@ pub fn find_loan<'a>(subject: &'a Subject, bytes: Range<i64>, applies: impl Fn(&
 }
 
 impl Subject<'_> {
-    /// Whether the callee may write to the home area above its return address.
-    pub fn needs_home_area(&self, call: &Call) -> bool {
-        let may_write = |definition| self.link.is_global(definition) || self.link.inputs(definition).writes_home_area;
-        self.convention.home_area.0 > 0
-            && self.link.definition(self.unit, &call.callee).is_none_or(may_write)
-            && self.keeps_own_convention(call)
+    /// How many bytes above its return address the callee may write to.
+    pub fn home_area_for(&self, call: &Call) -> i64 {
+        let size = self.convention.home_area.0 as i64;
+        if size == 0 || !self.keeps_own_convention(call) {
+            return 0;
+        }
+        let private = self.link.definition(self.unit, &call.callee).filter(|&it| !self.link.is_global(it));
+        private.map_or(size, |definition| self.link.inputs(definition).home_area_taken)
     }
 
     fn keeps_own_convention(&self, call: &Call) -> bool {

@@ -27,9 +27,12 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
             .min_by_key(|slot| slot.at.offset())
     };
     let mut calls = (size > 0).then(|| subject.sites())?.filter(|site| !site.is_tail && site.call.callee.returns);
-    if let Some((site, slot)) =
-        calls.find_map(|site| Some((site, victim(&site).filter(|_| subject.needs_home_area(site.call))?)))
-    {
+    if let Some((site, slot)) = calls.find_map(|site| {
+        Some((
+            site,
+            victim(&site).filter(|slot| slot.at.offset() - site.call.sp.offset() < subject.home_area_for(site.call))?,
+        ))
+    }) {
         let held = slot
             .value
             .as_entry()
@@ -47,7 +50,8 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
     }
     let help = format!("keep locals at {sp}+{size} and above");
     let Some(exposure) = exposures.iter().find(|exposure| exposure.hazard == Hazard::HomeArea) else {
-        let Loan { site, register, made, offset } = find_loan(subject, 0..size, |call| subject.needs_home_area(call))?;
+        let Loan { site, register, made, offset } =
+            find_loan(subject, 0..size, |call| subject.home_area_for(call) > 0)?;
         let callee = subject.callee_name(site.call);
         let message = format!("{} gives {callee} a pointer into the home area of that call", subject.name());
         let finding = Finding::new(Rule::ShadowSpace, site.address, message, "the callee may use those bytes itself")
