@@ -63,6 +63,9 @@ impl Functions {
             let Some(section) = image.section_at(address).filter(|section| section.executable && !section.stubs) else {
                 continue;
             };
+            if image.is_a_label(address) {
+                continue;
+            }
             let end = group.iter().find_map(|start| start.1).filter(|&end| end > address);
             match (source, list.last_mut()) {
                 (Source::PartOf(parent), Some(last)) if (last.address, last.end) == (parent, address) => {

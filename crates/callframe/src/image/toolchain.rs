@@ -23,6 +23,17 @@ impl Image {
             && parent_name(self.name(symbol)).is_some()
     }
 
+    /// Whether only nasm's local labels name `address`. Mach-O has no types to tell `_f.loop` from a function.
+    pub fn is_a_label(&self, address: Address) -> bool {
+        let is_label = |symbol: &Symbol| {
+            let name = self.name(symbol);
+            symbol.binding == Binding::Local && name.contains('.') && parent_name(name).is_none()
+        };
+        self.target.platform == Platform::Apple
+            && self.symbols_at(address).first().is_some_and(is_label)
+            && self.unwind_range_at(address).is_none()
+    }
+
     /// Whether `symbol` names the variable that the stack protector copies into each frame.
     pub fn names_the_canary(&self, symbol: &str) -> bool {
         ["__stack_chk_guard", "__security_cookie", "__guard_local"].contains(&self.plain_name(symbol))

@@ -81,3 +81,14 @@ fn packed_arguments_keep_their_own_slots_and_a_bundle_may_be_renamed() {
     assert_eq!(places, [[4, 1], [2, 2], [0, 1]]);
     assert!(slots.iter().any(|slot| slot["name"] == "h"), "{report}");
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn a_local_label_of_nasm_is_no_function() {
+    let scratch = Scratch::new();
+    let source = ".globl _f; _f: push %rbx; _f.loop: dec %edi; jnz _f.loop; _f.done: pop %rbx; ret";
+    for file in [library(&scratch, "x86_64", "f.s", source, ""), scratch.path("f.o")] {
+        assert_eq!(functions(&file).len(), 1);
+        expect_sound(&file);
+    }
+}

@@ -76,3 +76,20 @@ fn a_nameless_helper_takes_only_the_home_slots_that_it_saves_in() {
     assert_eq!(rules("addps %xmm1, %xmm0; movups %xmm0, 24(%rsp)"), "");
     assert_eq!(rules("mov %r8, 24(%rsp)"), "\"shadow-space\"");
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn a_fence_does_not_write_to_the_top_of_the_stack() {
+    expect_sound(&library(&Scratch::new(), "f.s", ".globl f; f: xor %r9d, %r9d; lock or %r9d, (%rsp); ret", ""));
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn a_jump_to_an_empty_cold_part_accuses_no_one() {
+    let source = "
+        .globl f; .seh_proc f; f: push %rbx; .seh_pushreg %rbx; .seh_endprologue
+        test %ecx, %ecx; jz 1f; pop %rbx; ret; 1: inc %ecx; jmp other; .seh_endproc
+        .p2align 6; .seh_proc other; other: push %rsi; .seh_pushreg %rsi; .seh_endprologue; pop %rsi; ret; .seh_endproc";
+    let report = json("check", &[&library(&Scratch::new(), "f.s", source, "")]);
+    assert_eq!([&report["summary"]["violated"], &report["summary"]["undecided"]], [0, 1], "{report}");
+}

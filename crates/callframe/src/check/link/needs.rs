@@ -3,7 +3,7 @@
 use super::Link;
 use crate::analysis::{Callee, Exit, Origin};
 use crate::check::kernel;
-use crate::check::paths::{self, Fault};
+use crate::check::paths::{self, Fault, Story};
 use crate::check::subject::Subject;
 use crate::image::Binding;
 use crate::register::RegisterSet;
@@ -33,8 +33,10 @@ impl Link<'_> {
         let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
         let Some(function) = self.function(definition) else { return false };
         let analysis = self.program(definition.unit).analyse_thoroughly(function);
-        let found = paths::search(&Subject::new(self, definition.unit, &analysis)).witnesses;
-        found.iter().any(|witness| matches!(witness.fault, Fault::Clobbered(_)))
+        let subject = Subject::new(self, definition.unit, &analysis);
+        let is_sure = |witness| Story::of(&subject, witness).is_none_or(|story| story.compiled_overrun().is_none());
+        let found = paths::search(&subject).witnesses;
+        found.iter().any(|witness| matches!(witness.fault, Fault::Clobbered(_)) && is_sure(witness))
     }
 
     /// The registers that a callee of `unit` may leave with nothing of use in them.

@@ -1,7 +1,7 @@
 //! A faulty path, run again so that each instruction's part in the fault can be told.
 
 use super::{Walker, Witness};
-use crate::analysis::{Access, BlockId, Call, EdgeKind, Exit, State, Value};
+use crate::analysis::{Access, BlockId, Call, EdgeKind, Exit, Origin, State, Value};
 use crate::check::subject::Subject;
 use crate::image::Kind;
 use crate::isa::effect::{Effect, Flow};
@@ -95,6 +95,26 @@ impl<'a> Story<'a> {
             && image.target().platform == Platform::Windows
             && image.kind() != Kind::Object
             && self.beats.iter().any(|beat| beat.call.is_some())
+    }
+
+    /// The store by which compiled code runs over a saved value, past a branch.
+    ///
+    /// A compiler unrolls a loop beyond the end of its array, for counts that the program never has.
+    pub fn compiled_overrun(&self) -> Option<Address> {
+        let subject = self.subject;
+        (subject.origin == Origin::Compiler && subject.has_record(subject.analysis.function.address)).then_some(())?;
+        let is_kept = |value: Value| {
+            value == Value::RETURN_ADDRESS
+                || value.as_entry().is_some_and(|it| subject.convention.preserved.contains(it))
+        };
+        let overruns = |beat: &&Beat| {
+            let sp = beat.before.get(subject.roles.stack_pointer);
+            beat.call.is_none()
+                && beat.after.get(subject.roles.stack_pointer) == sp
+                && beat.accesses.iter().any(|access| access.is_store && !is_kept(access.value))
+                && beat.before.slots().any(|slot| is_kept(slot.value) && beat.after.read(slot.at) != slot.value)
+        };
+        self.beats.iter().skip_while(|beat| beat.is_taken.is_none()).find(overruns).map(|beat| beat.address)
     }
 
     /// The last beat that ends `holds`, which is true before it and false after.

@@ -57,10 +57,13 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
                     reason: "what its callees pop, or whether they return, is not certain".into(),
                 })
             }
+            Fault::ReturnAddress | Fault::Clobbered(_) if let Some(address) = story.compiled_overrun() => {
+                Err(Doubt { address, reason: "this store overruns a local variable, if it is ever reached".into() })
+            }
             Fault::Unbalanced { by } => {
                 Ok(argument_mismatch::pops(&story, by).unwrap_or_else(|| unbalanced_stack::at_exit(&story, by)))
             }
-            Fault::Drift { by } => Ok(unbalanced_stack::in_loop(&story, by)),
+            Fault::Drift { by } => unbalanced_stack::in_loop(&story, by),
             Fault::ReturnAddress => return_address::rule(&story),
             Fault::Clobbered(registers) => clobbered_register::rule(&story, registers),
             Fault::Direction => Ok(direction_flag::rule(&story)),

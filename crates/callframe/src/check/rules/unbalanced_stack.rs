@@ -1,8 +1,9 @@
 //! `unbalanced-stack`: sp is not where the caller expects it at an exit, or drifts round a loop.
 
-use crate::analysis::{Exit, Value};
+use super::Ruling;
+use crate::analysis::{AnchorKind, Exit, Origin, Value};
 use crate::check::paths::{Beat, Story};
-use crate::check::report::Finding;
+use crate::check::report::{Doubt, Finding};
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
 
@@ -65,8 +66,18 @@ pub fn at_exit(story: &Story, by: Option<i64>) -> Finding {
     finding.advise(requirement(subject), help)
 }
 
-pub fn in_loop(story: &Story, by: i64) -> Finding {
+pub fn in_loop(story: &Story, by: i64) -> Ruling {
     let subject = story.subject;
+    // Codecs allocate a row for each turn, and use sp itself to walk through the rows.
+    let is_allocated = |beat: &Beat| {
+        let sp = beat.after.get(subject.roles.stack_pointer);
+        let kind = sp.anchor().map(|anchor| subject.analysis.terms.anchor(anchor));
+        kind.is_some_and(|anchor| anchor.site == beat.address && matches!(anchor.kind, AnchorKind::Dynamic { .. }))
+    };
+    if by > 0 && story.beats.iter().any(is_allocated) {
+        let reason = "a loop releases an allocation of run-time size, and its turns are not counted".into();
+        return Err(Doubt { address: story.last().address, reason });
+    }
     let head = story
         .beats
         .iter()
@@ -84,25 +95,30 @@ pub fn in_loop(story: &Story, by: i64) -> Finding {
     );
     let back = turn.last().unwrap_or(story.last());
     let skip = turn.iter().rev().skip(1).find(|beat| beat.is_taken == Some(true));
-    Finding::new(Rule::UnbalancedStack, back.address, message, format!("the loop starts again with another {sp}"))
+    Ok(Finding::new(Rule::UnbalancedStack, back.address, message, format!("the loop starts again with another {sp}"))
         .after(mover.map(|beat| beat.address), format!("moves {sp}, and nothing on this path moves it back"))
         .after(skip.map(|beat| beat.address), "this branch is taken")
         .advise(
             requirement(subject),
             format!("make every path round the loop leave {sp} as it was, or restore it from a frame pointer"),
-        )
+        ))
 }
 
 /// Returns that pop different amounts cannot all suit the caller.
 pub fn uneven_pops(subject: &Subject) -> Option<Finding> {
     let graph = &subject.analysis.graph;
-    let mut pops = subject.blocks.iter().filter(|_| subject.program.callees_may_pop()).filter_map(|&block| match graph
-        .block(block)
-        .exit
-    {
-        Exit::Return { to: Value::RETURN_ADDRESS, sp } => Some((graph.last(block)?.address, sp.as_cfa_offset()?.0)),
-        _ => None,
-    });
+    // With a wrong guess at what a callee pops, a return seems to go on at a pushed address.
+    let is_own = |block| {
+        subject.origin != Origin::Compiler || subject.analysis.function.extent().contains(&graph.block(block).start)
+    };
+    let mut pops = subject
+        .blocks
+        .iter()
+        .filter(|&&block| subject.program.callees_may_pop() && is_own(block))
+        .filter_map(|&block| match graph.block(block).exit {
+            Exit::Return { to: Value::RETURN_ADDRESS, sp } => Some((graph.last(block)?.address, sp.as_cfa_offset()?.0)),
+            _ => None,
+        });
     let first = pops.next()?;
     let symbol = subject.program.symbol_at(subject.analysis.function.address);
     let promised = symbol

@@ -109,9 +109,13 @@ pub fn stray_branch(subject: &Subject) -> Option<Address> {
         is_denied
     };
     let is_compiled = subject.origin == Origin::Compiler && subject.has_record(own.start);
-    let mut forks = subject.blocks.iter().filter(|&&block| is_compiled && graph.outgoing(block).nth(1).is_some());
-    let is_branch = |edge: &Edge| matches!(edge.kind, EdgeKind::Taken | EdgeKind::Table { .. });
-    let fork = forks.find(|&&block| graph.outgoing(block).filter(is_branch).any(|edge| is_stray(edge.to)))?;
+    // A plain jump to a function that has a name may well be assembly's faulty tail call.
+    let may_be_dead = |edge: &Edge| {
+        graph.outgoing(edge.from).nth(1).is_some() || subject.program.symbol_at(graph.block(edge.to).start).is_none()
+    };
+    let is_branch = |edge: &Edge| matches!(edge.kind, EdgeKind::Taken | EdgeKind::Table { .. }) && may_be_dead(edge);
+    let mut blocks = subject.blocks.iter().filter(|_| is_compiled);
+    let fork = blocks.find(|&&block| graph.outgoing(block).filter(is_branch).any(|edge| is_stray(edge.to)))?;
     Some(graph.last(*fork)?.address)
 }
 

@@ -82,6 +82,8 @@ impl Lifting<'_> {
             (Or, Some(-1)) => return self.assign(0, Operand::Constant(zero_extended(-1, bytes))),
             // A fence or a probe.
             (Add | Subtract | Or | Xor, Some(0)) if self.is_memory(0) => return self.touch(),
+            // MSVC's fence takes its zero from any register that holds one.
+            (Or, None) if self.decoded.has_lock_prefix() && self.is_top_of_stack() => return,
             (And | Or, _) if same && self.rewriting_is_idle() => return self.compare(true),
             _ => {}
         }
@@ -92,6 +94,13 @@ impl Lifting<'_> {
             self.emit(Effect::Compare { left, right, bytes, masked: operation == And });
         }
         self.produce(|this, to, bytes| this.set(to, operation, left, right, bytes));
+    }
+
+    fn is_top_of_stack(&self) -> bool {
+        let decoded = self.decoded;
+        matches!(decoded.memory_base(), Iced::RSP | Iced::ESP)
+            && decoded.memory_index() == Iced::None
+            && decoded.memory_displacement64() == 0
     }
 
     /// An access that leaves memory as it was. With `lock` it is only a fence, and its address means nothing.
