@@ -4,6 +4,7 @@ mod budget;
 mod commands;
 mod config;
 mod drawing;
+mod failures;
 mod input;
 mod output;
 mod progress;

@@ -11,6 +11,8 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::failures::Failures;
+
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const ERROR: Style = AnsiColor::Red.on_default().bold();
@@ -27,11 +29,13 @@ pub enum Format {
 
 /// A command's JSON output.
 #[derive(Serialize, JsonSchema)]
-pub struct Document<T> {
+pub struct Document<'a, T> {
     /// The version of this format. Fields and enumerated values may be added without changing it.
     schema: u32,
     #[serde(flatten)]
     body: T,
+    /// What is missing from this document. It is empty unless the exit status is 2.
+    errors: &'a Failures,
 }
 
 /// Standard output for text. Styles are dropped unless it is a terminal that wants them.
@@ -41,8 +45,13 @@ pub fn stdout() -> impl Write {
 
 /// Prints the one JSON document of a run.
 pub fn print_json(body: impl Serialize) -> anyhow::Result<()> {
+    print_partial_json(body, &Failures::default())
+}
+
+/// The same, for a run that goes on after an error.
+pub fn print_partial_json(body: impl Serialize, errors: &Failures) -> anyhow::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    serde_json::to_writer(&mut out, &Document { schema: 1, body }).map_err(io::Error::from)?;
+    serde_json::to_writer(&mut out, &Document { schema: 1, body, errors }).map_err(io::Error::from)?;
     writeln!(out)?;
     Ok(out.flush()?)
 }
@@ -68,6 +77,12 @@ pub fn plain(text: &str) -> Cow<'_, str> {
         return text.into();
     }
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// `1 byte`, `2 bytes`.
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {

@@ -65,6 +65,11 @@ impl Error {
         self
     }
 
+    /// What went wrong, without the file or the remedy.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
     /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::Outcome;
 use crate::budget::{self, Breach, FrameSize};
 use crate::config::{Config, ConfigArgs, Pattern};
+use crate::failures::Failures;
 use crate::input::{Input, InputArgs};
 use crate::output::{self, BOLD, DIM, Format, WARNING, plain};
 use crate::progress::Bar;
@@ -75,7 +76,8 @@ impl List {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let (config, bar) = (self.config.load()?, Bar::new());
         let (mut files, mut total, mut breaches) = (Vec::new(), 0, Vec::new());
-        let outcome = self.input.for_each_file(&self.files, |inputs| {
+        let mut failures = Failures::default();
+        self.input.for_each_file(&self.files, &mut failures, |inputs| {
             let list = |input: &Input| ListedFile {
                 path: input.path.display().to_string(),
                 member: input.image.member().map(String::from),
@@ -89,20 +91,21 @@ impl List {
                 file.functions.truncate(self.top.unwrap_or(usize::MAX));
                 files.push(file);
             }
-            Ok(())
-        })?;
+        });
         drop(bar);
+        if files.is_empty() && failures.any() {
+            return Ok(Outcome::Failed);
+        }
         if let Some(top) = self.top {
             keep_largest(&mut files, top);
         }
         // The process is about to end, and freeing each name first would take a twentieth of its time.
         let listing = ManuallyDrop::new(Listing { files, breaches });
         match self.format {
-            Format::Json => output::print_json(&*listing)?,
-            Format::Text if listing.files.is_empty() && outcome == Outcome::Failed => {}
+            Format::Json => output::print_partial_json(&*listing, &failures)?,
             Format::Text => print_table(&listing.files, &self.files, total)?,
         }
-        Ok(outcome.max(budget::report(&listing.breaches)))
+        Ok(failures.outcome().max(budget::report(&listing.breaches)))
     }
 
     fn breach(&self, function: &ListedFunction, config: &Config) -> Option<Breach> {

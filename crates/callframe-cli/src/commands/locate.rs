@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::config::ConfigArgs;
+use crate::failures::Failures;
 use crate::input::{Input, InputArgs};
 use crate::output::{self, BOLD, DIM, Format, plain};
 
@@ -72,7 +73,7 @@ struct Report<'a, W> {
     text: Option<W>,
     places: Vec<Found>,
     count: usize,
-    outcome: Outcome,
+    failures: Failures,
 }
 
 impl Where {
@@ -82,23 +83,23 @@ impl Where {
         let program = input.program(&config);
         let locator = Locator::new(&program, &input.debug, self.base);
         let text = (self.format == Format::Text).then(output::stdout);
-        let mut report = Report { input: &input, text, places: Vec::new(), count: 0, outcome: Outcome::Done };
+        let mut report = Report { input: &input, text, places: Vec::new(), count: 0, failures: Failures::default() };
         for query in &self.addresses {
             report.add(locator.resolve(query).map(|address| locator.place(address, self.exact)), None)?;
         }
         if reads_log {
             self.read_log(&locator, &mut report)?;
         }
-        if self.format == Format::Json {
-            output::print_json(Places { places: report.places })?;
+        if !report.places.is_empty() {
+            output::print_partial_json(Places { places: report.places }, &report.failures)?;
         }
         let remedy = "if they are run-time addresses, give the load address with --base";
         ensure!(
-            report.count > 0 || report.outcome != Outcome::Done,
+            report.count > 0 || report.failures.any(),
             "{}: no address in the log is in this file; {remedy}",
             input.name()
         );
-        Ok(report.outcome)
+        Ok(report.failures.outcome())
     }
 
     fn read_log(&self, locator: &Locator, report: &mut Report<impl Write>) -> anyhow::Result<()> {
@@ -132,8 +133,7 @@ impl<W: Write> Report<'_, W> {
             (Ok(place), None) => self.places.push(Found { place, log_line }),
             (Err(error), _) => {
                 self.flush()?;
-                output::report_error(&error.in_file(&self.input.path).into());
-                self.outcome = Outcome::Failed;
+                self.failures.report(self.input.path.display(), &error.in_file(&self.input.path).into());
             }
         }
         self.flush()

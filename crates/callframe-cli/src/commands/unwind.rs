@@ -13,6 +13,7 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::config::{Config, ConfigArgs};
+use crate::failures::Failures;
 use crate::input::{Input, InputArgs, find};
 use crate::output::{self, BOLD, DIM, WARNING, plain};
 use crate::progress::Bar;
@@ -68,7 +69,8 @@ struct MemberFunction {
 
 impl Unwind {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let (config, inputs) = (self.config.load()?, self.input.load(&self.file)?);
+        let mut failures = Failures::default();
+        let (config, inputs) = (self.config.load()?, self.input.load(&self.file, &mut failures)?);
         let unwound = |input: &Input, program: &Program, analysis: &Analysis| MemberFunction {
             path: input.path_under(&self.file),
             member: program.image().member().map(String::from),
@@ -76,7 +78,9 @@ impl Unwind {
         };
         let mut out = output::stdout();
         match self.format {
-            Format::Json => output::print_json(Unwinding { functions: self.read(&inputs, &config, unwound)? })?,
+            Format::Json => {
+                output::print_partial_json(Unwinding { functions: self.read(&inputs, &config, unwound)? }, &failures)?
+            }
             Format::Text => {
                 for (index, function) in self.read(&inputs, &config, unwound)?.iter().enumerate() {
                     write!(out, "{}", if index == 0 { "" } else { "\n" })?;
@@ -90,7 +94,7 @@ impl Unwind {
             }
         }
         out.flush()?;
-        Ok(Outcome::Done)
+        Ok(failures.outcome())
     }
 
     /// What `read` makes of each function that was asked for.

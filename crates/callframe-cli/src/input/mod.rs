@@ -13,12 +13,13 @@ use anyhow::{Context, anyhow, bail, ensure};
 use callframe::abi::convention::Convention;
 use callframe::analysis::{Options, Program};
 use callframe::debuginfo::DebugInfo;
+use callframe::error::{Error, ErrorKind};
 use callframe::image::{self, Image};
 use callframe::target::{Arch, Target};
 use clap::Args;
 
-use crate::commands::Outcome;
 use crate::config::Config;
+use crate::failures::Failures;
 use crate::output;
 pub use lookup::find;
 pub use source::Built;
@@ -92,65 +93,61 @@ impl Drop for Input {
     }
 }
 
-/// What could be read. Each failure has been reported, and makes the outcome `Failed`.
-pub struct Loaded {
-    pub inputs: Vec<Input>,
-    pub outcome: Outcome,
-}
-
 impl InputArgs {
-    /// Reads every file, and every binary under each folder.
-    pub fn load_all(&self, paths: &[PathBuf]) -> Loaded {
+    /// Reads every file, and every binary under each folder. What cannot be read is reported and left out.
+    pub fn load_all(&self, paths: &[PathBuf], failures: &mut Failures) -> Vec<Input> {
         let mut inputs = Vec::new();
-        let outcome = self.for_each_file(paths, |more| {
-            inputs.extend(more);
-            Ok(())
-        });
-        Loaded { inputs, outcome: outcome.unwrap_or(Outcome::Failed) }
+        self.for_each_file(paths, failures, |more| inputs.extend(more));
+        inputs
     }
 
-    /// Like [`Self::load_all`], but holds one file's members at a time. Only an error from `visit` stops it.
-    pub fn for_each_file(
+    /// Like [`Self::load_all`], but holds one file's members at a time.
+    pub fn for_each_file(&self, paths: &[PathBuf], failures: &mut Failures, visit: impl FnMut(Vec<Input>)) {
+        self.visit_files(paths, |path, error| failures.report(path.display(), &error), visit);
+    }
+
+    /// Reads one file or folder to look in. A member of a kind that is not read gets only a warning, unless all are such.
+    pub fn load(&self, path: &Path, failures: &mut Failures) -> anyhow::Result<Vec<Input>> {
+        let (mut inputs, mut errors) = (Vec::new(), Vec::new());
+        self.visit_files(&[path.into()], |file, error| errors.push((file.to_owned(), error)), |it| inputs.extend(it));
+        if inputs.is_empty() && !errors.is_empty() {
+            return Err(errors.swap_remove(0).1);
+        }
+        for (file, error) in errors {
+            match error.downcast_ref::<Error>().map(Error::kind) {
+                Some(ErrorKind::Unsupported) => output::warn(format_args!("{error:#}")),
+                _ => failures.report(file.display(), &error),
+            }
+        }
+        Ok(inputs)
+    }
+
+    fn visit_files(
         &self,
         paths: &[PathBuf],
-        mut visit: impl FnMut(Vec<Input>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Outcome> {
-        let mut outcome = Outcome::Done;
-        let mut take = |results: anyhow::Result<Vec<anyhow::Result<Input>>>| {
-            let results = results.unwrap_or_else(|error| vec![Err(error)]);
-            let mut report = |error: anyhow::Error| {
-                output::report_error(&error);
-                outcome = Outcome::Failed;
-            };
-            visit(results.into_iter().filter_map(|result| result.map_err(&mut report).ok()).collect())
+        mut fail: impl FnMut(&Path, anyhow::Error),
+        mut visit: impl FnMut(Vec<Input>),
+    ) {
+        let mut take = |path: &Path, results: Vec<anyhow::Result<Input>>| {
+            let inputs: Vec<Input> =
+                results.into_iter().filter_map(|result| result.map_err(|error| fail(path, error)).ok()).collect();
+            visit(inputs);
         };
         for path in paths {
             if path.is_dir() {
-                folder::for_each_binary(path, |file, images| take(Ok(self.select(file, images, None))))?;
+                folder::for_each_binary(path, self.arch, |file, images| take(file, self.select(file, images, None)));
             } else {
-                take(self.read(path))?;
+                take(path, self.read(path).unwrap_or_else(|error| vec![Err(error)]));
             }
         }
-        Ok(outcome)
-    }
-
-    /// Reads a file's members or slices, or a folder's binaries. Those that cannot be read are left out with a warning, unless all are.
-    pub fn load(&self, path: &Path) -> anyhow::Result<Vec<Input>> {
-        let (mut inputs, mut errors) = (Vec::new(), Vec::new());
-        for result in self.read(path)? {
-            result.map_or_else(|error| errors.push(error), |input| inputs.push(input));
-        }
-        if inputs.is_empty() && !errors.is_empty() {
-            return Err(errors.swap_remove(0));
-        }
-        errors.iter().for_each(|error| output::warn(format_args!("{error:#}")));
-        Ok(inputs)
     }
 
     /// Reads a file that must hold just one image.
     pub fn load_one(&self, path: &Path) -> anyhow::Result<Input> {
         ensure!(!path.is_dir(), "{}: it is a folder, and this command reads one file; name that file", path.display());
-        let (mut inputs, name) = (self.load(path)?, path.display());
+        let (mut failures, name) = (Failures::default(), path.display());
+        let mut inputs = self.load(path, &mut failures)?;
+        ensure!(!failures.any(), "{name}: not all of it can be read; extract the part that you mean");
         if inputs.iter().any(|input| input.image.target().arch != inputs[0].image.target().arch) {
             bail!("{name}: it holds code for several instruction sets; choose one with --arch");
         }
@@ -168,14 +165,6 @@ impl InputArgs {
     }
 
     fn read(&self, path: &Path) -> anyhow::Result<Vec<anyhow::Result<Input>>> {
-        if path.is_dir() {
-            let mut inputs = Vec::new();
-            folder::for_each_binary(path, |file, images| {
-                inputs.extend(self.select(file, images, None));
-                Ok(())
-            })?;
-            return Ok(inputs);
-        }
         ensure!(
             path.extension().is_none_or(|extension| extension != "rs"),
             "{}: callframe does not build Rust; name the program, or the object from `rustc -g --emit obj`",

@@ -180,6 +180,12 @@ impl Scratch {
         path
     }
 
+    /// Runs the command in the folder. `arguments` are split at spaces.
+    #[track_caller]
+    pub fn callframe(&self, arguments: &str) -> Run {
+        Run::of(command(&[]).args(arguments.split_whitespace()).current_dir(self.folder()))
+    }
+
     /// Runs a shell script in the folder, and gives its standard output. Every command in it must succeed.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {

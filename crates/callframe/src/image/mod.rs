@@ -31,6 +31,7 @@ pub use imports::{Import, TLS_DESCRIPTOR};
 pub use memory::{Place, Section, Segment};
 pub use names::demangle;
 pub use open::{from_bytes, open, open_debug_file};
+pub use refusal::awaits_linking;
 pub use side_entry::{SideEntry, SideKind};
 pub use symbols::{Binding, Symbol, SymbolKind};
 pub use toolchain::parent_name;

@@ -12,6 +12,21 @@ pub(super) fn slim_lto_object() -> Error {
         .with_remedy("compile with -ffat-lto-objects or -fno-lto, or name the linked file")
 }
 
+pub(super) fn microsoft_lto_object() -> Error {
+    Error::unsupported("this is an LTO object from MSVC, which holds no machine code")
+        .with_remedy("compile without /GL, or name the linked file")
+}
+
+fn bitcode() -> Error {
+    Error::unsupported("this is LLVM bitcode, which holds no machine code")
+        .with_remedy("compile without -flto, or name the linked file")
+}
+
+/// Whether a file was refused because its machine code is made only when it is linked.
+pub fn awaits_linking(error: &Error) -> bool {
+    [slim_lto_object(), microsoft_lto_object(), bitcode()].iter().any(|refusal| refusal.cause() == error.cause())
+}
+
 pub(super) fn debug_file() -> Error {
     Error::unsupported("this is a separate debug file, which holds no machine code")
         .with_remedy("name the program or library that it describes")
@@ -40,7 +55,7 @@ pub(super) fn foreign(bytes: &[u8]) -> Error {
     let (what, remedy) = if bytes.is_empty() {
         ("the file is empty", "check the step that should have written it")
     } else if is_bitcode(head) {
-        ("this is LLVM bitcode, which holds no machine code", "compile without -flto, or name the linked file")
+        return bitcode();
     } else if at(0, b"\0asm") {
         return instruction_set("WebAssembly");
     } else if at(0, b"Microsoft C/C++ MSF") {

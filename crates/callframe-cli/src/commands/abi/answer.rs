@@ -5,13 +5,14 @@ use std::collections::{HashMap, HashSet};
 use callframe::abi::placement::Call;
 use callframe::abi::types::RecordLayout;
 
+use crate::failures::Failures;
+
 /// Each function and each record, with an entry for each target that has it.
 #[derive(Default)]
 pub struct Answer {
     pub calls: Groups<Call>,
     pub types: Groups<RecordLayout>,
-    /// Whether something was left out, and its error printed.
-    pub incomplete: bool,
+    pub failures: Failures,
     seen_types: HashSet<(String, Option<&'static str>)>,
 }
 

@@ -9,7 +9,6 @@ use callframe::{abi, parameters};
 
 use super::{Abi, answer::Answer};
 use crate::input::{InputArgs, find};
-use crate::output;
 
 pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
     let config = arguments.config.load()?;
@@ -23,7 +22,7 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
             convention: arguments.convention.clone(),
             arch: target.map(|it| it.target.arch).or(arguments.arch),
         };
-        let inputs = reader.load(path)?;
+        let inputs = reader.load(path, &mut answer.failures)?;
         let programs: Vec<_> = inputs.iter().map(|input| input.program(&config)).collect();
         for query in &arguments.compiled {
             let found = find(&programs, query).with_context(|| path.display().to_string())?;
@@ -51,10 +50,8 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
                         }
                         Err(cause) => {
                             let name = program.name_at(function.address);
-                            output::report_error(
-                                &anyhow!(cause).context(format!("{}: cannot place `{name}`", input.name())),
-                            );
-                            answer.incomplete = true;
+                            let error = anyhow!(cause).context(format!("{}: cannot place `{name}`", input.name()));
+                            answer.failures.report(input.path.display(), &error);
                         }
                     }
                 }

@@ -50,8 +50,7 @@ pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
                 Ok(call) => answer.calls.add(function.name.clone(), call),
                 Err(cause) => {
                     let context = format!("{origin}: cannot place `{}`{on_target}", function.name);
-                    output::report_error(&anyhow::Error::new(cause).context(context));
-                    answer.incomplete = true;
+                    answer.failures.report(&origin, &anyhow::Error::new(cause).context(context));
                 }
             }
         }

@@ -120,7 +120,10 @@ impl Abi {
         let Some(answer) = answer else { return Ok(Outcome::Failed) };
         match self.format {
             Format::Json => {
-                output::print_json(Report { calls: answer.calls.groups.concat(), types: answer.types.groups.concat() })?
+                let report = Report { calls: answer.calls.groups.concat(), types: answer.types.groups.concat() };
+                if !(report.calls.is_empty() && report.types.is_empty() && answer.failures.any()) {
+                    output::print_partial_json(report, &answer.failures)?;
+                }
             }
             Format::Text => {
                 let mut out = output::stdout();
@@ -128,7 +131,7 @@ impl Abi {
                 out.flush()?;
             }
         }
-        Ok(if answer.incomplete { Outcome::Failed } else { Outcome::Done })
+        Ok(answer.failures.outcome())
     }
 
     /// The targets that were asked for, once each.

@@ -15,7 +15,8 @@ use clap::{Args, ValueEnum};
 
 use super::Outcome;
 use crate::config::ConfigArgs;
-use crate::input::{InputArgs, Loaded};
+use crate::failures::Failures;
+use crate::input::InputArgs;
 use crate::output;
 use crate::progress::Bar;
 use baseline::Baseline;
@@ -84,7 +85,12 @@ impl Check {
         let config = self.config.load()?;
         config.allow.iter().try_for_each(|entry| allow::require_rule(&config.source, &entry.rule))?;
         let mut baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
-        let Loaded { inputs, outcome } = self.input.load_all(&self.files);
+        let mut failures = Failures::default();
+        let inputs = self.input.load_all(&self.files, &mut failures);
+        // SARIF has its own way to say that a run failed.
+        if inputs.is_empty() && failures.any() && self.format != Format::Sarif {
+            return Ok(Outcome::Failed);
+        }
         let units: Vec<Unit> =
             inputs.iter().map(|input| Unit { image: &input.image, options: input.options(&config) }).collect();
         let judgements = check::check(&units, Settings { require_unwind: self.require_unwind }, &Bar::new());
@@ -93,11 +99,7 @@ impl Check {
         let mut results = Results::gather(&inputs, &judgements);
         allow::apply(&config, &mut results);
         if let Some(path) = &self.write_baseline {
-            anyhow::ensure!(
-                outcome != Outcome::Failed,
-                "{} is left as it was, since not every file was read",
-                path.display()
-            );
+            anyhow::ensure!(!failures.any(), "{} is left as it was, since not every file was read", path.display());
             baseline::write(path, &results, self.deny.contains(&Denied::Undecided))?;
             baseline = Some(Baseline::read(path)?);
         }
@@ -106,18 +108,17 @@ impl Check {
         }
 
         let printed = match self.format {
-            Format::Json => output::print_json(json::Report::of(&results)),
+            Format::Json => output::print_partial_json(json::Report::of(&results), &failures),
             Format::Sarif => {
                 let denied = self.deny.contains(&Denied::Undecided);
                 let undecided = if denied || self.undecided { &results.unexcused[..] } else { &[] };
-                sarif::print(&results, undecided, if denied { "error" } else { "note" }, outcome != Outcome::Failed)
+                sarif::print(&results, undecided, if denied { "error" } else { "note" }, !failures.any())
             }
-            Format::Text if inputs.is_empty() && outcome == Outcome::Failed => Ok(()),
             Format::Text => text::print(&results, &config, self.text_options()),
         };
         // A reader that stops early must not turn a failed check into a passed one.
         printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
-        Ok(outcome.max(if self.fails(&results) { Outcome::Findings } else { Outcome::Done }))
+        Ok(failures.outcome().max(if self.fails(&results) { Outcome::Findings } else { Outcome::Done }))
     }
 
     fn text_options(&self) -> text::Options {

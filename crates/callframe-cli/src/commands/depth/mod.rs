@@ -20,6 +20,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::budget::{self, Breach, FrameSize, Measure};
 use crate::config::{Config, ConfigArgs, Pattern};
+use crate::failures::Failures;
 use crate::input::{Input, InputArgs};
 use crate::output;
 use crate::progress::Bar;
@@ -86,14 +87,14 @@ impl Depth {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let config = self.config.load()?;
         // A member that cannot be read may hold the deepest function, so it fails the run.
-        let loaded = self.input.load_all(std::slice::from_ref(&self.file));
-        let (primary, with) = (loaded.inputs.len(), self.input.load_all(&self.with));
-        let outcome = loaded.outcome.max(with.outcome);
-        if primary == 0 && outcome == Outcome::Failed {
-            return Ok(outcome);
+        let mut failures = Failures::default();
+        let mut inputs = self.input.load_all(std::slice::from_ref(&self.file), &mut failures);
+        let primary = inputs.len();
+        if primary == 0 && failures.any() {
+            return Ok(Outcome::Failed);
         }
         ensure!(primary > 0, "{}: it holds no code", self.file.display());
-        let inputs: Vec<Input> = loaded.inputs.into_iter().chain(with.inputs).collect();
+        inputs.extend(self.input.load_all(&self.with, &mut failures));
         let arch = |input: &Input| input.image.target().arch;
         if let Some(other) = inputs.iter().find(|input| arch(input) != arch(&inputs[0])) {
             let (first, wanted) = (inputs[0].name(), arch(&inputs[0]));
@@ -124,7 +125,7 @@ impl Depth {
         roots.iter_mut().take(explained).for_each(|root| depths.explain(root, &debug));
 
         match self.format {
-            Format::Json => output::print_json(DepthReport { roots: &roots, breaches: &breaches })?,
+            Format::Json => output::print_partial_json(DepthReport { roots: &roots, breaches: &breaches }, &failures)?,
             Format::Dot => dot::print(&depths, &roots)?,
             Format::Text => {
                 let page = text::Page { programs: &programs, debug: &debug, all_gaps: self.all_gaps };
@@ -143,7 +144,7 @@ impl Depth {
             let is_stale = |pattern: &&Pattern| !graph.ids().any(|id| takes(graph, id)(pattern));
             config.stack_patterns().filter(is_stale).for_each(|pattern| config.note_if_stale(pattern));
         }
-        Ok(outcome.max(budget::report(&breaches)))
+        Ok(failures.outcome().max(budget::report(&breaches)))
     }
 
     /// A root is looked for in the first file, and then in the others.

@@ -10,10 +10,11 @@ use callframe::frame::Frame;
 use callframe::listing;
 use rayon::prelude::*;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use crate::commands::Outcome;
 use crate::commands::list::ListedFile;
 use crate::config::Config;
+use crate::failures::Failures;
 use crate::input::{Input, InputArgs};
 use crate::progress::Bar;
 
@@ -28,6 +29,8 @@ pub enum Source {
 struct SavedListing {
     schema: u32,
     files: Vec<ListedFile>,
+    #[serde(default)]
+    errors: Vec<IgnoredAny>,
 }
 
 impl Source {
@@ -37,14 +40,16 @@ impl Source {
         let is_readable =
             path.is_file() && std::fs::File::open(path).and_then(|file| file.take(64).read_to_end(&mut start)).is_ok();
         if !(is_readable && text(&start).trim_ascii_start().starts_with(b"{")) {
-            let loaded = input.load_all(&[path.into()]);
-            return Ok((loaded.outcome != Outcome::Failed).then_some(Self::Binaries(loaded.inputs)));
+            let mut failures = Failures::default();
+            let inputs = input.load_all(&[path.into()], &mut failures);
+            return Ok((!failures.any()).then_some(Self::Binaries(inputs)));
         }
         let name = path.display();
         let bytes = std::fs::read(path).with_context(|| name.to_string())?;
-        let SavedListing { schema, files } = serde_json::from_slice(text(&bytes))
+        let SavedListing { schema, files, errors } = serde_json::from_slice(text(&bytes))
             .with_context(|| format!("{name}: it is not the output of `callframe list --format json`"))?;
         ensure!(schema == 1, "{name}: its schema is {schema}, and this callframe reads 1; save it again");
+        ensure!(errors.is_empty(), "{name}: it lacks files that `list` could not read; mend those, and save it again");
         Ok(Some(Self::Saved(files)))
     }
 }

@@ -18,6 +18,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::config::ConfigArgs;
 use crate::drawing::DrawingArgs;
+use crate::failures::Failures;
 use crate::input::{Input, InputArgs, find};
 use crate::output;
 use crate::progress::Bar;
@@ -97,27 +98,28 @@ type Chosen = (usize, Function);
 
 impl Show {
     pub fn run(self) -> anyhow::Result<Outcome> {
-        let (config, inputs) = (self.config.load()?, self.input.load(&self.file)?);
-        let (frames, outcome) = std::thread::scope(|scope| {
+        let mut failures = Failures::default();
+        let (config, inputs) = (self.config.load()?, self.input.load(&self.file, &mut failures)?);
+        let frames = std::thread::scope(|scope| {
             if let [only] = &inputs[..] {
                 scope.spawn(|| only.debug.preload());
             }
             let programs: Vec<Program> = inputs.par_iter().map(|input| input.program(&config)).collect();
-            let (chosen, outcome) = self.choose(&programs)?;
+            let chosen = self.choose(&programs, &mut failures)?;
             let show = |&(member, function): &Chosen| self.show(&inputs[member], &programs[member], function);
-            anyhow::Ok((chosen.par_iter().map(show).collect::<Vec<_>>(), outcome))
+            anyhow::Ok(chosen.par_iter().map(show).collect::<Vec<_>>())
         })?;
-        if frames.is_empty() && outcome == Outcome::Failed {
-            return Ok(outcome);
+        if frames.is_empty() && failures.any() {
+            return Ok(Outcome::Failed);
         }
         let mut out = output::stdout();
         match self.format {
-            Format::Json => output::print_json(Frames { frames })?,
+            Format::Json => output::print_partial_json(Frames { frames }, &failures)?,
             Format::Text => render::text(&mut out, &frames, self.drawing)?,
             Format::Svg => out.write_all(render::svg(&frames).as_bytes())?,
         }
         out.flush()?;
-        Ok(outcome)
+        Ok(failures.outcome())
     }
 
     fn show(&self, input: &Input, program: &Program, function: Function) -> Shown {
@@ -137,21 +139,18 @@ impl Show {
     }
 
     /// A name that is not found is reported, and does not stop the rest.
-    fn choose(&self, programs: &[Program]) -> anyhow::Result<(Vec<Chosen>, Outcome)> {
+    fn choose(&self, programs: &[Program], failures: &mut Failures) -> anyhow::Result<Vec<Chosen>> {
         if self.functions.is_empty() {
-            return Ok((self.everything(programs)?, Outcome::Done));
+            return self.everything(programs);
         }
-        let (mut chosen, mut outcome) = (Vec::new(), Outcome::Done);
+        let (mut chosen, file) = (Vec::new(), self.file.display());
         for query in &self.functions {
             match find(programs, query) {
                 Ok(found) => chosen.extend(found),
-                Err(error) => {
-                    output::report_error(&error.context(self.file.display().to_string()));
-                    outcome = Outcome::Failed;
-                }
+                Err(error) => failures.report(&file, &error.context(file.to_string())),
             }
         }
-        Ok((chosen, outcome))
+        Ok(chosen)
     }
 
     fn everything(&self, programs: &[Program]) -> anyhow::Result<Vec<Chosen>> {

@@ -38,8 +38,7 @@ pub fn read(data: &SharedBytes) -> Result<Image, Error> {
     } else if object::read::coff::anon_object_class_id(&**data)? == pe::ANON_OBJECT_HEADER_BIGOBJ_CLASS_ID {
         read_as::<pe::AnonObjectHeaderBigobj>(data)
     } else {
-        Err(Error::unsupported("this is an LTO object from MSVC, which holds no machine code")
-            .with_remedy("compile without /GL, or name the linked file"))
+        Err(refusal::microsoft_lto_object())
     }
 }
 
