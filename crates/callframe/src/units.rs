@@ -50,11 +50,24 @@ impl fmt::Debug for Address {
 impl std::str::FromStr for Address {
     type Err = std::num::ParseIntError;
 
-    /// Reads hex digits, with or without `0x`.
+    /// Reads hex digits, with or without `0x`. WinDbg puts a backtick before the last eight.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
-        u64::from_str_radix(digits, 16).map(Self)
+        let digits = after_hex_prefix(text).unwrap_or(text);
+        match digits.split_once('`') {
+            Some((high, low)) if low.len() == 8 => u64::from_str_radix(&format!("{high}{low}"), 16),
+            _ => u64::from_str_radix(digits, 16),
+        }
+        .map(Self)
     }
+}
+
+/// Reads the number in `name+offset`. As in gdb, it is decimal unless it starts with `0x`.
+pub fn parse_offset(text: &str) -> Option<u64> {
+    after_hex_prefix(text).map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
+}
+
+fn after_hex_prefix(text: &str) -> Option<&str> {
+    text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"))
 }
 
 impl Serialize for Address {

@@ -27,7 +27,7 @@ pub struct Where {
     #[arg(value_name = "FILE")]
     file: PathBuf,
 
-    /// Hex, symbol+0x1c or symbol+0x1c/0x90 [default: those in a log on standard input]
+    /// Hex, +RVA, symbol+0x1c, symbol+0x1c/0x90 or module!symbol+0x1c [default: those in a log on standard input]
     #[arg(value_name = "ADDRESS")]
     addresses: Vec<Query>,
 

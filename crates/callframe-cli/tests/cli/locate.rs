@@ -181,3 +181,37 @@ fn the_kernels_report_of_a_fault_needs_no_base() {
         with_log(&scratch, &log.replace("000]", "0000]"), &[&program]).expect_status(2).expect_stderr("same build");
     }
 }
+
+#[test]
+fn an_offset_means_the_same_to_show_and_where() {
+    let scratch = Scratch::new();
+    scratch.write("f.s", ".globl a, b, c\na: ret\n.org 16\nb: ret\n.org 22\nc: ret\n");
+    for (query, function) in [("a+16", "b"), ("a+0x16", "c"), (".text+16", "b")] {
+        assert_eq!(scratch.callframe(&format!("show --format json f.s {query}")).json()["frames"][0]["name"], function);
+        let place = &scratch.callframe(&format!("where --format json f.s {query}")).json()["places"][0];
+        assert_eq!(place["function"], function);
+    }
+}
+
+#[test]
+#[ignore = "needs MinGW"]
+fn windbg_addresses_are_read() {
+    let scratch = Scratch::new();
+    scratch.write("app.c", "int main(void) { return 0; }");
+    scratch.shell("x86_64-w64-mingw32-gcc app.c -o app.exe");
+    let place =
+        |query: &str| scratch.callframe(&format!("where --format json app.exe {query}")).json()["places"].take();
+    let expected = place("main+1");
+    let at = crate::support::address(&expected[0]["address"]);
+    let (ticked, rva) = (format!("{:08x}`{:08x}", at >> 32, at as u32), at - 0x1_4000_0000);
+    for query in ["App!main+0x1", &ticked, &format!("+{rva:#x}")] {
+        assert_eq!(place(query), expected, "{query}");
+    }
+    scratch.callframe("where app.exe ntdll!main+0x1").expect_status(2).expect_stderr("in another module");
+    scratch.callframe(&format!("where app.exe {rva:x}")).expect_status(2).expect_stderr(&format!("write +{rva:#x}"));
+
+    let log = scratch.write("log", format!("01 000000d3`1f2ff8a8 {ticked} ntdll!main+0x2\n02 app!main+0x1\n"));
+    let mut reader = command(&[&"where", &"--format=json", &scratch.path("app.exe")]);
+    let report = Run::of(reader.stdin(std::fs::File::open(log).unwrap())).json();
+    assert_eq!((items(&report["places"]).len(), &report["places"][0]["log_line"]), (1, &2.into()));
+}

@@ -8,7 +8,7 @@ use super::program::Program;
 use super::result::Analysis;
 use crate::image::parent_name;
 use crate::image::{Symbol, SymbolKind};
-use crate::units::Address;
+use crate::units::{Address, parse_offset};
 
 const MOST_LISTED: usize = 8;
 
@@ -132,12 +132,13 @@ impl Program<'_> {
 
     /// `None` if the text is no address, and `Some(None)` if the image has nothing there.
     fn parse_address(&self, text: &str) -> Option<Option<Address>> {
-        let (section, digits) = text.rsplit_once('+').map_or((None, text), |(section, rest)| (Some(section), rest));
-        let shown: Address = digits.strip_prefix("sub_").unwrap_or(digits).parse().ok()?;
-        let Some(name) = section else { return Some(self.image.address_of(None, shown)) };
+        let Some((name, offset)) = text.rsplit_once('+') else {
+            return Some(self.image.address_of(None, text.strip_prefix("sub_").unwrap_or(text).parse().ok()?));
+        };
+        let offset = parse_offset(offset)?;
         let section = self.image.sections().iter().find(|section| section.name == name).map(|s| s.range.start);
         let symbol = || self.image.symbols().iter().find(|symbol| self.image.name(symbol) == name).map(|s| s.address);
-        Some(section.or_else(symbol).map(|start| start + shown.0))
+        Some(section.or_else(symbol).map(|start| start + offset))
     }
 
     /// The function that a symbol starts, or the one that it is a part or a label of.

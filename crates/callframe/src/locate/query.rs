@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::{Error, ErrorKind};
-use crate::units::Address;
+use crate::units::{Address, parse_offset};
 
 /// Bare hex in a line of prose is taken for an address only from this many digits on.
 const LEAST_BARE_DIGITS: usize = 8;
@@ -20,6 +20,8 @@ pub enum Query {
     InMapping { offset: u64, size: u64 },
     /// From a symbol, a section or the file's own name. A kernel also prints the symbol's size.
     Named { name: String, offset: u64, size: Option<u64> },
+    /// From a symbol of a named file, as WinDbg prints it: `app!main+0x40`.
+    InModule { module: String, name: String, offset: u64 },
 }
 
 impl FromStr for Query {
@@ -29,7 +31,7 @@ impl FromStr for Query {
         let text = text.trim().trim_start_matches(['[', '<', '(']).trim_end_matches([']', '>', ')', ',', ':']);
         let whole_name = || {
             let starts_as_name = text.starts_with(|first: char| !first.is_ascii_digit()) && !text.contains('+');
-            starts_as_name.then(|| Self::Named { name: text.into(), offset: 0, size: None })
+            starts_as_name.then(|| Self::named(text, 0, None))
         };
         let query = text.parse().ok().filter(|_| !text.starts_with('+')).map(Self::Absolute);
         // A kernel follows the address with its module: `spin+0x1c/0x90 [disk]`.
@@ -48,22 +50,34 @@ impl fmt::Display for Query {
             Self::InFile(offset) => write!(f, "+{offset:#x}"),
             Self::InMapping { offset, size } => write!(f, "{offset:#x} in a mapping of {size:#x} bytes"),
             Self::Named { name, offset, .. } => write!(f, "{name}+{offset:#x}"),
+            Self::InModule { module, name, offset } => write!(f, "{module}!{name}+{offset:#x}"),
         }
     }
 }
 
 impl Query {
-    /// Reads `name+offset` and `name+offset/size`. As in gdb, an offset with no `0x` is decimal.
+    /// Reads `name+offset` and `name+offset/size`.
     fn relative(text: &str) -> Option<Self> {
-        let number =
-            |text: &str| text.strip_prefix("0x").map_or(text.parse().ok(), |hex| u64::from_str_radix(hex, 16).ok());
         let (name, numbers) = text.rsplit_once('+')?;
         let (offset, size) = match numbers.split_once('/') {
-            Some((offset, size)) => (number(offset)?, Some(number(size)?)),
-            None => (number(numbers)?, None),
+            Some((offset, size)) => (parse_offset(offset)?, Some(parse_offset(size)?)),
+            None => (parse_offset(numbers)?, None),
         };
-        Some(if name.is_empty() { Self::InFile(offset) } else { Self::Named { name: name.into(), offset, size } })
+        Some(if name.is_empty() { Self::InFile(offset) } else { Self::named(name, offset, size) })
     }
+
+    fn named(name: &str, offset: u64, size: Option<u64>) -> Self {
+        match split_module(name) {
+            Some((module, name)) => Self::InModule { module: module.into(), name: name.into(), offset },
+            None => Self::Named { name: name.into(), offset, size },
+        }
+    }
+}
+
+/// Splits `module!name`, but not C++'s `operator!=` or a Rust name with the never type in it.
+fn split_module(text: &str) -> Option<(&str, &str)> {
+    let is_plain = |module: &str| module.chars().all(|letter| letter.is_alphanumeric() || "_-.".contains(letter));
+    text.split_once('!').filter(|&(module, _)| !["", "operator"].contains(&module) && is_plain(module))
 }
 
 /// An address in a line of a log.
@@ -77,13 +91,13 @@ pub struct Mention<'a> {
 }
 
 /// What may be addresses in a line. Those that count from a symbol or file come first, since they need no base.
-pub fn mentions(line: &str) -> Vec<Mention<'_>> {
+pub fn mentions<'a>(line: &'a str) -> Vec<Mention<'a>> {
     let line = line.trim_start_matches('\u{feff}');
     let separates = |letter: char| letter.is_whitespace() || "()[]<>,;=\"'".contains(letter);
     let words: Vec<&str> = line.split(separates).flat_map(split_label).filter(|word| !word.is_empty()).collect();
     let is_label = |word: &&str| ["#0", "pc", "ip", "rip", "eip"].iter().any(|label| word.eq_ignore_ascii_case(label));
     let label = words.iter().position(is_label);
-    let mention = |(at, &text): (usize, &&str)| -> Option<Mention> {
+    let mention = |(at, &text): (usize, &&'a str)| -> Option<Mention<'a>> {
         let start = text.as_ptr().addr() - line.as_ptr().addr();
         let (before, after) = (&line[..start], &line[start + text.len()..]);
         let query = Query::relative(text).or_else(|| {
@@ -98,6 +112,7 @@ pub fn mentions(line: &str) -> Vec<Mention<'_>> {
                 after.strip_prefix(" [").and_then(|rest| rest.split([']', ' ']).next())
             }
             Query::Absolute(_) => None,
+            Query::InModule { .. } => split_module(text).map(|(module, _)| module),
             _ => before.strip_suffix('(').and_then(|rest| rest.rsplit(char::is_whitespace).next()),
         };
         // A label stands just before its value, or before a segment or a second spelling of it.
@@ -151,6 +166,7 @@ mod tests {
         assert_eq!("spin+0x1c/0x90 [disk]".parse(), Ok(named("spin", 0x1c, Some(0x90))));
         assert_eq!("<main+28>".parse(), Ok(named("main", 28, None)));
         assert_eq!("main".parse(), Ok(named("main", 0, None)));
+        assert_eq!("Set::operator!=+4".parse(), Ok(named("Set::operator!=", 4, None)));
         assert_eq!("+0x11a9".parse(), Ok(Query::InFile(0x11a9)));
         for text in ["", "0xg", "main+", "main+0x1/z", "0x10000000000000000"] {
             assert!(text.parse::<Query>().is_err(), "{text}");

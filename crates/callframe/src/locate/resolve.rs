@@ -53,10 +53,19 @@ impl Locator<'_> {
             (&Query::InFile(offset), _) => Some(self.in_file(offset)),
             (&Query::InMapping { offset, size }, _) => Some(mapping_start(image, size)? + offset),
             (Query::Named { name, offset, size }, _) => Some(self.named(name, *offset, *size)?),
+            (Query::InModule { module, name, offset }, _) if self.is_own_name(module) => {
+                Some(self.named(name, *offset, None)?)
+            }
+            (Query::InModule { module, .. }, _) => {
+                let remedy = format!("name that module's file or, if this is it, leave out `{module}!`");
+                return Err(not_found(format!("{query} is in another module")).with_remedy(remedy));
+            }
         };
         address.filter(|&address| image.is_code(address) || image.is_code(address.offset(-1))).ok_or_else(|| {
             let error = not_found(format!("it has no code at {query}"));
             match (query, self.base) {
+                (&Query::Absolute(Address(offset)), None) if image.is_code(origin(image) + offset) => error
+                    .with_remedy(format!("if that is an RVA, counted from the start of the file, write +{offset:#x}")),
                 (Query::Absolute(_), None) => {
                     error.with_remedy("if that is a run-time address, give the load address with --base")
                 }
@@ -106,7 +115,9 @@ impl Locator<'_> {
     }
 
     fn is_own_name(&self, name: &str) -> bool {
-        stem(name) == stem(&self.program.image().path().to_string_lossy())
+        let image = self.program.image();
+        let (name, own) = (stem(name), stem(&image.path().to_string_lossy()));
+        name == own || image.target().platform == Platform::Windows && name.eq_ignore_ascii_case(&own)
     }
 
     /// A program that is linked at a fixed address prints that address, where others print a distance.
