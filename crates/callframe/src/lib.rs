@@ -70,6 +70,8 @@ pub mod process;
 #[doc(hidden)]
 pub mod register;
 #[doc(hidden)]
+pub mod suggest;
+#[doc(hidden)]
 pub mod target;
 #[doc(hidden)]
 pub mod trace;

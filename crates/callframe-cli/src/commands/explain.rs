@@ -2,14 +2,16 @@
 
 use std::io::{self, Write};
 
-use anyhow::anyhow;
+use anyhow::Context;
 use callframe::check::{Example, Explanation, Rule};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
+use crate::drawing::wrapped;
 use crate::output::{self, BOLD, DIM, Format};
+use crate::rules;
 
 const TEXT_WIDTH: usize = 80;
 
@@ -50,14 +52,7 @@ impl Explain {
 
 fn find(name: &str) -> anyhow::Result<Rule> {
     let wanted = name.to_lowercase().replace('_', "-");
-    Rule::named(&wanted).ok_or_else(|| {
-        let is_near = |rule: &&Rule| rule.name().contains(&wanted) || strsim::levenshtein(rule.name(), &wanted) <= 3;
-        let near: Vec<String> = Rule::ALL.iter().filter(is_near).take(3).map(|rule| format!("`{rule}`")).collect();
-        match near.is_empty() {
-            true => anyhow!("there is no rule `{name}`; `callframe explain` lists the rules"),
-            false => anyhow!("there is no rule `{name}`; did you mean {}?", near.join(" or ")),
-        }
-    })
+    Rule::named(&wanted).with_context(|| rules::unknown(&wanted, rules::names()))
 }
 
 fn write_list(out: &mut impl Write, rules: &[Explanation]) -> io::Result<()> {
@@ -71,7 +66,7 @@ fn write_list(out: &mut impl Write, rules: &[Explanation]) -> io::Result<()> {
 fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {
     writeln!(out, "{BOLD}{}{BOLD:#}", explanation.rule)?;
     for paragraph in [&explanation.summary].into_iter().chain(&explanation.reason) {
-        writeln!(out, "\n{}", wrapped(paragraph))?;
+        writeln!(out, "\n{}", wrapped(paragraph, TEXT_WIDTH).join("\n"))?;
     }
     for (title, Example { target, source, .. }) in [("Faulty", explanation.faulty), ("Mended", explanation.mended)] {
         writeln!(out, "\n{BOLD}{title}{BOLD:#} {DIM}({target}){DIM:#}\n")?;
@@ -79,15 +74,4 @@ fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Res
     }
     writeln!(out, "\n{BOLD}Specification{BOLD:#}\n")?;
     explanation.specification.iter().try_for_each(|section| writeln!(out, "    {section}"))
-}
-
-fn wrapped(paragraph: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in paragraph.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < TEXT_WIDTH => line.extend([" ", word]),
-            _ => lines.push(word.into()),
-        }
-    }
-    lines.join("\n")
 }

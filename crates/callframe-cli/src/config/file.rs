@@ -10,6 +10,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
+use crate::rules::{self, UNDECIDED};
+
 /// The version of the configuration and baseline formats that this release reads and writes.
 pub const VERSION: i64 = 1;
 const MAX_SIZE: u64 = 64 << 20;
@@ -59,6 +61,15 @@ impl Source {
     /// `callframe.toml:12`, for the span of a [`Spanned`] value.
     pub fn locate(&self, span: Range<usize>) -> String {
         format!("{}:{}", self.path.display(), 1 + self.line_ends.partition_point(|&end| end < span.start))
+    }
+
+    /// Refuses a name that is neither a rule's nor `undecided`.
+    pub fn require_rule(&self, name: &Spanned<String>) -> anyhow::Result<()> {
+        let known = || rules::names().chain([UNDECIDED]);
+        if known().any(|known| known == name.get_ref()) {
+            return Ok(());
+        }
+        Err(self.error(name.span(), rules::unknown(name.get_ref(), known())))
     }
 
     pub fn error(&self, span: Range<usize>, message: impl Display) -> anyhow::Error {

@@ -103,6 +103,7 @@ pub struct Declared {
 impl Config {
     fn read(path: &Path) -> anyhow::Result<Self> {
         let (source, config): (_, Self) = Source::read(path)?;
+        config.allow.iter().try_for_each(|allow| source.require_rule(&allow.rule))?;
         if let Some(allow) = config.allow.iter().find(|allow| allow.reason.get_ref().trim().is_empty()) {
             return Err(source.error(allow.reason.span(), "the reason is empty; say why the rule may be broken here"));
         }

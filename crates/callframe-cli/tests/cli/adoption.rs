@@ -45,7 +45,9 @@ fn a_mistake_in_either_file_is_reported_with_its_line() {
         (allow("fpu-state", " "), "callframe.toml:5: the reason is empty"),
     ] {
         scratch.write("callframe.toml", text);
-        check(&scratch, "code.o").expect_status(2).expect_stderr(message);
+        for command in ["check", "list", "show", "unwind", "depth", "diff code.o", "where"] {
+            scratch.callframe(&format!("{command} code.o")).expect_status(2).expect_stderr(message);
+        }
     }
     scratch.write(
         "callframe.toml",

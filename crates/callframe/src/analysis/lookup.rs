@@ -8,6 +8,7 @@ use super::program::Program;
 use super::result::Analysis;
 use crate::image::parent_name;
 use crate::image::{Symbol, SymbolKind};
+use crate::suggest;
 use crate::units::{Address, parse_offset};
 
 const MOST_LISTED: usize = 8;
@@ -16,20 +17,19 @@ const MOST_LISTED: usize = 8;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LookupError {
-    #[error("no function is called `{query}`{}", listed("; did you mean", near, "?"))]
+    #[error("no function is called `{query}`{}", suggest::clause(near))]
     Missing { query: String, near: Vec<String> },
     #[error("`{query}` is only imported; look in the file that defines it")]
     Imported { query: String },
     #[error("no function holds the address {query}")]
     NoCode { query: String },
-    #[error("`{query}` names {} functions{}", matches.len(), listed(":", matches, "; give one of these in full"))]
+    #[error("`{query}` names {} functions: {}; give one of these in full", matches.len(), listed(matches))]
     Ambiguous { query: String, matches: Vec<String> },
 }
 
-fn listed(lead: &str, names: &[String], close: &str) -> String {
+fn listed(names: &[String]) -> String {
     let shown: Vec<String> = names.iter().take(MOST_LISTED).map(|name| format!("`{name}`")).collect();
-    let more = if names.len() > shown.len() { " and more" } else { "" };
-    if names.is_empty() { String::new() } else { format!("{lead} {}{more}{close}", shown.join(", ")) }
+    shown.join(", ") + if names.len() > shown.len() { " and more" } else { "" }
 }
 
 /// A demangled name without its parameters, and with or without its template arguments.
@@ -111,23 +111,8 @@ impl Program<'_> {
         if image.imports().any(|(_, import)| image.plain_name(&import.name) == query) {
             return Err(LookupError::Imported { query: query.into() });
         }
-        let mut near: Vec<(usize, String)> = code()
-            .filter_map(|symbol| {
-                let name = bare(&self.name_at(symbol.address), false);
-                let last = name.rsplit("::").next().unwrap_or(&name);
-                let allowed = query.len() / 3 + 1;
-                let distance = if last.len().abs_diff(query.len()) <= allowed {
-                    strsim::osa_distance(last, query)
-                } else {
-                    usize::MAX
-                };
-                let holds = query.len() >= 4 && name.contains(query);
-                (distance <= allowed || holds).then(|| (distance.min(allowed + 1 + name.len()), name))
-            })
-            .collect();
-        near.sort();
-        near.dedup();
-        Err(LookupError::Missing { query: query.into(), near: near.into_iter().take(4).map(|n| n.1).collect() })
+        let names: Vec<String> = code().map(|symbol| bare(&self.name_at(symbol.address), false)).collect();
+        Err(LookupError::Missing { query: query.into(), near: suggest::near(query, names) })
     }
 
     /// `None` if the text is no address, and `Some(None)` if the image has nothing there.

@@ -10,6 +10,7 @@ use callframe::abi::parse::{Declarations, ParseError};
 use callframe::abi::placement::{self, Options};
 use callframe::abi::triple;
 use callframe::abi::types::{Prototype, records_in};
+use callframe::suggest;
 
 use super::{Abi, answer::Answer};
 use crate::output;
@@ -96,10 +97,8 @@ fn read(arguments: &Abi) -> anyhow::Result<(String, String)> {
 fn select<'a>(declarations: &'a Declarations, names: &[String]) -> anyhow::Result<Vec<&'a Prototype>> {
     let all = &declarations.functions;
     if let Some(missing) = names.iter().find(|name| all.iter().all(|function| function.name != **name)) {
-        let near =
-            all.iter().map(|function| (strsim::damerau_levenshtein(&function.name, missing), &function.name)).min();
-        let hint = near.filter(|(distance, _)| *distance <= 2).map(|(_, name)| format!("; did you mean `{name}`?"));
-        bail!("no function `{missing}` is declared{}", hint.unwrap_or_default());
+        let near = suggest::near(missing, all.iter().map(|function| &function.name));
+        bail!("no function `{missing}` is declared{}", suggest::clause(&near));
     }
     Ok(all.iter().filter(|function| names.is_empty() || names.contains(&function.name)).collect())
 }

@@ -1,25 +1,9 @@
 //! Sets aside what the `[[allow]]` entries of `callframe.toml` cover.
 
-use callframe::check::Rule;
-use toml::Spanned;
-
-use super::results::{Results, Subject, UNDECIDED};
-use crate::config::{Allow, Config, Source};
+use super::results::{Results, Subject};
+use crate::config::{Allow, Config};
 use crate::output;
-
-/// Refuses a name that is neither a rule's nor `undecided`.
-pub fn require_rule(source: &Source, name: &Spanned<String>) -> anyhow::Result<()> {
-    let known = || Rule::ALL.iter().map(|rule| rule.name()).chain([UNDECIDED]);
-    if known().any(|known| known == name.get_ref()) {
-        return Ok(());
-    }
-    let nearest = known().min_by_key(|known| strsim::levenshtein(known, name.get_ref())).unwrap_or_default();
-    let message = format!(
-        "there is no rule `{}`; the nearest is `{nearest}`, and `callframe explain` lists them",
-        name.get_ref()
-    );
-    Err(source.error(name.span(), message))
-}
+use crate::rules::UNDECIDED;
 
 /// Moves allowed findings out of the results, and prints a note for each entry that allows nothing.
 pub fn apply(config: &Config, results: &mut Results) {

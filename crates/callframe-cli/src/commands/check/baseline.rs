@@ -10,10 +10,10 @@ use callframe::check::{Finding, Severity};
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::allow::require_rule;
-use super::results::{Results, Subject, UNDECIDED};
+use super::results::{Results, Subject};
 use crate::config::{Source, VERSION};
 use crate::output;
+use crate::rules::UNDECIDED;
 
 const MOST_STALE_NOTES: usize = 10;
 const HEADING: &str =
@@ -89,7 +89,7 @@ impl Baseline {
         let (source, file): (_, File) = Source::read(path)?;
         let mut entries = BTreeMap::new();
         for Entry { rule, function, severity, message, count } in file.finding {
-            require_rule(&source, &rule)?;
+            source.require_rule(&rule)?;
             let span = rule.span();
             if rule.get_ref() != UNDECIDED && (severity.is_none() || message.is_none()) {
                 return Err(

@@ -83,7 +83,6 @@ enum Format {
 impl Check {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let config = self.config.load()?;
-        config.allow.iter().try_for_each(|entry| allow::require_rule(&config.source, &entry.rule))?;
         let mut baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let mut failures = Failures::default();
         let inputs = self.input.load_all(&self.files, &mut failures);

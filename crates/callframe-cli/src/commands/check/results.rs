@@ -3,9 +3,7 @@
 use callframe::check::{Finding, Judgement, Severity, Verdict};
 
 use crate::input::Input;
-
-/// What an allow entry or a baseline calls a function's being undecided, in place of a rule.
-pub const UNDECIDED: &str = "undecided";
+use crate::rules::UNDECIDED;
 
 /// A judged function, and the file that holds it.
 #[derive(Clone, Copy)]

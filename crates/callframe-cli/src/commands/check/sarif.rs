@@ -9,7 +9,8 @@ use callframe::units::Address;
 use serde_json::{Value, json};
 
 use super::baseline::Identity;
-use super::results::{Found, Results, Subject, UNDECIDED};
+use super::results::{Found, Results, Subject};
+use crate::rules::UNDECIDED;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 

@@ -1,5 +1,6 @@
 //! The words that open a declaration and give its base type.
 
+use crate::suggest;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
@@ -209,9 +210,8 @@ impl<'a> Parser<'a, '_> {
         let common =
             ["int", "char", "long", "short", "float", "double", "unsigned", "void", "struct", "size_t", "const"];
         let known = common.into_iter().chain(self.scope.typedefs.keys().map(String::as_str));
-        let near = known.filter(|known| name.len() > 2 && strsim::damerau_levenshtein(known, name) == 1).min();
-        token.error(format!("unknown type `{name}`")).help(match near {
-            Some(near) => format!("did you mean `{near}`? If not, add the typedef of `{name}`"),
+        token.error(format!("unknown type `{name}`")).help(match suggest::question(&suggest::near(name, known)) {
+            Some(question) => format!("{question} If not, add the typedef of `{name}`"),
             None => format!("add the typedef of `{name}`, or preprocess first: `cc -E header.h | callframe abi`"),
         })
     }
