@@ -44,15 +44,9 @@ impl Breach {
         (exceeded || !is_bound).then(|| Self { function: function.into(), measure, budget, bytes, exceeded, is_bound })
     }
 
-    /// The configuration's budget for a function comes before the `default` of the command line.
-    pub fn of_frame(
-        function: &str,
-        size: FrameSize,
-        config: &Config,
-        takes: Takes,
-        default: Option<u64>,
-    ) -> Option<Self> {
-        let budget = config.frame_budget(takes).or(default.map(ByteSize))?;
+    /// `flag` is the budget that the command line gives.
+    pub fn of_frame(function: &str, size: FrameSize, config: &Config, takes: Takes, flag: Option<u64>) -> Option<Self> {
+        let budget = config.frame_budget(takes, flag)?;
         let allocated = if size.dynamic { config.dynamic_limit(takes) } else { Some(ByteSize(0)) };
         let bytes = size.fixed + allocated.unwrap_or_default();
         Self::of(function, Measure::Frame, budget, bytes, size.complete && allocated.is_some())

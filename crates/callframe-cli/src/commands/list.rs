@@ -38,7 +38,7 @@ pub struct List {
     #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
     min_size: u64,
 
-    /// Exit with 1 unless each frame is known to be at most N bytes, or within its own budget in callframe.toml
+    /// Exit with 1 unless each frame is known to be at most N bytes, or within a budget in callframe.toml that names it
     #[arg(long, value_name = "N")]
     max_frame: Option<u64>,
 

@@ -130,12 +130,13 @@ impl Config {
         Ok(config)
     }
 
-    /// The declarations that apply to an image, in the file's order. A convention applies only on its own instruction set.
-    pub fn declarations(&self, image: &Image) -> Vec<Declared> {
+    /// The declarations that apply to an image, the weakest first. `flag` is what `--convention` asks for.
+    pub fn declarations(&self, image: &Image, flag: Option<&'static Convention>) -> Vec<Declared> {
         let mut declared = Vec::new();
-        for function in &self.function {
-            let convention =
-                function.convention.as_ref().and_then(|id| Convention::named(id.get_ref(), image.target()));
+        let (defaults, named): (Vec<_>, Vec<_>) = self.function.iter().partition(|it| it.name.is_default());
+        for function in defaults.into_iter().chain(named) {
+            let id = function.convention.as_ref().filter(|_| flag.is_none() || !function.name.is_default());
+            let convention = id.and_then(|id| Convention::named(id.get_ref(), image.target()));
             let defined = image.symbols().iter().filter(|symbol| symbol.kind != SymbolKind::Data);
             let defined = defined.map(|symbol| (symbol.address, image.name(symbol)));
             let imported = image.imports().map(|(address, import)| (address, import.name.as_str()));

@@ -38,6 +38,11 @@ impl Pattern {
         self.matches(symbol) || self.matches(image.plain_name(symbol)) || self.matches(&image::demangle(symbol))
     }
 
+    /// Whether it is a bare `*`, which states a default and so yields to the command line.
+    pub fn is_default(&self) -> bool {
+        self.text.get_ref() == "*"
+    }
+
     pub fn has_matched(&self) -> bool {
         self.matched.load(Ordering::Relaxed)
     }

@@ -115,12 +115,21 @@ impl Config {
         all
     }
 
-    pub fn depth_budget(&self, takes: Takes) -> Option<ByteSize> {
-        self.budget.iter().filter_map(|budget| budget.depth.filter(|_| takes(&budget.function))).last()
+    pub fn depth_budget(&self, takes: Takes, flag: Option<u64>) -> Option<ByteSize> {
+        self.budget(|budget| budget.depth, takes, flag)
     }
 
-    pub fn frame_budget(&self, takes: Takes) -> Option<ByteSize> {
-        self.budget.iter().filter_map(|budget| budget.frame.filter(|_| takes(&budget.function))).last()
+    pub fn frame_budget(&self, takes: Takes, flag: Option<u64>) -> Option<ByteSize> {
+        self.budget(|budget| budget.frame, takes, flag)
+    }
+
+    /// The last entry that names the function, or else the command line's `flag`, or else the last bare `*`.
+    fn budget(&self, measure: fn(&Budget) -> Option<ByteSize>, takes: Takes, flag: Option<u64>) -> Option<ByteSize> {
+        let (mut named, mut default) = (None, None);
+        for budget in self.budget.iter().filter(|budget| measure(budget).is_some() && takes(&budget.function)) {
+            *(if budget.function.is_default() { &mut default } else { &mut named }) = measure(budget);
+        }
+        named.or(flag.map(ByteSize)).or(default)
     }
 
     pub fn dynamic_limit(&self, takes: Takes) -> Option<ByteSize> {

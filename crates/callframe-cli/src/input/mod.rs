@@ -42,7 +42,7 @@ pub struct InputArgs {
     #[arg(long, value_parser = parse_arch)]
     pub arch: Option<Arch>,
 
-    /// Take this calling convention in place of the file's own
+    /// Take this calling convention in place of the file's own, save for functions that callframe.toml names
     #[arg(long, value_name = "NAME")]
     pub convention: Option<String>,
 }
@@ -62,7 +62,7 @@ impl Input {
     /// What the command line and the configuration tell the analysis.
     pub fn options(&self, config: &Config) -> Options {
         let mut options = Options { convention: self.convention, ..Options::default() };
-        for declared in config.declarations(&self.image) {
+        for declared in config.declarations(&self.image, self.convention) {
             let declaration = options.declarations.entry(declared.address).or_default();
             declaration.convention = declared.convention.or(declaration.convention);
             declaration.never_returns |= declared.never_returns;

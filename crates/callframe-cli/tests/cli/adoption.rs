@@ -150,3 +150,27 @@ fn sarif_points_at_source_lines_relative_to_the_working_directory() {
     assert_eq!(place(&result["locations"][0]), "code.s:7");
     assert_eq!(place(&result["codeFlows"][0]["threadFlows"][0]["locations"][0]["location"]), "code.s:6");
 }
+
+#[test]
+#[ignore = "needs gcc for x86-64"]
+fn a_flag_beats_a_bare_star_and_yields_to_a_name() {
+    let scratch = Scratch::new();
+    assemble(&scratch, 0, &[("named", "push rax\npop rax"), ("other", "push rax\npop rax")]);
+    let entries = [("nam*", "sysv", 16), ("*", "win64", 4096)].map(|(name, convention, bytes)| {
+        format!(
+            "[[budget]]\nfunction = '{name}'\nframe = {bytes}\ndepth = {bytes}\n\
+             [[function]]\nname = '{name}'\nconvention = '{convention}'\n"
+        )
+    });
+    scratch.write("callframe.toml", format!("version = 1\n{}", entries.concat()));
+    for gate in ["list --max-frame 8", "depth --max-depth 8"] {
+        let report = scratch.callframe(&format!("{gate} --format json code.o")).expect_status(1).json();
+        let [breach] = items(&report["breaches"]) else { panic!("{report}") };
+        assert_eq!((&breach["function"], &breach["budget"]), (&"other".into(), &8.into()));
+    }
+    for (flag, other) in [("", "win64"), ("--convention kernel", "kernel")] {
+        let report = scratch.callframe(&format!("show --format json {flag} code.o named other")).json();
+        let conventions: Vec<_> = items(&report["frames"]).iter().map(|frame| &frame["convention"]).collect();
+        assert_eq!(conventions, ["sysv", other]);
+    }
+}

@@ -22,8 +22,10 @@ pub struct Frame {
     pub section: Option<String>,
     pub address: Address,
     pub arch: Arch,
-    /// The name of the calling convention.
+    /// The calling convention, as `--convention` and `abi` name it.
     pub convention: &'static str,
+    /// The same, in words.
+    pub convention_name: &'static str,
     /// The source file that declares the function.
     pub file: Option<String>,
     pub line: Option<u32>,

@@ -11,7 +11,6 @@ use callframe::analysis::Program;
 use callframe::debuginfo::DebugInfo;
 use callframe::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
 use callframe::image::demangle;
-use callframe::units::ByteSize;
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -43,7 +42,7 @@ pub struct Depth {
     #[arg(long, value_name = "FILE")]
     with: Vec<PathBuf>,
 
-    /// Exit with 1 unless each root is bounded by N bytes, or by its own budget in callframe.toml
+    /// Exit with 1 unless each root is bounded by N bytes, or by a budget in callframe.toml that names it
     #[arg(long, value_name = "N")]
     max_depth: Option<u64>,
 
@@ -112,7 +111,7 @@ impl Depth {
             return Err(config.source.error(handler.function.span(), message));
         }
 
-        let mut roots = depths.roots(|id| config.depth_budget(&takes(graph, id)).is_some());
+        let mut roots = depths.roots(|id| config.depth_budget(&takes(graph, id), None).is_some());
         let breaches = self.breaches(graph, &roots, &config);
         let total = roots.len();
         let is_survey = named.is_empty();
@@ -168,7 +167,7 @@ impl Depth {
 
     fn breaches(&self, graph: &CallGraph, roots: &[Root], config: &Config) -> Vec<Breach> {
         let of_root = |root: &Root| {
-            let budget = config.depth_budget(&takes(graph, root.id)).or(self.max_depth.map(ByteSize))?;
+            let budget = config.depth_budget(&takes(graph, root.id), self.max_depth)?;
             Breach::of(root.name, Measure::Depth, budget, root.depth, root.bounded)
         };
         let of_frame = |id| {

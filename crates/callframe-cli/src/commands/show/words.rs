@@ -46,7 +46,7 @@ pub fn subtitle(frame: &Frame) -> String {
     if frame.red_zone.0 > 0 {
         size += &format!(" and {} in the red zone", frame.red_zone);
     }
-    format!("{place}  {}, {}, {size}", frame.arch, frame.convention)
+    format!("{place}  {}, {}, {size}", frame.arch, frame.convention_name)
 }
 
 /// `32 variables, 24 saved registers, 8 return address`
