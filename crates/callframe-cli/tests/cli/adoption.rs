@@ -174,3 +174,27 @@ fn a_flag_beats_a_bare_star_and_yields_to_a_name() {
         assert_eq!(conventions, ["sysv", other]);
     }
 }
+
+#[test]
+#[ignore = "needs gcc for x86-64"]
+fn a_baseline_survives_a_reworded_message() {
+    let scratch = Scratch::new();
+    assemble(&scratch, 0, &[("old", "mov rbx, rdi")]);
+    check(&scratch, "code.o --write-baseline known.toml").expect_status(0);
+    let reworded =
+        std::fs::read_to_string(scratch.path("known.toml")).unwrap().replace("message = \"", "message = \"once ");
+    scratch.write("known.toml", &reworded);
+    assert_eq!(check(&scratch, "code.o --baseline known.toml").expect_status(0).stderr, "");
+    scratch.write("milder.toml", reworded.replace("\"error\"", "\"warning\""));
+    check(&scratch, "code.o --baseline milder.toml").expect_status(1);
+
+    assemble(&scratch, 0, &[("old", "mov rbx, rdi\nmov r12, rdi")]);
+    check(&scratch, "code.o --baseline known.toml").expect_status(1).expect_stdout("r12");
+
+    assemble(&scratch, 0, &[("old", "push rax\ncall f\nmov eax, esi\npop rcx")]);
+    check(&scratch, "code.o --write-baseline known.toml").expect_status(0);
+    assemble(&scratch, 0, &[("old", "push rax\ncall f\nmov eax, edi\ncall f\nmov eax, esi\npop rcx")]);
+    let report = check(&scratch, "code.o --baseline known.toml --format json").expect_status(1).json();
+    assert_eq!((items(&report["findings"]).len(), &report["summary"]["in_baseline"]), (1, &1.into()));
+    assert!(report["findings"][0]["message"].as_str().unwrap().contains("rdi"), "{report}");
+}

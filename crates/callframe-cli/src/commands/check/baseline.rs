@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::ensure;
-use callframe::check::{Finding, Severity};
+use callframe::check::{Finding, Rule, Severity};
+use callframe::isa;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -105,14 +106,9 @@ impl Baseline {
 
     /// Moves known findings out of the results, and prints a note for each entry that is no longer needed.
     pub fn apply(mut self, results: &mut Results) {
-        results.known =
-            results.set_aside(|_, subject, finding| match self.entries.get_mut(&Identity::of(subject, finding)) {
-                Some((left @ 1.., _)) => {
-                    *left -= 1;
-                    true
-                }
-                _ => false,
-            });
+        // A release may reword a message. Exact pairs go first, so that what is left over is the new finding.
+        results.known = results.set_aside(|_, subject, finding| self.take_exact(&Identity::of(subject, finding)));
+        results.known += results.set_aside(|_, subject, finding| self.take_reworded(subject, finding));
         let stale: Vec<_> = self.entries.into_iter().filter(|(_, (left, _))| *left > 0).collect();
         for (Identity { rule, function, .. }, (left, span)) in stale.iter().take(MOST_STALE_NOTES) {
             let (place, times) =
@@ -128,6 +124,35 @@ impl Baseline {
             ));
         }
     }
+
+    fn take_exact(&mut self, found: &Identity) -> bool {
+        self.entries.get_mut(found).is_some_and(|(left, _)| take_one(left))
+    }
+
+    /// An accepted warning never stands for an error, nor one lost register for another.
+    fn take_reworded(&mut self, subject: Subject, finding: Option<&Finding>) -> bool {
+        let found = Identity::of(subject, finding);
+        // This rule gives one finding for all the registers that are lost, so only the message shows one more.
+        let listing = finding.filter(|finding| finding.rule == Rule::ClobberedRegister);
+        let isa = isa::of(subject.input.image.target().arch);
+        let mut lost: Vec<&str> = listing.iter().flat_map(|finding| unquoted_words(&finding.message)).collect();
+        lost.retain(|word| isa.register_named(word).is_some());
+        let names_all = |entry: &Identity| {
+            lost.iter().all(|&name| unquoted_words(entry.message.as_deref().unwrap_or("")).any(|word| word == name))
+        };
+        let from_its_severity = self.entries.range_mut(Identity { message: None, ..found.clone() }..);
+        let mut alike = from_its_severity.take_while(|(it, _)| it.function == found.function && it.rule == found.rule);
+        alike.any(|(entry, (left, _))| names_all(entry) && take_one(left))
+    }
+}
+
+/// The words of a message, without the names of functions.
+fn unquoted_words(message: &str) -> impl Iterator<Item = &str> {
+    message.split('`').step_by(2).flat_map(|text| text.split(|c: char| !c.is_alphanumeric()))
+}
+
+fn take_one(left: &mut usize) -> bool {
+    left.checked_sub(1).map(|fewer| *left = fewer).is_some()
 }
 
 /// Writes a baseline that accepts all that is in the results, in an order that no rebuild changes.
