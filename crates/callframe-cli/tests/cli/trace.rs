@@ -307,3 +307,15 @@ fn the_page_works_in_a_browser() {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/browser/page.test.mjs");
     Run::of(Command::new("node").arg(script).env("PAGES", scratch.folder())).expect_status(0);
 }
+
+#[test]
+fn options_end_at_the_program() {
+    let scratch = Scratch::new();
+    let source = "int puts(const char *); int main(int count, char **words) { while (*++words) puts(*words); }";
+    scratch.program(Compiler::Host, &[&scratch.write("echo.c", source)], "-g");
+    for start in ["./program", "-- ./program"] {
+        let run = scratch.callframe(&format!("trace --format json {start} -o out --help -- x.c")).expect_status(0);
+        assert_eq!(run.stderr, "-o\nout\n--help\n--\nx.c\n");
+    }
+    assert!(!scratch.path("out").exists());
+}

@@ -16,7 +16,7 @@ use callframe::process::debuggee::End;
 use callframe::target::Arch;
 use callframe::trace::{self, Ending, Options, Recording, Scope};
 use callframe::units::Address;
-use clap::{Args, ValueEnum};
+use clap::{Args, ValueEnum, ValueHint};
 
 use super::Outcome;
 use crate::config::Config;
@@ -30,7 +30,7 @@ const MOST_STEPS: u32 = 5_000_000;
 #[derive(Args)]
 #[command(after_help = "Examples:
   callframe trace example.c
-  callframe trace --from parse --output trace.html -- ./server --port 8080")]
+  callframe trace --from parse --output trace.html ./server --port 8080")]
 pub struct Trace {
     /// Write a page that steps through the run. It is one file, and works offline
     #[arg(long, short, value_name = "PAGE.html")]
@@ -68,11 +68,10 @@ pub struct Trace {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
-    /// A Linux program, or a source file to build one from
-    program: PathBuf,
-
-    /// The program's arguments. Put `--` before the program if any starts with a dash
-    arguments: Vec<OsString>,
+    /// A Linux program, or a source file to build one from. All that follows it is the program's, options too
+    #[arg(required = true, num_args = 1.., trailing_var_arg = true, value_names = ["PROGRAM", "ARGUMENTS"])]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
 
     #[command(flatten)]
     input: InputArgs,
@@ -93,15 +92,16 @@ impl Trace {
         if let Some(folder) = self.output.as_deref().and_then(Path::parent).filter(|it| !it.as_os_str().is_empty()) {
             std::fs::metadata(folder).with_context(|| format!("cannot write a page in {}", folder.display()))?;
         }
+        let named = Path::new(&self.command[0]);
         // The host seldom has another instruction set's libraries where a program would look for them.
         let is_foreign = self.input.target.is_some_and(|triple| triple.target.arch != Arch::X86_64);
-        let built = self.input.build_program(&self.program, if is_foreign { &["-static"] } else { &[] })?;
-        let path = built.as_ref().map_or_else(|| find_program(&self.program), |built| built.path.clone());
+        let built = self.input.build_program(named, if is_foreign { &["-static"] } else { &[] })?;
+        let path = built.as_ref().map_or_else(|| find_program(named), |built| built.path.clone());
         let input = self.input.load_one(&path)?;
         trace::check_runnable(&input.image)?;
-        let (program, name) = (input.program(&Config::default()), || self.program.display().to_string());
+        let (program, name) = (input.program(&Config::default()), || named.display().to_string());
         let options = Options {
-            arguments: &self.arguments,
+            arguments: &self.command[1..],
             start: self.start(&program).with_context(name)?,
             max_steps: self.max_steps as usize,
             scope: self.into.map(|into| match into {
@@ -117,11 +117,11 @@ impl Trace {
         let recording = trace::record(&input.image, &input.debug, &options)?;
 
         if let Some(path) = &self.output {
-            output::write_file(path, page::render(&recording, &self.program)?.as_bytes())?;
+            output::write_file(path, page::render(&recording, named)?.as_bytes())?;
             output::note(format_args!("wrote {}", path.display()));
         }
         match self.format {
-            Format::Json => output::print_json(json::Report::of(&recording, &self.program))?,
+            Format::Json => output::print_json(json::Report::of(&recording, named))?,
             Format::Text if self.output.is_some() => text::print_summary(&recording)?,
             Format::Text => text::print(&recording, self.steps, self.drawing)?,
         }
