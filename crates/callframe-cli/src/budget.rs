@@ -2,7 +2,7 @@
 
 use callframe::units::ByteSize;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::commands::Outcome;
 use crate::config::{Config, Takes};
@@ -11,7 +11,7 @@ use crate::output;
 const MOST_REPORTED: usize = 20;
 
 /// A budget that is exceeded, or that cannot be shown to hold.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 pub struct Breach {
     function: String,
     measure: Measure,
@@ -24,7 +24,7 @@ pub struct Breach {
     is_bound: bool,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
     Frame,

@@ -30,7 +30,7 @@ pub struct ListedFunction {
     /// Whether every reachable instruction was followed, and the CFA is known at each.
     pub complete: bool,
     /// Where and why the function could not be followed. Its frame may then be larger than `frame_size`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default)]
     pub gaps: Vec<ListedGap>,
 }
 

@@ -54,11 +54,10 @@ pub struct List {
 }
 
 /// The output of `list`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 pub struct Listing {
     pub files: Vec<ListedFile>,
     /// The budgets that do not hold.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub breaches: Vec<Breach>,
 }
 

@@ -151,8 +151,8 @@ fn print_place(out: &mut impl Write, place: &Place, indent: &str) -> io::Result<
         (None, Some(start)) => format!("inside the instruction at {section}{start}"),
         (None, None) => "instruction".into(),
     };
-    let (address, symbol, offset) = (place.address, plain(&place.symbol), place.offset.0);
-    writeln!(out, "{indent}{section}{address}  {BOLD}{symbol}+{offset:#x}{BOLD:#}  {DIM}{role}{DIM:#}")?;
+    let (address, name, offset) = (place.address, plain(&place.name), place.offset.0);
+    writeln!(out, "{indent}{section}{address}  {BOLD}{name}+{offset:#x}{BOLD:#}  {DIM}{role}{DIM:#}")?;
     let instruction = plain(place.instruction.as_deref().unwrap_or("(no valid instruction)"));
     match &place.call {
         Some(call) => {

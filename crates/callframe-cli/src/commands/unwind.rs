@@ -1,7 +1,7 @@
 //! `callframe unwind`: how to find the caller from each instruction.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use callframe::analysis::{Analysis, Program};
@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::config::{Config, ConfigArgs};
 use crate::failures::Failures;
-use crate::input::{Input, InputArgs, find};
+use crate::input::{Holder, Input, InputArgs, find};
 use crate::output::{self, BOLD, DIM, WARNING, plain};
 use crate::progress::Bar;
 
@@ -57,12 +57,8 @@ pub struct Unwinding {
 
 #[derive(Serialize, JsonSchema)]
 struct MemberFunction {
-    /// The file, if a folder was named.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    path: Option<String>,
-    /// The member of an archive, or the slice of a universal file.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    member: Option<String>,
+    #[serde(flatten)]
+    holder: Holder,
     #[serde(flatten)]
     function: UnwoundFunction,
 }
@@ -72,8 +68,7 @@ impl Unwind {
         let mut failures = Failures::default();
         let (config, inputs) = (self.config.load()?, self.input.load(&self.file, &mut failures)?);
         let unwound = |input: &Input, program: &Program, analysis: &Analysis| MemberFunction {
-            path: input.path_under(&self.file),
-            member: program.image().member().map(String::from),
+            holder: Holder::of(input),
             function: UnwoundFunction::of(program, analysis),
         };
         let mut out = output::stdout();
@@ -84,7 +79,7 @@ impl Unwind {
             Format::Text => {
                 for (index, function) in self.read(&inputs, &config, unwound)?.iter().enumerate() {
                     write!(out, "{}", if index == 0 { "" } else { "\n" })?;
-                    print_table(&mut out, function)?;
+                    print_table(&mut out, function, &self.file)?;
                 }
             }
             Format::Cfi => {
@@ -125,9 +120,11 @@ impl Unwind {
 
 fn print_table(
     out: &mut impl Write,
-    MemberFunction { path, member, function }: &MemberFunction,
+    MemberFunction { holder, function }: &MemberFunction,
+    named: &Path,
 ) -> std::io::Result<()> {
-    let origin = [path, member, &function.section].into_iter().flatten().map(|text| format!("  {}", plain(text)));
+    let origin = holder.within(named).into_iter().chain(function.section.clone());
+    let origin = origin.map(|text| format!("  {}", plain(&text)));
     writeln!(out, "{BOLD}{}{BOLD:#}{DIM}{}{DIM:#}", plain(&function.name), origin.collect::<String>())?;
 
     // A register gets a column once it is anywhere but in its own place.

@@ -1,6 +1,7 @@
 //! What every command that takes files shares: its options, and the way from a path to images.
 
 mod folder;
+mod holder;
 mod lookup;
 mod source;
 mod triple;
@@ -21,6 +22,7 @@ use clap::Args;
 use crate::config::Config;
 use crate::failures::Failures;
 use crate::output;
+pub use holder::Holder;
 pub use lookup::find;
 pub use source::Built;
 use source::{Language, Toolchain};
@@ -73,11 +75,6 @@ impl Input {
     /// The image, ready to be analysed.
     pub fn program(&self, config: &Config) -> Program<'_> {
         Program::new(&self.image, self.options(config))
-    }
-
-    /// The path, if it is that of a file under the folder that the user `named`.
-    pub fn path_under(&self, named: &Path) -> Option<String> {
-        (self.path != named).then(|| self.path.display().to_string())
     }
 
     /// `libc.a(qsort.o)`, or just the path.

@@ -8,6 +8,7 @@ mod debug_information;
 mod depth;
 mod diff;
 mod discover;
+mod documents;
 mod folders;
 mod frames;
 mod image;

@@ -188,11 +188,11 @@ fn flags_each_store_that_hits_a_guarded_slot() {
         let program = scratch.program(Compiler::Gcc(target), &[&fixture("trace/smash.c")], "-g -fstack-protector-all");
         let run = Run::of(command(&[&"trace", &"--format", &"json", &program]).current_dir(scratch.folder()));
         let trace = run.expect_status(1).json();
-        for kind in ["overwritten_canary", "overwritten_saved_register", "overwritten_return_address"] {
+        for kind in ["overwritten-canary", "overwritten-saved-register", "overwritten-return-address"] {
             let is_it = |flag: &(&str, &str)| flag.0 == kind && flag.1.contains("(smash.c:5) overwrote");
             assert!(flags(&trace).iter().any(is_it), "{kind} on {target}: {:?}", flags(&trace));
         }
-        assert_eq!(trace["signal"], "SIGABRT");
+        assert_eq!(trace["signal"], serde_json::json!({"number": 6, "name": "SIGABRT", "fault_address": null}));
     }
 }
 
@@ -213,7 +213,7 @@ fn flags_a_clobbered_register_in_bare_assembly_once() {
     let trace = json("trace", &[&scratch.program(Compiler::Host, &[&fixture("trace/clobber.s")], "-nostdlib")]);
     assert_eq!(visits(&trace), "_start:0 outer:1 careless:2 outer:1 _start:0");
     let message = "careless must preserve rbx: it was 0, and is now 1, from the instruction at careless+0x5.";
-    assert_eq!(flags(&trace), [("clobbered_register", message)]);
+    assert_eq!(flags(&trace), [("clobbered-register", message)]);
     assert_eq!(last_sentence(&trace), "The program exits with status 0.");
 }
 

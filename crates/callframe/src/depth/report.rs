@@ -39,7 +39,9 @@ pub struct Root<'a> {
     /// Whether there is no gap.
     pub bounded: bool,
     /// The calls that go deepest. Their `bytes` add up to `depth`.
+    #[serde(skip)]
     pub path: Vec<PathStep<'a>>,
+    #[serde(skip)]
     pub gaps: Vec<&'a Gap>,
     /// What the depth rests on, apart from the code.
     pub assumptions: Vec<&'a str>,
@@ -56,6 +58,9 @@ pub struct PathStep<'a> {
     pub name: &'a str,
     /// As a disassembler shows it. An external function has none.
     pub address: Option<Address>,
+    /// The section that the address is counted from, in a relocatable file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub section: Option<&'a str>,
     /// Its share of the depth.
     pub bytes: ByteSize,
     pub share: Share,
@@ -202,8 +207,18 @@ impl<'a> Depths<'a> {
 
     fn step(&self, id: NodeId, bytes: ByteSize, share: Share) -> PathStep<'_> {
         let node = self.graph.node(id);
-        let address = node.origin.map(|origin| self.graph.programs[origin.file].image().place(origin.address).address);
-        PathStep { name: &node.name, address, bytes, share, turns: None, variables: Vec::new(), id }
+        let place = node.origin.map(|origin| self.graph.programs[origin.file].image().place(origin.address));
+        let (address, section) = place.map(|place| (place.address, place.section)).unzip();
+        PathStep {
+            name: &node.name,
+            address,
+            section: section.flatten(),
+            bytes,
+            share,
+            turns: None,
+            variables: Vec::new(),
+            id,
+        }
     }
 
     /// Adds the worst path from `id`, and says whether it ended within `most` steps.

@@ -36,7 +36,6 @@ pub struct Side {
     pub address: Address,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub section: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
     pub frame_size: ByteSize,
     pub red_zone: ByteSize,

@@ -30,7 +30,9 @@ pub struct Place {
     pub source: Source,
     /// The functions that it was inlined into, from the inside out, each with the line of the inlined call.
     pub inlined_into: Vec<Source>,
-    /// The machine-code function or cold part that `offset` counts from.
+    /// The machine-code function or cold part that `offset` counts from, demangled.
+    pub name: String,
+    /// The same as the file spells it, or the name if it has no symbol.
     pub symbol: String,
     pub offset: ByteSize,
     /// The call instruction that ends at this address.
@@ -78,15 +80,17 @@ impl<'a> Locator<'a> {
         let call = if is_exact { None } else { call_ending_at(program, address) };
         let inside = if call.is_some() { None } else { call::instruction_around(program, address) };
         let subject = call.as_ref().map(|call| call.address).or(inside).unwrap_or(address);
-        let (symbol, start) = match (program.functions().containing(subject), image.section_at(subject)) {
+        let holder = program.functions().containing(subject);
+        let (name, start) = match (holder, image.section_at(subject)) {
             (Some(function), _) => (program.name_at(function.address).into_owned(), function.address),
             (None, section) => {
                 let section = section.or_else(|| image.section_at(subject.offset(-1)));
                 section.map(|section| (section.name.clone(), section.range.start)).unwrap_or_default()
             }
         };
+        let symbol = holder.and_then(|function| image.symbols_at(function.address).first());
         let source = |frame: SourceFrame| Source {
-            function: frame.function.map_or_else(|| symbol.clone(), |name| name.to_string()),
+            function: frame.function.map_or_else(|| name.clone(), |name| name.to_string()),
             file: frame.line.as_ref().map(|line| line.file.to_string()),
             line: frame.line.map(|line| line.line),
         };
@@ -95,10 +99,11 @@ impl<'a> Locator<'a> {
         Place {
             address: shown.address + (address - subject),
             section: shown.section.map(String::from),
-            source: chain.next().unwrap_or_else(|| Source { function: symbol.clone(), file: None, line: None }),
+            source: chain.next().unwrap_or_else(|| Source { function: name.clone(), file: None, line: None }),
             inlined_into: chain.collect(),
             offset: ByteSize(address - start),
-            symbol,
+            symbol: symbol.map_or_else(|| name.clone(), |symbol| image.name(symbol).into()),
+            name,
             call: call.map(|call| Call {
                 address: shown.address,
                 callee: call.callee.map(|callee| program.name_at(callee).into()),

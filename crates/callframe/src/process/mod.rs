@@ -21,7 +21,7 @@ pub use auxv::Auxv;
 pub use memory::{Memory, MemoryBlock};
 pub use modules::{FileSearch, Module, Origin, find_modules};
 pub use registers::Registers;
-pub use signal::Signal;
+pub use signal::{FatalSignal, Signal};
 
 use crate::target::Arch;
 use crate::units::{Address, ByteSize};

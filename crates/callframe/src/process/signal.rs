@@ -1,5 +1,8 @@
 //! Linux signals. The three instruction sets number them alike.
 
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use super::number;
 use crate::target::Arch;
 use crate::units::Address;
@@ -9,6 +12,21 @@ pub struct Signal {
     pub number: u32,
     /// The address that could not be reached, for a fault that says.
     pub fault_address: Option<Address>,
+}
+
+/// A signal that ended a process, as it is reported.
+#[derive(Serialize, JsonSchema)]
+pub struct FatalSignal {
+    pub number: u32,
+    pub name: String,
+    /// The address that could not be reached, if the system said.
+    pub fault_address: Option<Address>,
+}
+
+impl From<Signal> for FatalSignal {
+    fn from(signal: Signal) -> Self {
+        Self { number: signal.number, name: signal.name(), fault_address: signal.fault_address }
+    }
 }
 
 const NAMES: [&str; 31] = [

@@ -91,11 +91,11 @@ impl<'a> Recorder<'a> {
     fn end_with(mut self, end: End) -> Recording {
         let inside = self.callee.as_ref().map(|callee| format!("Calls {callee}, and before that returns the program"));
         let subject = inside.unwrap_or_else(|| "The program".into());
+        let struck = self.signal.filter(|(signal, _)| end == End::Killed(signal.number));
         let (ending, sentence) = match end {
             End::Exited(status) => (Ending::Exited, format!("{subject} exits with status {status}.")),
             End::Interrupted => (Ending::Interrupted, format!("{subject} is stopped by Ctrl-C.")),
             End::Killed(number) => {
-                let struck = self.signal.filter(|(signal, _)| signal.number == number);
                 let name = Signal { number, fault_address: None }.name();
                 let cause = match struck {
                     Some((_, pc)) if self.observer.code.file_at(pc).is_none() => format!(": there is no code at {pc}"),
@@ -106,7 +106,8 @@ impl<'a> Recorder<'a> {
             }
         };
         self.observer.last_step(sentence, self.callee.as_deref());
-        self.observer.into_recording(ending, Some(end))
+        let fault_address = struck.and_then(|(signal, _)| signal.fault_address);
+        Recording { fault_address, ..self.observer.into_recording(ending, Some(end)) }
     }
 
     fn step(&mut self) -> Result<(), Halt> {

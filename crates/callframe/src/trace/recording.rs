@@ -30,6 +30,8 @@ pub struct Recording {
     pub ending: Ending,
     /// How the program ended, unless it was killed at the step limit.
     pub end: Option<End>,
+    /// The address that could not be reached, if that killed it during the recording.
+    pub fault_address: Option<Address>,
 }
 
 impl Recording {
@@ -93,8 +95,9 @@ pub struct Flag {
     pub message: String,
 }
 
+/// These are spelt as `check`'s rules are, and one that breaks a rule has its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum FlagKind {
     OverwrittenReturnAddress,
     OverwrittenSavedRegister,
@@ -102,6 +105,7 @@ pub enum FlagKind {
     /// A function returned with a preserved register changed.
     ClobberedRegister,
     /// A function returned to somewhere other than its caller.
+    #[serde(rename = "return-address")]
     StrayReturn,
 }
 

@@ -27,7 +27,6 @@ pub struct UnwoundFunction {
     pub section: Option<String>,
     /// Whether every reachable instruction was followed, and the CFA is known at each.
     pub complete: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<ListedGap>,
     /// Those of the function's own code by address, and then those of its split-off parts. Unreached code has none.
     pub rows: Vec<Row>,

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use callframe::walk::report::{Backtrace, Crash, DamageTrace, FrameSlots, FrameTrace, ThreadTrace};
+use callframe::process::FatalSignal;
+use callframe::walk::report::{Backtrace, DamageTrace, FrameSlots, FrameTrace, ThreadTrace};
 use callframe::walk::{DamagedSlot, FoundBy};
 
 use super::fold;
@@ -32,7 +33,7 @@ pub fn write(out: &mut impl Write, backtrace: &Backtrace, options: Options) -> i
         if at > 0 {
             writeln!(out)?;
         }
-        write_heading(out, thread, backtrace.signal.as_ref().filter(|_| at == 0))?;
+        write_heading(out, thread, backtrace.signal.as_ref().filter(|_| at == 0), backtrace.stack_overflow)?;
         write_frames(out, thread, options)?;
         if let Some(reason) = &thread.stopped_because {
             writeln!(out, "  {WARNING}the walk ends at this frame{WARNING:#}: {reason}")?;
@@ -42,7 +43,12 @@ pub fn write(out: &mut impl Write, backtrace: &Backtrace, options: Options) -> i
     Ok(())
 }
 
-fn write_heading(out: &mut impl Write, thread: &ThreadTrace, crash: Option<&Crash>) -> io::Result<()> {
+fn write_heading(
+    out: &mut impl Write,
+    thread: &ThreadTrace,
+    crash: Option<&FatalSignal>,
+    is_overflow: bool,
+) -> io::Result<()> {
     write!(out, "{BOLD}thread {}{BOLD:#}", thread.id)?;
     if let Some(name) = &thread.name {
         write!(out, " ({})", plain(name))?;
@@ -52,7 +58,7 @@ fn write_heading(out: &mut impl Write, thread: &ThreadTrace, crash: Option<&Cras
         if let Some(address) = crash.fault_address {
             write!(out, " for address {address}")?;
         }
-        if crash.stack_overflow {
+        if is_overflow {
             write!(out, ": it ran out of stack")?;
         }
     }

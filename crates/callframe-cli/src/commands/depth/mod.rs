@@ -1,6 +1,7 @@
 //! `callframe depth`: the most stack that a call can use.
 
 mod dot;
+pub mod json;
 mod text;
 
 use std::mem::ManuallyDrop;
@@ -13,14 +14,12 @@ use callframe::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
 use callframe::image::demangle;
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use super::Outcome;
 use crate::budget::{self, Breach, FrameSize, Measure};
 use crate::config::{Config, ConfigArgs, Pattern};
 use crate::failures::Failures;
-use crate::input::{Input, InputArgs};
+use crate::input::{Holder, Input, InputArgs};
 use crate::output;
 use crate::progress::Bar;
 
@@ -74,14 +73,6 @@ enum Format {
     Dot,
 }
 
-/// The output of `depth`.
-#[derive(Serialize, JsonSchema)]
-pub struct DepthReport<'a> {
-    roots: &'a [Root<'a>],
-    /// The budgets that do not hold.
-    breaches: &'a [Breach],
-}
-
 impl Depth {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let config = self.config.load()?;
@@ -124,7 +115,10 @@ impl Depth {
         roots.iter_mut().take(explained).for_each(|root| depths.explain(root, &debug));
 
         match self.format {
-            Format::Json => output::print_partial_json(DepthReport { roots: &roots, breaches: &breaches }, &failures)?,
+            Format::Json => {
+                let files: Vec<Holder> = inputs.iter().map(Holder::of).collect();
+                output::print_partial_json(json::Report::of(graph, &roots, &breaches, &files), &failures)?;
+            }
             Format::Dot => dot::print(&depths, &roots)?,
             Format::Text => {
                 let page = text::Page { programs: &programs, debug: &debug, all_gaps: self.all_gaps };

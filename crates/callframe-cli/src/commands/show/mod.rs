@@ -19,7 +19,7 @@ use super::Outcome;
 use crate::config::ConfigArgs;
 use crate::drawing::DrawingArgs;
 use crate::failures::Failures;
-use crate::input::{Input, InputArgs, find};
+use crate::input::{Holder, Input, InputArgs, find};
 use crate::output;
 use crate::progress::Bar;
 
@@ -79,11 +79,8 @@ pub struct Frames {
 struct Shown {
     #[serde(flatten)]
     frame: Frame,
-    /// The file, if a folder was named.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    path: Option<String>,
-    /// The member of an archive, or the slice of a universal file.
-    member: Option<String>,
+    #[serde(flatten)]
+    holder: Holder,
     /// Where each parameter arrives, if debug information gives a prototype that can be placed.
     parameters: Option<Vec<placement::Value>>,
     /// Where the result goes, under the same condition.
@@ -115,7 +112,7 @@ impl Show {
         let mut out = output::stdout();
         match self.format {
             Format::Json => output::print_partial_json(Frames { frames }, &failures)?,
-            Format::Text => render::text(&mut out, &frames, self.drawing)?,
+            Format::Text => render::text(&mut out, &frames, &self.file, self.drawing)?,
             Format::Svg => out.write_all(render::svg(&frames).as_bytes())?,
         }
         out.flush()?;
@@ -128,14 +125,7 @@ impl Show {
         let steps = self.steps.then(|| Steps::of(program, &analysis, &frame, Some(&input.debug)));
         let placed = callframe::parameters::of(program, &input.debug, &analysis, placement::Options::default());
         let (parameters, result) = placed.ok().map(|placed| (placed.call.parameters, placed.call.result)).unzip();
-        Shown {
-            frame,
-            parameters,
-            result,
-            path: input.path_under(&self.file),
-            member: input.image.member().map(Into::into),
-            steps,
-        }
+        Shown { frame, parameters, result, holder: Holder::of(input), steps }
     }
 
     /// A name that is not found is reported, and does not stop the rest.

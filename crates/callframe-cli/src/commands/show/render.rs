@@ -1,6 +1,7 @@
 //! Frames and their steps, as text or SVG.
 
 use std::io::{self, Write};
+use std::path::Path;
 
 use super::{Shown, words};
 use crate::drawing::svg::{self, Panel, Section};
@@ -9,14 +10,10 @@ use crate::output::{BOLD, DIM, plain};
 
 const SENTENCE_WIDTH: usize = 96;
 
-pub fn text(out: &mut impl Write, frames: &[Shown], args: DrawingArgs) -> io::Result<()> {
-    for (at, Shown { frame, path, member, parameters, result, steps }) in frames.iter().enumerate() {
+pub fn text(out: &mut impl Write, frames: &[Shown], named: &Path, args: DrawingArgs) -> io::Result<()> {
+    for (at, Shown { frame, holder, parameters, result, steps }) in frames.iter().enumerate() {
         let gap = if at > 0 { "\n" } else { "" };
-        let member = match (path, member) {
-            (Some(path), Some(member)) => format!("  in {}({})", plain(path), plain(member)),
-            (Some(name), None) | (None, Some(name)) => format!("  in {}", plain(name)),
-            (None, None) => String::new(),
-        };
+        let member = holder.within(named).map(|name| format!("  in {}", plain(&name))).unwrap_or_default();
         let (title, subtitle) = (words::title(frame), words::subtitle(frame));
         writeln!(out, "{gap}{BOLD}{}{BOLD:#}{member}  {}\n", plain(&title), plain(&subtitle))?;
         if let Some(steps) = steps {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use callframe::isa;
 use callframe::process::debuggee::End;
+use callframe::process::{FatalSignal, Signal};
 use callframe::register::Register;
 use callframe::target::Arch;
 use callframe::trace::{Ending, Flag, Phase, Recording, Slot};
@@ -28,7 +29,7 @@ pub struct Report<'a> {
     /// The program's exit status, if it exited.
     exit_status: Option<i32>,
     /// The signal that killed the program, if one did.
-    signal: Option<String>,
+    signal: Option<FatalSignal>,
 }
 
 /// One instruction. `pc`, `sp` and `depth` are as they were before it.
@@ -82,7 +83,10 @@ impl<'a> Report<'a> {
             slots: &recording.slots,
             ending: recording.ending,
             exit_status: if let Some(End::Exited(status)) = recording.end { Some(status) } else { None },
-            signal: if let Some(End::Killed(number)) = recording.end { Some(super::signal_name(number)) } else { None },
+            signal: match recording.end {
+                Some(End::Killed(number)) => Some(Signal { number, fault_address: recording.fault_address }.into()),
+                _ => None,
+            },
         }
     }
 }

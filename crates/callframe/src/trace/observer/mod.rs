@@ -114,6 +114,7 @@ impl<'a> Observer<'a> {
             code: self.code.listing(),
             ending,
             end,
+            fault_address: None,
         }
     }
 

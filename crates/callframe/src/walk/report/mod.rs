@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-pub use model::{Backtrace, CodePlace, Crash, DamageTrace, FrameSlots, FrameTrace, LoadedFile, SlotValue, ThreadTrace};
+pub use model::{Backtrace, CodePlace, DamageTrace, FrameSlots, FrameTrace, LoadedFile, SlotValue, ThreadTrace};
 
 use super::code::{Code, LazyModule, Memo};
 use super::step::Stepper;
@@ -42,14 +42,15 @@ pub fn describe(walker: &Walker, process: &Process, stacks: &[Stack], with_slots
     };
     Backtrace {
         arch: process.arch,
-        signal: process.signal.zip(stacks.first()).map(|(signal, stack)| crash(process, signal, stack)),
+        signal: process.signal.map(Into::into),
+        stack_overflow: process.signal.zip(stacks.first()).is_some_and(|(it, stack)| is_overflow(process, it, stack)),
         missing_bytes: process.missing,
         threads,
         modules: walker.code.modules.iter().map(file).collect(),
     }
 }
 
-fn crash(process: &Process, signal: Signal, stack: &Stack) -> Crash {
+fn is_overflow(process: &Process, signal: Signal, stack: &Stack) -> bool {
     /// As much as one instruction of a frame uses below sp.
     const REACH: i64 = 256;
     // A stack that is used up ends in pages that no core file holds, or in none at all.
@@ -63,12 +64,7 @@ fn crash(process: &Process, signal: Signal, stack: &Stack) -> Crash {
         // qemu does not say which address it was.
         Some(signal.fault_address.map_or_else(|| is_beyond_stack(own.start), |address| own.contains(&address)))
     };
-    Crash {
-        number: signal.number,
-        name: signal.name(),
-        fault_address: signal.fault_address,
-        stack_overflow: signal.number == Signal::SEGV && stack.frames.first().and_then(overflow).unwrap_or(false),
-    }
+    signal.number == Signal::SEGV && stack.frames.first().and_then(overflow).unwrap_or(false)
 }
 
 struct Describer<'w, 'a> {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::frame;
+use crate::process::FatalSignal;
 use crate::target::Arch;
 use crate::units::{Address, ByteSize, CfaOffset};
 use crate::walk::{DamagedSlot, FoundBy};
@@ -15,22 +16,14 @@ use crate::walk::{DamagedSlot, FoundBy};
 pub struct Backtrace {
     pub arch: Arch,
     /// The signal that ended the process.
-    pub signal: Option<Crash>,
+    pub signal: Option<FatalSignal>,
+    /// Whether that was because the first thread ran off the end of its stack.
+    pub stack_overflow: bool,
     /// How many bytes are cut from the end of the core file.
     pub missing_bytes: ByteSize,
     /// The one that crashed comes first.
     pub threads: Vec<ThreadTrace>,
     pub modules: Vec<LoadedFile>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct Crash {
-    pub number: u32,
-    pub name: String,
-    /// The address that could not be reached.
-    pub fault_address: Option<Address>,
-    /// Whether the thread ran off the end of its stack.
-    pub stack_overflow: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
