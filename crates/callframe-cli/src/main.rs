@@ -9,12 +9,14 @@ mod input;
 mod output;
 mod progress;
 mod rules;
+mod values;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use commands::{Command, Outcome};
+use drawing::DrawingArgs;
 
 const AFTER_HELP: &str = "Exit status:
   0  Done
@@ -32,10 +34,14 @@ Examples:
 struct Cli {
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    drawing: DrawingArgs,
 }
 
 fn main() -> ExitCode {
-    let outcome = Cli::parse().command.run().unwrap_or_else(|error| {
+    let Cli { command, drawing } = Cli::parse();
+    let outcome = command.run(drawing).unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {
             return Outcome::Done;
         }

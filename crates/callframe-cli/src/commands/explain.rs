@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::drawing::wrapped;
 use crate::output::{self, BOLD, DIM, Format};
-use crate::rules;
+use crate::{rules, values};
 
 const TEXT_WIDTH: usize = 80;
 
@@ -20,6 +20,7 @@ const TEXT_WIDTH: usize = 80;
 #[command(after_help = "Example:\n  callframe explain misaligned-call")]
 pub struct Explain {
     /// A rule's name, as `check` prints it
+    #[arg(value_parser = values::rule())]
     rule: Option<String>,
 
     /// How to print the result

@@ -17,6 +17,8 @@ mod unwind;
 
 use clap::Subcommand;
 
+use crate::drawing::DrawingArgs;
+
 /// How a command ended, which is also its exit status. The worst of several is their maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
@@ -46,19 +48,19 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
         match self {
             Self::List(command) => command.run(),
-            Self::Show(command) => command.run(),
+            Self::Show(command) => command.run(drawing),
             Self::Check(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Unwind(command) => command.run(),
             Self::Depth(command) => command.run(),
             Self::Diff(command) => command.run(),
-            Self::Abi(command) => command.run(),
+            Self::Abi(command) => command.run(drawing),
             Self::Where(command) => command.run(),
-            Self::Backtrace(command) => command.run(),
-            Self::Trace(command) => command.run(),
+            Self::Backtrace(command) => command.run(drawing),
+            Self::Trace(command) => command.run(drawing),
             Self::Schema(command) => command.run(),
             Self::Completions(command) => command.run(),
             Self::Man(command) => command.run(),

@@ -33,7 +33,7 @@ impl Source {
         let mut text = String::new();
         std::fs::File::open(path)
             .and_then(|file| file.take(MAX_SIZE + 1).read_to_string(&mut text))
-            .with_context(|| format!("cannot read {}", path.display()))?;
+            .with_context(|| path.display().to_string())?;
         ensure!(
             text.len() as u64 <= MAX_SIZE,
             "{}: it is over {} MiB, which is the limit",

@@ -7,14 +7,13 @@ mod stack;
 use std::path::{Path, PathBuf};
 
 use callframe::abi::Convention;
-use callframe::abi::triple::TARGETS;
 use callframe::image::{Image, SymbolKind};
 use callframe::units::Address;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
-use crate::output;
+use crate::{output, values};
 pub use file::{Source, VERSION};
 pub use pattern::Pattern;
 pub use stack::Takes;
@@ -107,10 +106,7 @@ impl Config {
         if let Some(allow) = config.allow.iter().find(|allow| allow.reason.get_ref().trim().is_empty()) {
             return Err(source.error(allow.reason.span(), "the reason is empty; say why the rule may be broken here"));
         }
-        let mut known: Vec<&str> =
-            TARGETS.iter().flat_map(|(_, target)| Convention::all_for(*target)).map(|it| it.id).collect();
-        known.sort_unstable();
-        known.dedup();
+        let known = values::convention_ids();
         for function in &config.function {
             match &function.convention {
                 Some(id) if !known.contains(&id.get_ref().as_str()) => {

@@ -12,7 +12,7 @@ use unicode_width::UnicodeWidthChar;
 #[derive(Args, Clone, Copy, Debug, Default)]
 pub struct DrawingArgs {
     /// Draw with ASCII characters only
-    #[arg(long)]
+    #[arg(long, global = true, display_order = 100)]
     pub ascii: bool,
 }
 

@@ -4,7 +4,6 @@ mod folder;
 mod holder;
 mod lookup;
 mod source;
-mod triple;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,6 +11,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use callframe::abi::convention::Convention;
+use callframe::abi::triple::Triple;
 use callframe::analysis::{Options, Program};
 use callframe::debuginfo::DebugInfo;
 use callframe::error::{Error, ErrorKind};
@@ -21,19 +21,17 @@ use clap::Args;
 
 use crate::config::Config;
 use crate::failures::Failures;
-use crate::output;
+use crate::{output, values};
 pub use holder::Holder;
 pub use lookup::find;
 pub use source::Built;
 use source::{Language, Toolchain};
-use triple::Triple;
-pub use triple::parse_arch;
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
-    /// Build source files for this target, such as aarch64-linux-gnu [default: the host]
-    #[arg(long, value_name = "TRIPLE")]
+    /// Build source files for this target [default: the host]
+    #[arg(long, value_name = "TRIPLE", value_parser = values::triple())]
     pub target: Option<Triple>,
 
     /// Build source files with these flags [default: -O0 -g]
@@ -41,11 +39,11 @@ pub struct InputArgs {
     pub cflags: Option<String>,
 
     /// Read only the code for this instruction set, such as one slice of a universal file
-    #[arg(long, value_parser = parse_arch)]
+    #[arg(long, value_parser = values::arch())]
     pub arch: Option<Arch>,
 
     /// Take this calling convention in place of the file's own, save for functions that callframe.toml names
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = values::convention())]
     pub convention: Option<String>,
 }
 
@@ -125,9 +123,11 @@ impl InputArgs {
         mut fail: impl FnMut(&Path, anyhow::Error),
         mut visit: impl FnMut(Vec<Input>),
     ) {
+        let mut arches = Vec::new();
         let mut take = |path: &Path, results: Vec<anyhow::Result<Input>>| {
             let inputs: Vec<Input> =
                 results.into_iter().filter_map(|result| result.map_err(|error| fail(path, error)).ok()).collect();
+            arches.extend(inputs.iter().map(|input| input.image.target().arch));
             visit(inputs);
         };
         for path in paths {
@@ -136,6 +136,15 @@ impl InputArgs {
             } else {
                 take(path, self.read(path).unwrap_or_else(|error| vec![Err(error)]));
             }
+        }
+        if let (Some(wanted), Some(read)) = (self.target.map(|it| it.target.arch), arches.first())
+            && !arches.contains(&wanted)
+        {
+            let path = paths[0].display();
+            let files = if paths.len() == 1 { format!("{path} holds") } else { "these files hold".into() };
+            output::warn(format_args!(
+                "--target is for {wanted}, but {files} {read} code; the option only says how to build source files"
+            ));
         }
     }
 

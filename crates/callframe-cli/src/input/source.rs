@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
+use callframe::abi::triple::Triple;
 use callframe::target::{Arch, Platform};
 use tempfile::TempDir;
 
-use super::triple::Triple;
 use crate::output;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -136,7 +136,7 @@ fn has_entry_point(source: &Path) -> bool {
 /// Prints and runs `command SOURCE -o OUTPUT trailing`. The compiler's own messages pass through.
 fn build(command: Vec<String>, source: &Path, extension: &str, trailing: &[String]) -> anyhow::Result<Built> {
     let name = source.display();
-    source.metadata().with_context(|| format!("cannot read {name}"))?;
+    source.metadata().with_context(|| name.to_string())?;
     let folder = tempfile::Builder::new().prefix("callframe-").tempdir().context("cannot make a temporary folder")?;
     let path = folder.path().join(source.file_name().unwrap_or_default()).with_extension(extension);
 

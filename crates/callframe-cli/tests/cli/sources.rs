@@ -20,7 +20,8 @@ fn failures_to_build_are_passed_on() {
         .expect_stderr("could not build it");
     let without_compiler = Run::of(command(&[&"show", &source]).env("CC", "no-such-compiler -m64"));
     without_compiler.expect_status(2).expect_stderr("`no-such-compiler` is needed").expect_stderr("$CC");
-    callframe(&[&"show", &scratch.path("absent.c")]).expect_status(2).expect_stderr("cannot read");
+    let missing = |name: &str| scratch.callframe(&format!("show {name}")).expect_status(2).stderr.replace(name, "");
+    assert_eq!(missing("absent.c"), missing("absent.o"));
 }
 
 #[test]
@@ -63,4 +64,23 @@ fn one_bad_file_does_not_stop_the_rest_and_folders_skip_other_files() {
 fn an_unknown_convention_lists_the_known_ones() {
     let run = callframe(&[&"show", &"--convention=pascal", &fixture("frames/buffer.c")]);
     run.expect_status(2).expect_stderr("has no convention `pascal`; choose one of");
+}
+
+#[test]
+fn every_command_reads_a_target_alike() {
+    let scratch = Scratch::new();
+    scratch.write("f.c", "int f(void) { return 1; }");
+    scratch.shell("cc -c f.c");
+    for command in ["list f.o", "abi f.c"] {
+        for refused in ["x86_64-linux-gnux32", "i686-linux-android", "x86_64-nowin"] {
+            let run = scratch.callframe(&format!("{command} --target {refused}"));
+            run.expect_status(2).expect_stderr("x86_64-windows-msvc, i686-linux-gnu");
+        }
+        for spelling in ["x86-64", "AMD64-Linux", "i586-pc-linux-musl", "aarch64-apple-darwin"] {
+            scratch.callframe(&format!("{command} --target {spelling}")).expect_status(0);
+        }
+    }
+    let other = if cfg!(target_arch = "aarch64") { "x86_64" } else { "aarch64" };
+    scratch.callframe(&format!("list f.o --target {other}")).expect_stderr("warning: --target is for");
+    assert_eq!(scratch.callframe(&format!("list f.o --target {}", std::env::consts::ARCH)).stderr, "");
 }

@@ -26,6 +26,14 @@ fn every_command_ends_its_help_with_an_example() {
 }
 
 #[test]
+fn every_command_takes_ascii() {
+    for command in commands() {
+        callframe(&[&command, &"--ascii", &"--help"]).expect_status(0).expect_stdout("--ascii");
+    }
+    assert!(callframe(&[&"abi", &"--ascii", &"--target=i686", &"void f(int);"]).expect_status(0).stdout.is_ascii());
+}
+
+#[test]
 fn bash_completes_commands_and_options() {
     let script = Scratch::new();
     let script = script.write("completions", callframe(&[&"completions", &"bash"]).expect_status(0).stdout);
@@ -33,6 +41,14 @@ fn bash_completes_commands_and_options() {
         _callframe callframe "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
     assert_eq!(tool("bash", &[&"-c", &complete, &script, &"unw"]), "unwind\n");
     assert_eq!(tool("bash", &[&"-c", &complete, &script, &"check", &"--format", &"s"]), "sarif\n");
+    assert_eq!(tool("bash", &[&"-c", &complete, &script, &"explain", &"fpu"]), "fpu-state\n");
+    for (option, start, value) in
+        [("--arch", "i", "i386"), ("--convention", "st", "stdcall"), ("--target", "ar", "arm64-apple-macos")]
+    {
+        for command in ["show", "abi"] {
+            assert_eq!(tool("bash", &[&"-c", &complete, &script, &command, &option, &start]).trim(), value);
+        }
+    }
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn read(arguments: &Abi) -> anyhow::Result<(String, String)> {
     let (origin, reader): (String, Box<dyn Read>) = match (path.filter(|path| *path != "-"), arguments.input.as_deref())
     {
         (Some(path), _) => {
-            let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let file = File::open(path).with_context(|| path.display().to_string())?;
             (path.display().to_string(), Box::new(file))
         }
         (None, Some(text)) if text != "-" => return Ok(("<argument>".into(), text.into())),
@@ -81,7 +81,7 @@ fn read(arguments: &Abi) -> anyhow::Result<(String, String)> {
         (None, _) => ("<stdin>".into(), Box::new(io::stdin())),
     };
     let mut bytes = Vec::new();
-    reader.take(MAX_TEXT + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {origin}"))?;
+    reader.take(MAX_TEXT + 1).read_to_end(&mut bytes).with_context(|| origin.clone())?;
     ensure!(
         !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
         "{origin}: it is UTF-16; save it as UTF-8"

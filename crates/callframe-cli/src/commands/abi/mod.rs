@@ -12,7 +12,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use callframe::abi::placement::Call;
-use callframe::abi::triple;
+use callframe::abi::triple::{self, Triple};
 use callframe::abi::types::RecordLayout;
 use callframe::target::{Arch, Target};
 use schemars::JsonSchema;
@@ -20,8 +20,9 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::config::ConfigArgs;
-use crate::input::parse_arch;
+use crate::drawing::DrawingArgs;
 use crate::output::{self, Format};
+use crate::values;
 
 /// Say where each argument goes, how structures are laid out, and what the symbol is called
 #[derive(clap::Args)]
@@ -45,7 +46,8 @@ pub struct Abi {
     file: Option<PathBuf>,
 
     /// The target; repeat it to compare several, or give `all` [default: the host]
-    #[arg(long = "target", value_name = "TRIPLE", value_delimiter = ',', value_parser = parse_targets)]
+    #[arg(long = "target", value_name = "TRIPLE", value_delimiter = ',')]
+    #[arg(value_parser = values::offering(triple::TARGETS.map(|it| it.0).into_iter().chain(["all"]), parse_targets))]
     targets: Vec<Targets>,
 
     /// Show only this function; may be repeated
@@ -64,20 +66,16 @@ pub struct Abi {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
-    /// Draw with ASCII characters only
-    #[arg(long)]
-    ascii: bool,
-
     /// Build a source FILE with these flags [default: -O0 -g]
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true, requires = "compiled")]
     cflags: Option<String>,
 
     /// Read only FILE's code for this instruction set, such as one slice of a universal file
-    #[arg(long, value_parser = parse_arch, requires = "compiled", conflicts_with = "targets")]
+    #[arg(long, value_parser = values::arch(), requires = "compiled", conflicts_with = "targets")]
     arch: Option<Arch>,
 
     /// Take this calling convention for FILE in place of its own
-    #[arg(long, value_name = "NAME", requires = "compiled")]
+    #[arg(long, value_name = "NAME", value_parser = values::convention(), requires = "compiled")]
     convention: Option<String>,
 
     #[command(flatten)]
@@ -91,8 +89,9 @@ fn parse_targets(text: &str) -> Result<Targets, String> {
     if text == "all" {
         return Ok(Targets(triple::TARGETS.map(|(_, target)| target).into()));
     }
-    let known = || format!("the targets are {}", triple::TARGETS.map(|(name, _)| name).join(", "));
-    triple::parse(text).map(|target| Targets(vec![target])).ok_or_else(known)
+    let names = triple::TARGETS.map(|(name, _)| name).join(", ");
+    let target = text.parse().ok().and_then(Triple::placeable);
+    target.map(|target| Targets(vec![target])).ok_or_else(|| format!("the targets of `abi` are {names}"))
 }
 
 /// What `abi` prints as JSON. With several targets, each function and each type is there once for each.
@@ -103,7 +102,7 @@ pub struct Report {
 }
 
 impl Abi {
-    pub fn run(mut self) -> anyhow::Result<Outcome> {
+    pub fn run(mut self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
         // A header's functions are declared, not compiled.
         if self.input.as_deref().is_some_and(|input| input.ends_with(".h")) {
             self.functions.append(&mut self.compiled);
@@ -127,7 +126,7 @@ impl Abi {
             }
             Format::Text => {
                 let mut out = output::stdout();
-                text::write(&mut out, &answer, self.ascii)?;
+                text::write(&mut out, &answer, drawing.ascii)?;
                 out.flush()?;
             }
         }

@@ -54,9 +54,6 @@ pub struct Args {
     #[arg(long)]
     no_fold: bool,
 
-    #[command(flatten)]
-    drawing: DrawingArgs,
-
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -75,7 +72,7 @@ enum Method {
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
         if let Some(sysroot) = self.sysroot.as_ref().filter(|sysroot| !sysroot.is_dir()) {
             bail!("{}: it is not a folder, so it cannot be the sysroot", sysroot.display());
         }
@@ -87,7 +84,7 @@ impl Args {
             Format::Json => output::print_json(&backtrace)?,
             Format::Text => {
                 let mut out = output::stdout();
-                text::write(&mut out, &backtrace, text::Options { fold: !self.no_fold, drawing: self.drawing })?;
+                text::write(&mut out, &backtrace, text::Options { fold: !self.no_fold, drawing })?;
                 out.flush()?;
             }
         }

@@ -52,9 +52,6 @@ pub struct Show {
     format: Format,
 
     #[command(flatten)]
-    drawing: DrawingArgs,
-
-    #[command(flatten)]
     input: InputArgs,
 
     #[command(flatten)]
@@ -94,7 +91,7 @@ struct Shown {
 type Chosen = (usize, Function);
 
 impl Show {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
         let mut failures = Failures::default();
         let (config, inputs) = (self.config.load()?, self.input.load(&self.file, &mut failures)?);
         let frames = std::thread::scope(|scope| {
@@ -112,7 +109,7 @@ impl Show {
         let mut out = output::stdout();
         match self.format {
             Format::Json => output::print_partial_json(Frames { frames }, &failures)?,
-            Format::Text => render::text(&mut out, &frames, &self.file, self.drawing)?,
+            Format::Text => render::text(&mut out, &frames, &self.file, drawing)?,
             Format::Svg => out.write_all(render::svg(&frames).as_bytes())?,
         }
         out.flush()?;

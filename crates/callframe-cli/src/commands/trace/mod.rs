@@ -61,9 +61,6 @@ pub struct Trace {
     #[arg(long, value_name = "FOLDER")]
     sysroot: Option<PathBuf>,
 
-    #[command(flatten)]
-    drawing: DrawingArgs,
-
     /// How to print the result. With json, the program's own standard output goes to standard error
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -88,7 +85,7 @@ enum Followed {
 }
 
 impl Trace {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
         if let Some(folder) = self.output.as_deref().and_then(Path::parent).filter(|it| !it.as_os_str().is_empty()) {
             std::fs::metadata(folder).with_context(|| format!("cannot write a page in {}", folder.display()))?;
         }
@@ -123,7 +120,7 @@ impl Trace {
         match self.format {
             Format::Json => output::print_json(json::Report::of(&recording, named))?,
             Format::Text if self.output.is_some() => text::print_summary(&recording)?,
-            Format::Text => text::print(&recording, self.steps, self.drawing)?,
+            Format::Text => text::print(&recording, self.steps, drawing)?,
         }
         let went_wrong = recording.steps.iter().any(|step| !step.flags.is_empty());
         Ok(if went_wrong || matches!(recording.end, Some(End::Killed(_))) { Outcome::Findings } else { Outcome::Done })
