@@ -8,6 +8,7 @@ const WORD: usize = size_of::<usize>();
 
 /// The code that asked for a return address was built without frame pointers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct NoFramePointers;
 
 impl fmt::Display for NoFramePointers {
@@ -20,6 +21,7 @@ impl error::Error for NoFramePointers {}
 
 /// What [`walk!`](crate::walk) found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Walk<'a> {
     /// Return addresses, innermost first.
     pub addresses: &'a [usize],
@@ -29,9 +31,12 @@ pub struct Walk<'a> {
 
 /// Why a walk ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum End {
-    /// The chain ended, or went on above the end that the walk was given.
+    /// The chain ended, with a null frame pointer or return address.
     Outermost,
+    /// The chain went on above the `stack_end` that the walk was given.
+    StackEnd,
     /// The buffer is full.
     Full,
     /// A saved frame pointer was misaligned or led down the stack: some caller keeps none, or the stack is damaged.
@@ -88,8 +93,11 @@ impl Frame {
             let Some(slot) = buffer.get_mut(count) else { break End::Full };
             *slot = self.return_address;
             count += 1;
-            if self.caller == 0 || self.caller.saturating_add(2 * WORD) > stack_end {
+            if self.caller == 0 {
                 break End::Outermost;
+            }
+            if self.caller.saturating_add(2 * WORD) > stack_end {
+                break End::StackEnd;
             }
             if self.caller <= self.address || !self.caller.is_multiple_of(WORD) {
                 break End::Broken;
@@ -98,5 +106,19 @@ impl Frame {
             self = unsafe { Self::at(self.caller) };
         };
         Walk { addresses: &buffer[..count], end }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{End, Frame, WORD};
+
+    #[test]
+    fn a_walk_says_why_it_ended() {
+        let end = |caller| {
+            // SAFETY: no caller's record lies between the frame and the end, so nothing is read.
+            unsafe { Frame { address: 8 * WORD, caller, return_address: 1 }.walk(16 * WORD, &mut [0; 4]).end }
+        };
+        assert_eq!([0, 16 * WORD, 4 * WORD].map(end), [End::Outermost, End::StackEnd, End::Broken]);
     }
 }

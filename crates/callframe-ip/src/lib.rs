@@ -23,6 +23,10 @@
 #![allow(unsafe_code)]
 #![warn(missing_docs)]
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod frame;
 #[doc(hidden)]
 pub mod machine;

@@ -13,7 +13,7 @@ pub struct Error {
 }
 
 /// The broad class of an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The system could not read, write or run something.

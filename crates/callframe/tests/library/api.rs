@@ -63,7 +63,7 @@ fn errors_have_a_kind_and_name_the_file() {
     let folder = TempDir::new().unwrap();
     let object = build(&folder, "nested.c", NESTED, "-c");
     let missed = Binary::open(&object).unwrap().frame("innr").unwrap_err();
-    assert_eq!(missed.kind(), ErrorKind::NotFound);
+    assert!(std::collections::HashSet::from([ErrorKind::NotFound]).contains(&missed.kind()));
     assert!(missed.to_string().contains("nested.out: no function is called `innr`; did you mean `inner`"), "{missed}");
     assert_eq!(Binary::open(folder.path().join("absent")).unwrap_err().kind(), ErrorKind::Io);
     assert_eq!(Binary::open(folder.path().join("nested.c")).unwrap_err().kind(), ErrorKind::Unsupported);
