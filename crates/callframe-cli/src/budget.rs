@@ -65,7 +65,8 @@ pub fn report(breaches: &[Breach]) -> Outcome {
             let at_least = if *is_bound { "" } else { "at least " };
             anyhow::anyhow!("the {what} of `{function}` is {at_least}{bytes} bytes, over its budget of {budget}")
         } else {
-            anyhow::anyhow!("the {what} of `{function}` cannot be shown to fit its budget of {budget} bytes: {doubt}")
+            let budget = output::counted(budget, "byte");
+            anyhow::anyhow!("the {what} of `{function}` cannot be shown to fit its budget of {budget}: {doubt}")
         });
     }
     if breaches.len() > MOST_REPORTED {

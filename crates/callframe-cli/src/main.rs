@@ -18,19 +18,25 @@ use clap::Parser;
 use commands::{Command, Outcome};
 use drawing::DrawingArgs;
 
-const AFTER_HELP: &str = "Exit status:
-  0  Done
-  1  There are findings, or a budget was exceeded
-  2  The job could not be done
+const EXIT_STATUS: [(&str, &str); 3] = [
+    ("0", "Done"),
+    ("1", "There are findings, or a budget was exceeded"),
+    ("2", "The job, or part of it, could not be done"),
+];
 
-Examples:
+const EXAMPLES: &str = "Examples:
   callframe show example.c main
   callframe check main.o blend.o
   callframe help check";
 
+fn after_help() -> String {
+    let statuses = EXIT_STATUS.map(|(status, meaning)| format!("  {status}  {meaning}\n")).concat();
+    format!("Exit status:\n{statuses}\n{EXAMPLES}")
+}
+
 /// Reads machine code and tells the truth about function calls.
 #[derive(Parser)]
-#[command(name = "callframe", version, max_term_width = 110, after_help = AFTER_HELP)]
+#[command(name = "callframe", version, max_term_width = 110, after_help = after_help())]
 struct Cli {
     #[command(subcommand)]
     command: Command,

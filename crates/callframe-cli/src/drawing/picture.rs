@@ -193,7 +193,7 @@ impl Picture {
             let comma = if row.pointed_at_by.is_empty() { "" } else { ", " };
             row.pointed_at_by += &match mark.offset.0 - span.offset.0 {
                 0 => format!("{comma}{}", mark.name),
-                inside => format!("{comma}{} ({inside} bytes in)", mark.name),
+                inside => format!("{comma}{} ({} in)", mark.name, crate::output::counted(inside, "byte")),
             };
         }
         let columns = origins().map(|origin| origin.name).chain(["size"]).collect();

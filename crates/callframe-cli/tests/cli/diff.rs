@@ -60,3 +60,14 @@ fn hashes_and_clone_suffixes_do_not_hide_a_function() {
         .expect_stdout("2 grew, 0 shrank, 0 added, 0 removed")
         .expect_stdout("Debug information in both builds");
 }
+
+#[test]
+fn one_byte_is_singular() {
+    let scratch = Scratch::new();
+    scratch.write("old.c", "void f(void) {}");
+    scratch.write("new.c", "void g(char *); void f(void) { char big[99]; g(big); }");
+    scratch
+        .callframe("diff --max-growth 1 old.c new.c")
+        .expect_status(1)
+        .expect_stderr("1 frame grew by more than 1 byte,");
+}

@@ -57,7 +57,11 @@ fn every_command_has_a_manual_page() {
     callframe(&[&"man", &"--output", &scratch.path("man1")]).expect_status(0);
     let page = |name: &str| std::fs::read_to_string(scratch.path(&format!("man1/{name}.1"))).unwrap();
     assert_eq!(page("callframe"), callframe(&[&"man"]).stdout);
+    assert!(page("callframe").contains(".SH ENVIRONMENT"));
     for command in commands() {
+        let text = page(&format!("callframe-{command}"));
+        assert!(text.contains(".SH \"EXIT STATUS\"") && text.contains(".SH EXAMPLES\n.nf\ncallframe "), "{text}");
+        assert!(!text.contains("EXTRA"), "{text}");
         assert!(page("callframe").contains(&format!("callframe\\-{command}(1)")), "{command}");
         assert_eq!(page(&format!("callframe-{command}")), callframe(&[&"man", &command]).stdout);
     }

@@ -182,7 +182,7 @@ fn write_damage(out: &mut impl Write, damage: &[DamageTrace], word: usize) -> io
             let which = if run.len() > 1 { "the first" } else { "it" };
             match distance.map_or(0, |distance| distance.0) {
                 0 => writeln!(out, ", which ends just below {which}")?,
-                distance => writeln!(out, ", which ends {distance} bytes below {which}")?,
+                distance => writeln!(out, ", which ends {} below {which}", crate::output::counted(distance, "byte"))?,
             }
         }
     }

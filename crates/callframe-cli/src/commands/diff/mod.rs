@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::config::ConfigArgs;
 use crate::input::InputArgs;
-use crate::output;
+use crate::output::{self, counted};
 use build::{Build, Source};
 
 /// Show which frames changed between two builds, and why
@@ -112,8 +112,8 @@ impl Diff {
             Format::Markdown => render::markdown(&differences)?,
         }
         let Some(most) = self.max_growth.filter(|_| over_limit > 0) else { return Ok(Outcome::Done) };
-        let frames = if over_limit == 1 { "1 frame".into() } else { format!("{over_limit} frames") };
-        output::report_error(&anyhow::anyhow!("{frames} grew by more than {most} bytes, or by an unknown amount"));
+        let (frames, most) = (counted(over_limit, "frame"), counted(most, "byte"));
+        output::report_error(&anyhow::anyhow!("{frames} grew by more than {most}, or by an unknown amount"));
         Ok(Outcome::Findings)
     }
 }
