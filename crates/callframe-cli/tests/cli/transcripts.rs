@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{Run, Scratch, tool};
+use crate::support::{Compiler, Run, Scratch, tool};
 
 const OPENING: &str = "<!-- checked -->\n```console\n";
 const CLOSING: &str = "```\n";
@@ -50,6 +50,55 @@ fn the_readme_links_to_every_page() {
     }
 }
 
+#[test]
+fn every_transcript_is_checked() {
+    for path in pages() {
+        let page = fs::read_to_string(&path).unwrap();
+        let transcripts = ["console", "text", "sh"].into_iter().flat_map(|language| blocks(&page, language));
+        let count = transcripts.filter(|block| block.starts_with("$ ")).count();
+        assert_eq!(count, page.matches(OPENING).count(), "{}", path.display());
+    }
+}
+
+#[test]
+fn every_toml_block_is_a_configuration() {
+    let scratch = Scratch::new();
+    scratch.object(Compiler::Host, &scratch.write("f.c", "void f(void) {}"), "");
+    for page in pages().iter().map(|path| fs::read_to_string(path).unwrap()) {
+        for block in blocks(&page, "toml") {
+            scratch.write("callframe.toml", block);
+            scratch.callframe("list f.o").expect_status(0);
+        }
+    }
+}
+
+#[test]
+fn the_advice_on_the_entry_point_works() {
+    let (scratch, page) = (Scratch::new(), fs::read_to_string(root().join("docs/adopting.md")).unwrap());
+    scratch.build(Compiler::Host, &[&root().join("examples/add.c")], "", "add");
+    scratch.callframe("check --deny undecided add").expect_status(1);
+    scratch.write("callframe.toml", blocks(&page, "toml")[0]);
+    scratch.callframe("check --deny undecided add").expect_status(0);
+}
+
+#[test]
+fn every_rust_block_is_part_of_something_compiled() {
+    let examples = fs::read_dir(root().join("crates/callframe/examples")).unwrap().map(|entry| entry.unwrap().path());
+    let compiled = examples.chain([root().join("crates/callframe-ip/README.md")]);
+    let compiled: Vec<String> = compiled.map(|path| fs::read_to_string(path).unwrap()).collect();
+    for page in pages().iter().map(|path| fs::read_to_string(path).unwrap()) {
+        for block in blocks(&page, "rust") {
+            assert!(compiled.iter().any(|source| source.contains(block)), "{block}");
+        }
+    }
+}
+
+/// The contents of a page's fenced blocks in one language.
+fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
+    let opening = format!("```{language}\n");
+    page.split(&opening).skip(1).map(|rest| rest.split_once(CLOSING).expect("a block is closed").0).collect()
+}
+
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
@@ -82,7 +131,7 @@ fn refresh(page: &str) -> (String, Vec<String>) {
 fn output(command: &str, scratch: &Scratch) -> String {
     let binaries = Path::new(env!("CARGO_BIN_EXE_callframe")).parent().unwrap();
     let mut shell = Command::new("sh");
-    shell.args(["-c", &format!("exec 2>&1 </dev/null; ulimit -c 0; {command}")]).current_dir(scratch.folder());
+    shell.args(["-c", &format!("exec 2>&1 </dev/null; ulimit -S -c 0; {command}")]).current_dir(scratch.folder());
     shell.env_clear().env("LC_ALL", "C.UTF-8");
     shell.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
     let printed = Run::of(&mut shell).stdout.replace(&format!("{}/", scratch.folder().display()), "");
