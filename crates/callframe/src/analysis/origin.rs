@@ -20,12 +20,15 @@ pub enum Origin {
 }
 
 impl Program<'_> {
+    pub fn has_mangled_name(&self, function: Address) -> bool {
+        self.symbol_at(function).is_some_and(|symbol| image::demangle(symbol) != symbol)
+    }
+
     pub fn origin_of(&self, function: Address) -> Origin {
         let (image, has_record) = (self.image, || self.image.unwind_range_at(function).is_some());
         // Distributions strip the signature from the members of their static libraries.
         let is_signed = image.is_signed_by_a_compiler() || (image.member().is_some() && has_record());
-        let is_mangled = || self.symbol_at(function).is_some_and(|symbol| image::demangle(symbol) != symbol);
-        if image.kind() != Kind::Object || is_signed || is_mangled() {
+        if image.kind() != Kind::Object || is_signed || self.has_mangled_name(function) {
             Origin::Compiler
         } else if has_record() || image.target().platform == Platform::LinuxKernel {
             Origin::Either

@@ -6,6 +6,7 @@
 mod arguments;
 mod bases;
 mod canary;
+mod convention;
 mod evidence;
 mod model;
 mod prototype;
@@ -107,14 +108,14 @@ impl Frame {
 
         let frame_pointer = saves::frame_pointer(&subject, &evidence).and_then(|at| analysis.position(at));
         let declared_at = source.as_ref().and_then(|it| it.declared_at.clone()).or_else(|| debug?.line_at(start));
-        let image = program.image();
+        let (image, (convention, convention_name)) = (program.image(), convention::of(program, analysis));
         Self {
             name: program.name_at(start).into_owned(),
             section: image.place(start).section.map(Into::into),
             address: image.place(start).address,
             arch: image.target().arch,
-            convention: analysis.convention.id,
-            convention_name: analysis.convention.name,
+            convention,
+            convention_name,
             file: declared_at.as_ref().map(|at| at.file.to_string()),
             line: declared_at.map(|at| at.line),
             resolver: image.is_resolver(start),

@@ -39,7 +39,7 @@ pub use unwind::{
     CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange,
     VECTOR_GRANULES,
 };
-pub use windows::microsoft::bytes_popped_by;
+pub use windows::microsoft::{bytes_popped_by, convention_named_by};
 
 use crate::target::Target;
 use crate::units::Address;

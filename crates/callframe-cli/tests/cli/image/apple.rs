@@ -92,3 +92,15 @@ fn a_local_label_of_nasm_is_no_function() {
         expect_sound(&file);
     }
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn a_return_address_may_wait_in_a_register_across_helpers_that_call_through_a_pointer() {
+    let source =
+        ".globl _f; .p2align 2; _f:; mov x15, x30; bl _helper; ret x15; _helper:; mov x14, x30; blr x4; ret x14";
+    let scratch = Scratch::new();
+    let library = library(&scratch, "arm64", "f.s", &source.replace("; ", "\n"), "");
+    let report = json("check", &[&library]);
+    assert!(items(&report["findings"]).iter().all(|finding| finding["function"] != "f"), "{report}");
+    assert!(items(&report["undecided"]).iter().any(|function| function["function"] == "f"), "{report}");
+}

@@ -117,3 +117,18 @@ fn a_jump_table_after_a_last_call_is_not_code() {
                   1: ret; 2: inc %eax; ret; 3: call _fatal; .p2align 2; 4: .long 1b, 2b";
     expect_sound(&object(&scratch, "f.s", source, ""));
 }
+
+#[test]
+#[ignore = "needs clang"]
+fn a_frame_names_the_convention_that_its_symbol_or_its_returns_show() {
+    let scratch = Scratch::new();
+    let source = r#"
+        extern "C" { int plain(int a) { return a; } int __stdcall standard(int a) { return a; } }
+        extern "C" int __fastcall fast(int a) { return a; }
+        struct T { int method(); }; int T::method() { return 1; }
+        int __stdcall bare(int a) asm("_bare"); int __stdcall bare(int a) { return a; }"#;
+    let object = object(&scratch, "f.cpp", source, "");
+    let names = ["plain", "standard", "fast", "method", "bare"]
+        .map(|function| json("show", &[&object, &function])["frames"][0]["convention_name"].clone());
+    assert_eq!(names, ["cdecl", "stdcall", "fastcall", "thiscall", "stdcall, fastcall or thiscall"]);
+}

@@ -1,7 +1,7 @@
 //! What a callee in sight needs of sp's alignment, and which registers it really spoils.
 
 use super::Link;
-use crate::analysis::{Callee, Exit, Origin};
+use crate::analysis::{Call, Callee, Exit, Origin};
 use crate::check::kernel;
 use crate::check::paths::{self, Fault, Story};
 use crate::check::subject::Subject;
@@ -30,13 +30,22 @@ impl Link<'_> {
     /// Whether some single path through a callee of `unit` changes a preserved register. Its summary says so already
     /// if a join has lost track of one.
     pub fn really_clobbers(&self, unit: usize, callee: &Callee) -> bool {
+        self.really_clobbers_within(unit, callee, DEPTH)
+    }
+
+    fn really_clobbers_within(&self, unit: usize, callee: &Callee, depth: u8) -> bool {
         let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
         let Some(function) = self.function(definition) else { return false };
         let analysis = self.program(definition.unit).analyse_thoroughly(function);
         let subject = Subject::new(self, definition.unit, &analysis);
-        let is_sure = |witness| Story::of(&subject, witness).is_none_or(|story| story.compiled_overrun().is_none());
-        let found = paths::search(&subject).witnesses;
-        found.iter().any(|witness| matches!(witness.fault, Fault::Clobbered(_)) && is_sure(witness))
+        let is_real = |call: &Call| depth == 0 || self.really_clobbers_within(definition.unit, &call.callee, depth - 1);
+        paths::search(&subject).witnesses.iter().any(|witness| {
+            let (Fault::Clobbered(lost), Some(story)) = (&witness.fault, Story::of(&subject, witness)) else {
+                return false;
+            };
+            story.compiled_overrun().is_none()
+                && lost.iter().next().and_then(|it| story.culprit(it)).is_none_or(is_real)
+        })
     }
 
     /// The registers that a callee of `unit` may leave with nothing of use in them.

@@ -19,7 +19,7 @@ struct Sum(u32, i64);
 
 #[derive(Default)]
 pub struct Symbols {
-    count: u32,
+    pub count: u32,
     /// By operation, inputs and width.
     computed: FxHashMap<(Operation, Sum, Sum, u8), Sum>,
     /// The width of each symbol that is known to be zero-extended.

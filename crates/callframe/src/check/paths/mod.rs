@@ -30,6 +30,7 @@ const RICH_VISITS: u16 = 8;
 const MOST_VISITS: u16 = 96;
 const MOST_NODES: usize = 200_000;
 const MOST_CONDITIONAL_NODES: usize = 20_000;
+const MOST_SYMBOLS: u32 = 1 << 19;
 
 /// All that one path knows.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -272,13 +273,16 @@ impl Search<'_> {
         let mut stack = vec![(0, Conditions::at_entry(&mut symbols))];
         while let Some((index, mut conditions)) = stack.pop() {
             let node = &self.nodes[index];
+            let turns: Vec<&Node> = self.ancestors(index).filter(|other| other.block == node.block).collect();
             // A loop forgets what it changes after one turn, so a third in the same state can show nothing new.
-            if self.ancestors(index).filter(|other| other.block == node.block && other.walker == node.walker).count()
-                > 1
-            {
+            if turns.iter().filter(|other| other.walker == node.walker).count() > 1 {
                 continue;
             }
-            if self.nodes.len() > MOST_CONDITIONAL_NODES {
+            if turns.len() >= MOST_VISITS.into() {
+                self.is_cut = true;
+                continue;
+            }
+            if self.nodes.len() > MOST_CONDITIONAL_NODES || symbols.count > MOST_SYMBOLS {
                 self.is_cut = true;
                 return None;
             }

@@ -5,6 +5,7 @@ use crate::analysis::{Access, BlockId, Call, EdgeKind, Exit, Origin, State, Valu
 use crate::check::subject::Subject;
 use crate::image::Kind;
 use crate::isa::effect::{Effect, Flow};
+use crate::register::Register;
 use crate::target::Platform;
 use crate::units::Address;
 
@@ -102,7 +103,9 @@ impl<'a> Story<'a> {
     /// A compiler unrolls a loop beyond the end of its array, for counts that the program never has.
     pub fn compiled_overrun(&self) -> Option<Address> {
         let subject = self.subject;
-        (subject.origin == Origin::Compiler && subject.has_record(subject.analysis.function.address)).then_some(())?;
+        let start = subject.analysis.function.address;
+        let is_compiled = subject.has_record(start) || subject.program.has_mangled_name(start);
+        (subject.origin == Origin::Compiler && is_compiled).then_some(())?;
         let is_kept = |value: Value| {
             value == Value::RETURN_ADDRESS
                 || value.as_entry().is_some_and(|it| subject.convention.preserved.contains(it))
@@ -115,6 +118,15 @@ impl<'a> Story<'a> {
                 && beat.before.slots().any(|slot| is_kept(slot.value) && beat.after.read(slot.at) != slot.value)
         };
         self.beats.iter().skip_while(|beat| beat.is_taken.is_none()).find(overruns).map(|beat| beat.address)
+    }
+
+    /// The call or tail call by which `register` last loses its entry value, unless the function's own code does that.
+    pub fn culprit(&self, register: Register) -> Option<&'a Call> {
+        match (self.last_end_of(|state| state.get(register) == Value::entry(register)), self.exit) {
+            (Some(at), _) => self.beats[at].call,
+            (None, Exit::TailCall(call)) => Some(call),
+            (None, _) => None,
+        }
     }
 
     /// The last beat that ends `holds`, which is true before it and false after.

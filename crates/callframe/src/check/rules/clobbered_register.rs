@@ -20,12 +20,8 @@ pub fn rule(story: &Story, registers: RegisterSet) -> Ruling {
     };
     let (entry, name, names) = (Value::entry(register), subject.register_name(register), subject.register_list(lost));
     let damage = story.last_end_of(|state| state.get(register) == entry);
-    let culprit = match (damage, story.exit) {
-        (Some(at), _) => story.beats[at].call,
-        (None, Exit::TailCall(call)) => Some(call),
-        (None, _) => None,
-    };
-    if let Some(call) = culprit.filter(|call| !subject.link.really_clobbers(subject.unit, &call.callee)) {
+    if let Some(call) = story.culprit(register).filter(|call| !subject.link.really_clobbers(subject.unit, &call.callee))
+    {
         let reason = format!("whether {} preserves {names} is not certain", subject.callee_name(call));
         return Err(Doubt { address: exit.address, reason });
     }

@@ -1,14 +1,15 @@
 //! `return-address`: the return goes somewhere other than the caller.
 
 use super::Ruling;
-use crate::analysis::{Exit, State, Value};
+use crate::analysis::{Exit, Origin, State, Value};
 use crate::check::dataflow::Fact;
-use crate::check::paths::Story;
+use crate::check::paths::{Beat, Story};
 use crate::check::report::{Doubt, Finding};
 use crate::check::rule::Rule;
 use crate::check::subject::Subject;
 use crate::isa::Link;
 use crate::isa::effect::{Effect, Mode};
+use crate::register::Register;
 use crate::units::Address;
 
 const ADDRESS: Value = Value::RETURN_ADDRESS;
@@ -33,6 +34,18 @@ pub fn rule(story: &Story) -> Ruling {
         return doubt("the function adjusts its return address");
     }
     let is_saved = |state: &State| state.slot_holding(ADDRESS).is_some();
+    // Assembly keeps it in a scratch register across helpers, which may call others of their kind through a pointer.
+    let loses_a_copy = |beat: &Beat| {
+        beat.call.is_some_and(|call| call.callee.sight.is_in_image() && call.callee.helper.is_none())
+            && (0..subject.roles.general_count).map(Register::general).any(|register| {
+                subject.roles.link != Link::Register(register)
+                    && beat.before.get(register) == ADDRESS
+                    && beat.after.get(register) != ADDRESS
+            })
+    };
+    if subject.origin == Origin::Compiler && story.beats.iter().any(loses_a_copy) {
+        return doubt("whether a callee keeps the register that holds the return address is not certain");
+    }
     let overwritten =
         story.last_end_of(is_saved).filter(|&at| story.beats[at].accesses.iter().any(|access| access.is_store));
     let finding = |since: usize, cause: &str| {

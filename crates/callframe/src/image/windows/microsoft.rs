@@ -29,6 +29,21 @@ pub fn names_data(symbol: &str) -> bool {
     matches!(type_of(symbol), Some(Type::Var(..) | Type::CXXVFTable(..) | Type::CXXVBTable(..)))
 }
 
+/// The id of the i386 convention that a decorated or mangled name states, unless it is cdecl.
+pub fn convention_named_by(symbol: &str) -> Option<&'static str> {
+    if let Some(Type::NonMemberFunction(convention, ..) | Type::MemberFunction(_, convention, ..)) = type_of(symbol) {
+        return match convention {
+            CallingConv::Stdcall => Some("stdcall"),
+            CallingConv::Fastcall => Some("fastcall"),
+            CallingConv::Thiscall => Some("thiscall"),
+            _ => None,
+        };
+    }
+    let (stem, _) =
+        symbol.rsplit_once('@').filter(|(stem, bytes)| bytes.parse::<u16>().is_ok() && !stem.ends_with('@'))?;
+    Some(if stem.starts_with('@') { "fastcall" } else { "stdcall" })
+}
+
 /// The bytes that the i386 function with this name pops, if its name settles that.
 pub fn bytes_popped_by(symbol: &str) -> Option<u16> {
     // The runtime's 64-bit arithmetic takes two operands off the stack, with no decoration to say so.
