@@ -134,3 +134,15 @@ fn a_reason_is_given_once() {
     let listing = json("list", &[&scratch.object(Compiler::Host, &source, "")]);
     assert_eq!(items(&listing["files"][0]["functions"][0]["gaps"]).len(), 1, "{listing}");
 }
+
+#[test]
+fn an_empty_function_does_not_take_over_the_part_that_follows_it() {
+    let scratch = Scratch::new();
+    let source = "
+        .type empty, @function; empty: .size empty, 0
+        .type f.cold, @function; f.cold: push %rax; pop %rax; jmp 1f; .size f.cold, . - f.cold
+        .globl f; .type f, @function; f: push %rbx; test %edi, %edi; jz f.cold; 1: pop %rbx; ret; .size f, . - f";
+    let listing = json("list", &[&scratch.object(Compiler::Host, &scratch.write("f.s", source), "")]);
+    let [function] = items(&listing["files"][0]["functions"]) else { panic!("{listing}") };
+    assert_eq!((&function["name"], &function["frame_size"]), (&"f".into(), &24.into()));
+}
