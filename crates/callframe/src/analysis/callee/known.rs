@@ -43,7 +43,7 @@ static ORDINARY: Names = Names::new(|| {
         putchar putc fputc getchar getc fgetc fgets fread fwrite fopen fclose fflush perror malloc calloc realloc free
         memcpy memmove memset memcmp memchr strlen strcmp strncmp strcpy strncpy strcat strncat strchr strrchr strstr
         strdup strtol strtoul atoi atol abs labs rand srand qsort bsearch getenv time read write open close getpid sin
-        cos tan exp log pow sqrt floor ceil toupper tolower isalpha isdigit",
+        cos tan exp log pow sqrt floor ceil toupper tolower isalpha isdigit __tls_get_addr",
     )
 });
 

@@ -85,6 +85,8 @@ fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
         "fentry__" | "mcount" | "return__" | "chkesp" | "RTC_CheckEsp" => INVISIBLE,
         "morestack" | "morestack_non_split" if long_mode => Routine::Private(&[R10, R11], &[R10, R11]),
         "morestack" | "morestack_non_split" => Routine::Popping(8, &[]),
+        // gcc keeps vector registers live across the form that takes its argument in eax.
+        "tls_get_addr" if !long_mode && symbol == "___tls_get_addr" => Routine::Private(&[RAX], &[RAX, RCX, RDX]),
         "security_check_cookie" => CHECK_COOKIE,
         // The wrapper of a C++ thread-local variable saves nearly every register on Apple's systems.
         _ if platform == Platform::Apple && name.starts_with("ZTW") => Routine::Private(&[], &[RAX, RDI]),
