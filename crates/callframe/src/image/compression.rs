@@ -1,6 +1,6 @@
 //! Compressed files and sections.
 
-use std::io::Read;
+use std::io::{Cursor, Read};
 
 use crate::error::{Error, ErrorKind};
 
@@ -52,7 +52,20 @@ impl Codec {
         Ok(output)
     }
 
+    /// The size that the stream claims, or its first frame for zstd. gzip's is not used: in a file that was cut short,
+    /// it is any four bytes.
+    fn stated_size(self, input: &[u8]) -> Option<u64> {
+        match self {
+            Self::Xz => lzma_rust2::xz_uncompressed_size(Cursor::new(input)).ok(),
+            Self::Zstd => Some(ruzstd::decoding::StreamingDecoder::new(input).ok()?.decoder.content_size()),
+            Self::Gzip | Self::Zlib => None,
+        }
+    }
+
     pub fn decompress(self, input: &[u8]) -> Result<Vec<u8>, Error> {
+        if self.stated_size(input).is_some_and(|size| size >= LARGEST_DECOMPRESSED) {
+            return Err(too_large());
+        }
         let output = self.prefix(input, LARGEST_DECOMPRESSED)?;
         if output.len() as u64 == LARGEST_DECOMPRESSED { Err(too_large()) } else { Ok(output) }
     }
@@ -61,4 +74,19 @@ impl Codec {
 pub(super) fn too_large() -> Error {
     Error::new(ErrorKind::Limit, format!("it decompresses to {} GiB or more", LARGEST_DECOMPRESSED >> 30))
         .with_remedy("decompress it first")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit is found with no data to decode.
+    #[test]
+    fn a_stated_size_past_the_limit_is_refused() {
+        // A frame header with an eight-byte size and the smallest window (RFC 8878, 3.1.1.1).
+        let frame = |size: u64| [&[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..], &size.to_le_bytes()].concat();
+        let complaint = |size| Codec::Zstd.decompress(&frame(size)).unwrap_err().to_string();
+        assert!(complaint(LARGEST_DECOMPRESSED).contains("2 GiB or more"));
+        assert!(!complaint(LARGEST_DECOMPRESSED - 1).contains("2 GiB or more"));
+    }
 }
