@@ -146,3 +146,14 @@ fn an_empty_function_does_not_take_over_the_part_that_follows_it() {
     let [function] = items(&listing["files"][0]["functions"]) else { panic!("{listing}") };
     assert_eq!((&function["name"], &function["frame_size"]), (&"f".into(), &24.into()));
 }
+
+#[test]
+fn an_empty_function_does_not_give_its_name_to_the_one_that_follows_it() {
+    let scratch = Scratch::new();
+    let source = "
+        .globl e; .type e, @function; e: .size e, 0
+        .type owner, @function; owner: ret; .size owner, . - owner";
+    let listing = json("list", &[&scratch.object(Compiler::Host, &scratch.write("f.s", source), "")]);
+    let [function] = items(&listing["files"][0]["functions"]) else { panic!("{listing}") };
+    assert_eq!(function["name"], "owner");
+}

@@ -168,13 +168,11 @@ fn names_a_function(image: &Image, symbol: &Symbol) -> bool {
 fn describe(image: &Image, address: Address, end: Address) -> Function {
     let symbols = image.symbols_at(address);
     let has = |binding| symbols.iter().any(|symbol| symbol.binding == binding);
-    // A function that cannot be reached has no code, and shares its address with whatever comes next.
-    let owner = symbols.iter().find(|symbol| symbol.size.0 > 0).or(symbols.first());
     Function {
         address,
         end,
         is_sized: false,
         binding: [Binding::Exported, Binding::Hidden, Binding::Local].into_iter().find(|&binding| has(binding)),
-        is_part: owner.is_some_and(|symbol| image.names_a_part(symbol)),
+        is_part: symbols.first().is_some_and(|symbol| image.names_a_part(symbol)),
     }
 }

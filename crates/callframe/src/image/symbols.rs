@@ -35,14 +35,16 @@ pub struct Symbol {
     pub resolver: bool,
     /// It is kept only for programs that were linked against an older version.
     pub(super) superseded: bool,
+    /// It is a function, and its format has a field for the size that says zero.
+    pub(super) empty: bool,
     pub(super) name: Name,
 }
 
 impl Symbol {
     pub(super) fn new(name: Name, address: Address, kind: SymbolKind, binding: Binding) -> Self {
         let size = ByteSize(0);
-        let (weak, variant_convention, resolver, superseded) = (false, false, false, false);
-        Self { address, size, kind, binding, weak, variant_convention, resolver, superseded, name }
+        let (weak, variant_convention, resolver, superseded, empty) = Default::default();
+        Self { address, size, kind, binding, weak, variant_convention, resolver, superseded, empty, name }
     }
 }
 
@@ -117,11 +119,14 @@ impl SymbolTable {
             same
         });
         for aliases in list.chunk_by_mut(|a, b| a.address == b.address).filter(|aliases| aliases.len() > 1) {
+            // A function that cannot be reached has no code, and shares its address with whatever comes next.
+            let is_taken = aliases.iter().any(|symbol| symbol.kind == SymbolKind::Function && symbol.size.0 > 0);
             aliases.sort_by_key(|symbol| {
+                let is_stranger = is_taken && symbol.empty && symbol.size.0 == 0;
                 let name = self.text(symbol.name);
                 let underscores = name.len() - name.trim_start_matches('_').len();
                 let reach = std::cmp::Reverse(symbol.binding);
-                (reach, symbol.kind, symbol.superseded, underscores, symbol.weak, name.len())
+                (is_stranger, reach, symbol.kind, symbol.superseded, underscores, symbol.weak, name.len())
             });
         }
         self.index = AddressIndex::new(&list, |symbol| symbol.address);

@@ -35,9 +35,11 @@ impl Fixpoint<'_> {
         if !is_at_end || self.machine.is_unwound(state) {
             return false;
         }
+        let is_own = |name: &str| image.symbols_at(self.function.address).iter().any(|own| image.name(own) == name);
+        let may_be_own_part = |address: Address| program.symbol_at(address).and_then(parent_name).is_none_or(is_own);
         let all = program.functions.all();
         all.get(all.partition_point(|function| function.address < target)).is_some_and(|next| {
-            !next.is_part
+            !(next.is_part && may_be_own_part(next.address))
                 && self.code.is_padding(target..next.address)
                 && program.origin_of(self.function.address) == Origin::Compiler
         })

@@ -175,6 +175,7 @@ fn add_symbols(
             size: ByteSize(raw.size),
             weak: raw.info.st_bind() == elf::STB_WEAK,
             variant_convention: has_variant_convention(&raw, arch),
+            empty: kind == SymbolKind::Function && raw.size == 0,
             resolver: raw.info.st_type() == elf::STT_GNU_IFUNC,
             superseded: old_version || table.is_old_version(index),
             ..Symbol::new(name, address, kind, binding)
