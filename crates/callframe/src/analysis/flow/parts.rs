@@ -35,11 +35,10 @@ impl Fixpoint<'_> {
         if !is_at_end || self.machine.is_unwound(state) {
             return false;
         }
-        let is_own = |name: &str| image.symbols_at(self.function.address).iter().any(|own| image.name(own) == name);
-        let may_be_own_part = |address: Address| program.symbol_at(address).and_then(parent_name).is_none_or(is_own);
         let all = program.functions.all();
         all.get(all.partition_point(|function| function.address < target)).is_some_and(|next| {
-            !(next.is_part && may_be_own_part(next.address))
+            let parent = program.symbol_at(next.address).and_then(parent_name);
+            (!next.is_part || parent.is_some_and(|parent| !self.goes_by(parent)))
                 && self.code.is_padding(target..next.address)
                 && program.origin_of(self.function.address) == Origin::Compiler
         })
@@ -72,13 +71,16 @@ impl Fixpoint<'_> {
     /// Whether the function's cold part has a symbol at `start` with no size, and the code there is another symbol's.
     fn is_named_empty(&self, start: Address) -> bool {
         let image = self.program.image;
-        let is_own = |part: &&Symbol| {
-            let parent = parent_name(image.name(part));
-            image.symbols_at(self.function.address).iter().any(|symbol| Some(image.name(symbol)) == parent)
-        };
+        let is_own = |part: &&Symbol| parent_name(image.name(part)).is_some_and(|parent| self.goes_by(parent));
         let (own, others): (Vec<_>, Vec<_>) = image.symbols_at(start).iter().partition(is_own);
         let has_code = |symbols: &[&Symbol]| symbols.iter().any(|symbol| symbol.size.0 > 0);
         !own.is_empty() && !has_code(&own) && has_code(&others)
+    }
+
+    /// Whether any of the function's symbols is `name`.
+    fn goes_by(&self, name: &str) -> bool {
+        let image = self.program.image;
+        image.symbols_at(self.function.address).iter().any(|symbol| image.name(symbol) == name)
     }
 
     /// Whether the function branches to `start`, and the code from there returns elsewhere than to the caller.
