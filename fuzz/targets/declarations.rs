@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use callframe::abi::parse::Declarations;
-use callframe::abi::{placement, triple, types};
+use callframe_core::abi::parse::Declarations;
+use callframe_core::abi::{placement, triple, types};
 
 libfuzzer_sys::fuzz_target!(|source: &str| {
     let (_, target) = triple::TARGETS[source.len() % triple::TARGETS.len()];

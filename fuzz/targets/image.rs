@@ -5,9 +5,9 @@
 #[path = "../../crates/callframe-cli/tests/cli/image/exercise.rs"]
 mod exercise;
 
-use callframe::analysis::{Options, Program};
-use callframe::check::{Settings, Unit, check};
-use callframe::debuginfo::DebugInfo;
+use callframe_core::analysis::{Options, Program};
+use callframe_core::check::{Settings, Unit, check};
+use callframe_core::debuginfo::DebugInfo;
 
 const MOST_FUNCTIONS: usize = 16;
 
@@ -17,7 +17,7 @@ fn use_one_thread() {
 }
 
 libfuzzer_sys::fuzz_target!(init: use_one_thread(), |bytes: &[u8]| {
-    let Ok(image) = callframe::image::from_bytes("input".as_ref(), bytes.to_vec()) else { return };
+    let Ok(image) = callframe_core::image::from_bytes("input".as_ref(), bytes.to_vec()) else { return };
     exercise::exercise(&image);
     let (image, debug) = DebugInfo::attach(image);
     let program = Program::new(&image, Options::default());

@@ -1,7 +1,7 @@
 //! The names of `check`'s rules, as users write them in commands and files.
 
-use callframe::check::Rule;
-use callframe::suggest;
+use callframe_core::base::suggest;
+use callframe_core::check::Rule;
 
 /// What an allow entry or a baseline calls a function's being undecided, in place of a rule.
 pub const UNDECIDED: &str = "undecided";

@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 
-use callframe::abi::Convention;
-use callframe::abi::triple::{self, TARGETS, Triple};
-use callframe::target::Arch;
+use callframe_core::abi::Convention;
+use callframe_core::abi::triple::{self, TARGETS, Triple};
+use callframe_core::base::target::Arch;
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 
 use crate::rules;

@@ -29,55 +29,20 @@
 //! The *CFA* is the stack pointer just before the call that entered a function. Frame offsets are counted from it, so
 //! a frame's own bytes are negative.
 
-mod address_index;
-#[warn(missing_docs)]
-mod api;
+// The types here are filled from the core's by private functions. So no inner type, no dependency's type and no
+// dependency's trait shows, and all of those stay free to change.
+#![warn(missing_docs)]
 
-pub use api::{
-    Arch, Binary, Doubt, Error, ErrorKind, Finding, FoundBy, Frame, Function, Judgement, Label, LoadedFile, Place,
-    Registers, Severity, Slot, SlotBase, SlotKind, Stack, StackFrame, Verdict, Walker, check_link,
-};
+mod binary;
+mod check;
+mod error;
+mod frame;
+mod target;
+mod walk;
 
-// The modules below serve the `callframe` command. They are no part of the library's promise.
-#[doc(hidden)]
-pub mod abi;
-#[doc(hidden)]
-pub mod analysis;
-#[doc(hidden)]
-pub mod check;
-#[doc(hidden)]
-pub mod debuginfo;
-#[doc(hidden)]
-pub mod depth;
-#[doc(hidden)]
-pub mod diff;
-#[doc(hidden)]
-pub mod error;
-#[doc(hidden)]
-pub mod frame;
-#[doc(hidden)]
-pub mod image;
-#[doc(hidden)]
-pub mod isa;
-#[doc(hidden)]
-pub mod listing;
-#[doc(hidden)]
-pub mod locate;
-#[doc(hidden)]
-pub mod parameters;
-#[doc(hidden)]
-pub mod process;
-#[doc(hidden)]
-pub mod register;
-#[doc(hidden)]
-pub mod suggest;
-#[doc(hidden)]
-pub mod target;
-#[doc(hidden)]
-pub mod trace;
-#[doc(hidden)]
-pub mod units;
-#[doc(hidden)]
-pub mod unwind;
-#[doc(hidden)]
-pub mod walk;
+pub use binary::{Binary, Doubt, Function, Place};
+pub use check::{Finding, Judgement, Label, Severity, Verdict, check_link};
+pub use error::{Error, ErrorKind};
+pub use frame::{Frame, Slot, SlotBase, SlotKind};
+pub use target::Arch;
+pub use walk::{FoundBy, LoadedFile, Registers, Stack, StackFrame, Walker};

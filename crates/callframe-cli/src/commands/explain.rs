@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Context;
-use callframe::check::{Example, Explanation, Rule};
+use callframe_core::check::{Example, Explanation, Rule};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;

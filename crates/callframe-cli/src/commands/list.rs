@@ -5,8 +5,8 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
-use callframe::listing::{self, ListedFunction};
-use callframe::target::Arch;
+use callframe_core::base::target::Arch;
+use callframe_core::listing::{self, ListedFunction};
 use clap::Args;
 use rayon::prelude::*;
 use schemars::JsonSchema;

@@ -4,8 +4,8 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use callframe::locate::{self, Locator, Place, Query, Source};
-use callframe::units::Address;
+use callframe_core::base::units::Address;
+use callframe_core::locate::{self, Locator, Place, Query, Source};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -126,7 +126,11 @@ impl Where {
 }
 
 impl<W: Write> Report<'_, W> {
-    fn add(&mut self, place: Result<Place, callframe::error::Error>, log_line: Option<usize>) -> io::Result<()> {
+    fn add(
+        &mut self,
+        place: Result<Place, callframe_core::base::error::Error>,
+        log_line: Option<usize>,
+    ) -> io::Result<()> {
         self.count += usize::from(place.is_ok());
         match (place, &mut self.text) {
             (Ok(place), Some(out)) => print_place(out, &place, if log_line.is_some() { "    " } else { "" })?,

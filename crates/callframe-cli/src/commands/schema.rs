@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use callframe::walk::report::Backtrace;
+use callframe_core::walk::report::Backtrace;
 use clap::{Args, ValueEnum};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema};

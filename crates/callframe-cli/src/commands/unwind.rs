@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use callframe::analysis::{Analysis, Program};
-use callframe::listing::gaps_of;
-use callframe::unwind::{self, Named, Row, UnwoundFunction, cfi};
+use callframe_core::analysis::{Analysis, Program};
+use callframe_core::listing::gaps_of;
+use callframe_core::unwind::{self, Named, Row, UnwoundFunction, cfi};
 use clap::{Args, ValueEnum};
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -6,9 +6,9 @@ mod stack;
 
 use std::path::{Path, PathBuf};
 
-use callframe::abi::Convention;
-use callframe::image::{Image, SymbolKind};
-use callframe::units::Address;
+use callframe_core::abi::Convention;
+use callframe_core::base::units::Address;
+use callframe_core::image::{Image, SymbolKind};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;

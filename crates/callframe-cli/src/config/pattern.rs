@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use callframe::image::{self, Image};
+use callframe_core::image::{self, Image};
 use serde::Deserialize;
 use toml::Spanned;
 

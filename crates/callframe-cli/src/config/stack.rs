@@ -2,8 +2,8 @@
 
 use std::num::NonZeroU32;
 
-use callframe::depth::{Assumption, Fact, Selector};
-use callframe::units::ByteSize;
+use callframe_core::base::units::ByteSize;
+use callframe_core::depth::{Assumption, Fact, Selector};
 use serde::Deserialize;
 
 use super::{Config, Pattern};

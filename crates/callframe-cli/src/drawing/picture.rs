@@ -1,8 +1,8 @@
 //! The rows of a frame's drawing, whatever it is drawn with.
 
-use callframe::frame::{Frame, FrameStep, Slot, SlotBase, SlotKind};
-use callframe::isa;
-use callframe::units::{ByteSize, CfaOffset};
+use callframe_core::base::units::{ByteSize, CfaOffset};
+use callframe_core::frame::{Frame, FrameStep, Slot, SlotBase, SlotKind};
+use callframe_core::isa;
 
 use super::fitted;
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use callframe::frame::SlotKind;
+use callframe_core::frame::SlotKind;
 use unicode_width::UnicodeWidthStr;
 
 use super::{Emphasis, Picture, Row, wrapped};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use callframe::frame::SlotKind;
+use callframe_core::frame::SlotKind;
 use unicode_width::UnicodeWidthStr;
 
 use super::{DrawingArgs, Emphasis, Picture, Row};

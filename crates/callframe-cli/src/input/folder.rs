@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use callframe::error::{Error, ErrorKind};
-use callframe::image::{self, Image};
-use callframe::target::Arch;
+use callframe_core::base::error::{Error, ErrorKind};
+use callframe_core::base::target::Arch;
+use callframe_core::image::{self, Image};
 
 use crate::output::{self, counted};
 

@@ -1,8 +1,8 @@
 //! Finds a function among the members of an archive or the files of a folder.
 
 use anyhow::{anyhow, bail};
-use callframe::analysis::{Function, LookupError, Program};
-use callframe::image::{Binding, Kind, SymbolKind};
+use callframe_core::analysis::{Function, LookupError, Program};
+use callframe_core::image::{Binding, ImageKind, SymbolKind};
 
 /// Every match, with the index of its program. If there is none, the most helpful program's reason.
 pub fn find(programs: &[Program], query: &str) -> anyhow::Result<Vec<(usize, Function)>> {
@@ -31,7 +31,7 @@ pub fn find(programs: &[Program], query: &str) -> anyhow::Result<Vec<(usize, Fun
 fn is_stripped(program: &Program) -> bool {
     let image = program.image();
     let mut functions = image.symbols().iter().filter(|symbol| symbol.kind != SymbolKind::Data);
-    image.kind() != Kind::Object
+    image.kind() != ImageKind::Object
         && functions.all(|symbol| symbol.binding == Binding::Exported)
         && program.functions().all().iter().any(|function| image.symbols_at(function.address).is_empty())
 }

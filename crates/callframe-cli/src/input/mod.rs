@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use callframe::abi::convention::Convention;
-use callframe::abi::triple::Triple;
-use callframe::analysis::{Options, Program};
-use callframe::debuginfo::DebugInfo;
-use callframe::error::{Error, ErrorKind};
-use callframe::image::{self, Image};
-use callframe::target::{Arch, Target};
+use callframe_core::abi::convention::Convention;
+use callframe_core::abi::triple::Triple;
+use callframe_core::analysis::{Options, Program};
+use callframe_core::base::error::{Error, ErrorKind};
+use callframe_core::base::target::{Arch, Target};
+use callframe_core::debuginfo::DebugInfo;
+use callframe_core::image::{self, Image};
 use clap::Args;
 
 use crate::config::Config;

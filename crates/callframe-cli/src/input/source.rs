@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, bail};
-use callframe::abi::triple::Triple;
-use callframe::target::{Arch, Platform};
+use callframe_core::abi::triple::Triple;
+use callframe_core::base::target::{Arch, Platform};
 use tempfile::TempDir;
 
 use crate::output;

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use callframe::abi::placement::Call;
-use callframe::abi::types::RecordLayout;
+use callframe_core::abi::placement::Call;
+use callframe_core::abi::types::RecordLayout;
 
 use crate::failures::Failures;
 

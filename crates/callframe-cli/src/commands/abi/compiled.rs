@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use callframe::abi::parse::Declarations;
-use callframe::abi::placement::Options;
-use callframe::{abi, parameters};
+use callframe_core::abi::parse::Declarations;
+use callframe_core::abi::placement::Options;
+use callframe_core::{abi, parameters};
 
 use super::{Abi, answer::Answer};
 use crate::input::{InputArgs, find};

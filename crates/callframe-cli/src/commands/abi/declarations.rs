@@ -6,11 +6,11 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, bail, ensure};
-use callframe::abi::parse::{Declarations, ParseError};
-use callframe::abi::placement::{self, Options};
-use callframe::abi::triple;
-use callframe::abi::types::{Prototype, records_in};
-use callframe::suggest;
+use callframe_core::abi::parse::{Declarations, ParseError};
+use callframe_core::abi::placement::{self, Options};
+use callframe_core::abi::triple;
+use callframe_core::abi::types::{Prototype, records_in};
+use callframe_core::base::suggest;
 
 use super::{Abi, answer::Answer};
 use crate::output;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-use callframe::abi::types::{FieldLayout, RecordLayout};
+use callframe_core::abi::types::{FieldLayout, RecordLayout};
 
 use super::table::Table;
 use crate::output::{BOLD, DIM, plain};

@@ -11,10 +11,10 @@ mod text;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use callframe::abi::placement::Call;
-use callframe::abi::triple::{self, Triple};
-use callframe::abi::types::RecordLayout;
-use callframe::target::{Arch, Target};
+use callframe_core::abi::placement::Call;
+use callframe_core::abi::triple::{self, Triple};
+use callframe_core::abi::types::RecordLayout;
+use callframe_core::base::target::{Arch, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 

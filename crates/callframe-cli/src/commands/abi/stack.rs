@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use callframe::abi::placement::{Call, Home};
+use callframe_core::abi::placement::{Call, Home};
 use unicode_width::UnicodeWidthStr;
 
 use super::text::values;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-use callframe::abi::placement::{Call, Value};
+use callframe_core::abi::placement::{Call, Value};
 
 use super::table::Table;
 use super::{answer::Answer, layout, stack};

@@ -7,9 +7,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use callframe::process::{FileSearch, Module, Origin, Process};
-use callframe::walk::report::{self, Backtrace};
-use callframe::walk::{Modules, Stack, Walker};
+use callframe_core::process::{FileSearch, Module, Origin, Process};
+use callframe_core::walk::report::{self, Backtrace};
+use callframe_core::walk::{Modules, Stack, Walker};
 use clap::{ArgGroup, ValueEnum};
 
 use super::Outcome;
@@ -108,7 +108,7 @@ impl Args {
 
     #[cfg(target_os = "linux")]
     fn of_process(&self, pid: u32) -> anyhow::Result<Backtrace> {
-        use callframe::process::{live, procfs};
+        use callframe_core::process::{live, procfs};
 
         let (process, hold) = live::stop(pid)?;
         let stuck = hold.stuck.clone();
@@ -138,9 +138,9 @@ impl Args {
         let modules = Modules::new(process.arch, modules);
         let walker = Walker::new(&modules).in_process(process);
         let walker = match self.method {
-            Some(Method::UnwindTable) => walker.only(callframe::walk::Method::UnwindTable),
-            Some(Method::Code) => walker.only(callframe::walk::Method::Code),
-            Some(Method::FramePointer) => walker.only(callframe::walk::Method::FramePointer),
+            Some(Method::UnwindTable) => walker.only(callframe_core::walk::Method::UnwindTable),
+            Some(Method::Code) => walker.only(callframe_core::walk::Method::Code),
+            Some(Method::FramePointer) => walker.only(callframe_core::walk::Method::FramePointer),
             None => walker,
         };
         let stacks: Vec<Stack> =

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use callframe::process::FatalSignal;
-use callframe::walk::report::{Backtrace, DamageTrace, FrameSlots, FrameTrace, ThreadTrace};
-use callframe::walk::{DamagedSlot, FoundBy};
+use callframe_core::process::FatalSignal;
+use callframe_core::walk::report::{Backtrace, DamageTrace, FrameSlots, FrameTrace, ThreadTrace};
+use callframe_core::walk::{DamagedSlot, FoundBy};
 
 use super::fold;
 use crate::drawing::{DrawingArgs, Emphasis, Picture, fitted};

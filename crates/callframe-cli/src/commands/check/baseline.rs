@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::ensure;
-use callframe::check::{Finding, Rule, Severity};
-use callframe::isa;
+use callframe_core::check::{Finding, Rule, Severity};
+use callframe_core::isa;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 

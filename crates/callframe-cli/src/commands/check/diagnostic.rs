@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use anstyle::{AnsiColor, Style};
-use callframe::analysis::Program;
-use callframe::units::Address;
+use callframe_core::analysis::Program;
+use callframe_core::base::units::Address;
 use unicode_width::UnicodeWidthStr;
 
 use super::results::Subject;

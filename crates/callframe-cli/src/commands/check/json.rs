@@ -1,7 +1,7 @@
 //! The JSON output of `check`.
 
-use callframe::check::{Rule, Severity};
-use callframe::units::Address;
+use callframe_core::base::units::Address;
+use callframe_core::check::{Rule, Severity};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;

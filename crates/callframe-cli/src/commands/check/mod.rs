@@ -10,7 +10,7 @@ mod text;
 
 use std::path::PathBuf;
 
-use callframe::check::{self, Settings, Severity, Unit};
+use callframe_core::check::{self, Settings, Severity, Unit};
 use clap::{Args, ValueEnum};
 
 use super::Outcome;

@@ -1,6 +1,6 @@
 //! What a check found in all its files, between judging and printing. Nothing here reads debug information.
 
-use callframe::check::{Finding, Judgement, Severity, Verdict};
+use callframe_core::check::{Finding, Judgement, Severity, Verdict};
 
 use crate::input::Input;
 use crate::rules::UNDECIDED;

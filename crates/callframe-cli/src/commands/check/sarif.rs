@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use callframe::check::{Rule, Severity};
-use callframe::units::Address;
+use callframe_core::base::units::Address;
+use callframe_core::check::{Rule, Severity};
 use serde_json::{Value, json};
 
 use super::baseline::Identity;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use callframe::check::{Rule, Severity};
+use callframe_core::check::{Rule, Severity};
 
 use super::diagnostic::Diagnostic;
 use super::results::{Found, Results, Subject};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::io::{self, Write};
 
-use callframe::depth::{Depths, GapKind, Root};
+use callframe_core::depth::{Depths, GapKind, Root};
 
 use crate::output::{self, plain};
 

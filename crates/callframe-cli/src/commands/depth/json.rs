@@ -1,6 +1,6 @@
 //! The JSON output of `depth`, which adds to each step and gap the file that holds it.
 
-use callframe::depth::{CallGraph, Gap, Origin, PathStep, Root};
+use callframe_core::depth::{CallGraph, Gap, Origin, PathStep, Root};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -8,10 +8,10 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use callframe::analysis::Program;
-use callframe::debuginfo::DebugInfo;
-use callframe::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
-use callframe::image::demangle;
+use callframe_core::analysis::Program;
+use callframe_core::debuginfo::DebugInfo;
+use callframe_core::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
+use callframe_core::image::demangle;
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 

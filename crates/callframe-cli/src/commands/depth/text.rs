@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
-use callframe::analysis::Program;
-use callframe::debuginfo::DebugInfo;
-use callframe::depth::{Gap, GapKind, PathStep, Root, Share};
-use callframe::units::ByteSize;
+use callframe_core::analysis::Program;
+use callframe_core::base::units::ByteSize;
+use callframe_core::debuginfo::DebugInfo;
+use callframe_core::depth::{Gap, GapKind, PathStep, Root, Share};
 
 use crate::output::{self, BOLD, DIM, WARNING, plain};
 

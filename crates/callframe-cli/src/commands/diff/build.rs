@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use callframe::analysis::Program;
-use callframe::diff::{Entry, Side};
-use callframe::frame::Frame;
-use callframe::listing;
+use callframe_core::analysis::Program;
+use callframe_core::diff::{Entry, Side};
+use callframe_core::frame::Frame;
+use callframe_core::listing;
 use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::IgnoredAny;

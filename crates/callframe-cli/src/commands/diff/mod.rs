@@ -5,7 +5,7 @@ mod render;
 
 use std::path::PathBuf;
 
-use callframe::diff::{self, Change};
+use callframe_core::diff::{self, Change};
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 use schemars::JsonSchema;

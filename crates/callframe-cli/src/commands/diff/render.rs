@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use callframe::diff::{Cause, Change, Side};
-use callframe::frame::SlotKind;
+use callframe_core::diff::{Cause, Change, Side};
+use callframe_core::frame::SlotKind;
 
 use super::{DiffSummary, Differences};
 use crate::output::{self, BOLD, DIM, WARNING, plain};

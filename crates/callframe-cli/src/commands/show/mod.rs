@@ -7,9 +7,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::bail;
-use callframe::abi::placement;
-use callframe::analysis::{Function, Program};
-use callframe::frame::{Frame, Steps};
+use callframe_core::abi::placement;
+use callframe_core::analysis::{Function, Program};
+use callframe_core::frame::{Frame, Steps};
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -120,7 +120,7 @@ impl Show {
         let analysis = program.analyse(function);
         let frame = Frame::of(program, &analysis, Some(&input.debug));
         let steps = self.steps.then(|| Steps::of(program, &analysis, &frame, Some(&input.debug)));
-        let placed = callframe::parameters::of(program, &input.debug, &analysis, placement::Options::default());
+        let placed = callframe_core::parameters::of(program, &input.debug, &analysis, placement::Options::default());
         let (parameters, result) = placed.ok().map(|placed| (placed.call.parameters, placed.call.result)).unzip();
         Shown { frame, parameters, result, holder: Holder::of(input), steps }
     }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use callframe::abi::placement::{Home, Value};
-use callframe::debuginfo::Language;
-use callframe::frame::{Frame, FrameStep, SlotBase, Steps};
+use callframe_core::abi::placement::{Home, Value};
+use callframe_core::debuginfo::Language;
+use callframe_core::frame::{Frame, FrameStep, SlotBase, Steps};
 
 use crate::drawing::Picture;
 
@@ -93,7 +93,7 @@ fn heading(at: usize, step: &FrameStep) -> String {
 }
 
 pub fn steps_left_out(steps: &Steps) -> Option<String> {
-    let (count, most) = (steps.steps_left_out, callframe::frame::MOST_STEPS);
+    let (count, most) = (steps.steps_left_out, callframe_core::frame::MOST_STEPS);
     (count > 0).then(|| format!("{count} more steps are left out: the limit is {most}."))
 }
 

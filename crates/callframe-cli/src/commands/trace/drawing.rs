@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use callframe::isa;
-use callframe::trace::{Frame, Moment, Recording, Slot, SlotKind, SlotState};
-use callframe::units::Address;
+use callframe_core::base::units::Address;
+use callframe_core::isa;
+use callframe_core::trace::{Frame, Moment, Recording, Slot, SlotKind, SlotState};
 use unicode_width::UnicodeWidthStr;
 
 use crate::drawing::{DrawingArgs, fitted};

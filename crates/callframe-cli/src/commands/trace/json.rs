@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use callframe::isa;
-use callframe::process::debuggee::End;
-use callframe::process::{FatalSignal, Signal};
-use callframe::register::Register;
-use callframe::target::Arch;
-use callframe::trace::{Ending, Flag, Phase, Recording, Slot};
-use callframe::units::Address;
+use callframe_core::base::register::Register;
+use callframe_core::base::target::Arch;
+use callframe_core::base::units::Address;
+use callframe_core::isa;
+use callframe_core::process::debuggee::End;
+use callframe_core::process::{FatalSignal, Signal};
+use callframe_core::trace::{Ending, Flag, Phase, Recording, Slot};
 use schemars::JsonSchema;
 use serde::Serialize;
 

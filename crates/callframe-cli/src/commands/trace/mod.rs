@@ -10,12 +10,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use callframe::analysis::{LookupError, Program};
-use callframe::process::Signal;
-use callframe::process::debuggee::End;
-use callframe::target::Arch;
-use callframe::trace::{self, Ending, Options, Recording, Scope};
-use callframe::units::Address;
+use callframe_core::analysis::{LookupError, Program};
+use callframe_core::base::target::Arch;
+use callframe_core::base::units::Address;
+use callframe_core::process::Signal;
+use callframe_core::process::debuggee::End;
+use callframe_core::trace::{self, Ending, Options, Recording, Scope};
 use clap::{Args, ValueEnum, ValueHint};
 
 use super::Outcome;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use callframe::debuginfo::SourceLine;
-use callframe::trace::{Phase, Recording, Step};
+use callframe_core::debuginfo::SourceLine;
+use callframe_core::trace::{Phase, Recording, Step};
 
 use super::drawing::Drawing;
 use super::{closing, sources};

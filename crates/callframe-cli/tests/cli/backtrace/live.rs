@@ -46,7 +46,7 @@ fn a_stopped_process_stays_stopped() {
 fn a_refusal_is_explained() {
     let crasher = Crasher::build(Compiler::Host, "crashes.c", "-O1");
     let running = Running::start(&crasher.program);
-    let (_process, _hold) = callframe::process::live::stop(running.0.id()).unwrap();
+    let (_process, _hold) = callframe_core::process::live::stop(running.0.id()).unwrap();
     callframe(&[&"backtrace", &"--pid", &running.pid()]).expect_status(2).expect_stderr("is already tracing it");
     // Linux allows no id this large.
     callframe(&[&"backtrace", &"--pid", &"99999999"]).expect_status(2).expect_stderr("no such process");
@@ -54,13 +54,13 @@ fn a_refusal_is_explained() {
 
 #[test]
 fn the_library_walks_a_copy_of_the_stack() {
-    use callframe::process::{Memory, MemoryBlock};
-    use callframe::units::Address;
     use callframe::{LoadedFile, Registers, Walker};
+    use callframe_core::base::units::Address;
+    use callframe_core::process::{Memory, MemoryBlock};
 
     let crasher = Crasher::build(Compiler::Host, "crashes.c", &format!("-static {NO_TABLES}"));
     let running = Running::start(&crasher.program);
-    let (process, hold) = callframe::process::live::stop(running.0.id()).unwrap();
+    let (process, hold) = callframe_core::process::live::stop(running.0.id()).unwrap();
     let registers = &process.threads[0].registers;
     let start = registers.sp(process.arch).unwrap();
     let top = process.mappings.iter().find(|mapping| mapping.range.contains(&start)).unwrap().range.end;
@@ -68,7 +68,7 @@ fn the_library_walks_a_copy_of_the_stack() {
     drop(hold);
 
     let walker = Walker::new(LoadedFile::new(&crasher.program, process.mappings[0].range.start.0), []).unwrap();
-    let name = |register| callframe::isa::of(process.arch).register_name(register);
+    let name = |register| callframe_core::isa::of(process.arch).register_name(register);
     let known = Registers::new(registers.pc.0, start.0);
     let known = registers.iter().fold(known, |known, (register, value)| known.with(name(register), value));
     let copy = MemoryBlock { start, bytes };

@@ -1,6 +1,7 @@
 //! Archives, compression, directories, and files of the wrong kind.
 
-use callframe::{ErrorKind, image};
+use callframe_core::base::error::ErrorKind;
+use callframe_core::image;
 
 use super::{address_of, built, images, only_image};
 use crate::support::Scratch;

@@ -1,6 +1,6 @@
 //! Asks an image for everything that it reads lazily. The fuzz target shares this file.
 
-use callframe::image::{self, Image};
+use callframe_core::image::{self, Image};
 
 /// Panics if the image breaks a promise that the analysis relies on.
 pub fn exercise(image: &Image) {

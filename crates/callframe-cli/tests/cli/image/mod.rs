@@ -13,8 +13,8 @@ mod win64;
 
 use std::path::Path;
 
-use callframe::image::{self, Image};
-use callframe::units::Address;
+use callframe_core::base::units::Address;
+use callframe_core::image::{self, Image};
 
 use crate::support::{Scratch, fixture};
 

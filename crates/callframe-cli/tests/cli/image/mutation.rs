@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use callframe::image;
+use callframe_core::image;
 
 use super::exercise::exercise;
 use super::{FOREIGN, built, files_in};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use callframe::image::Kind;
+use callframe_core::image::ImageKind;
 
 use super::{FOREIGN, address_of, built, files_in, images, only_image};
 use crate::support::Compiler;
@@ -27,8 +27,9 @@ fn agrees_with_the_linker(compiler: Compiler, flags: &str) {
         let start = section.range.start;
         assert_eq!(ours.bytes_at(start), theirs.bytes_at(start), "{} from {compiler:?} {flags}", section.name);
     }
-    let ranges =
-        |image: &callframe::image::Image| image.unwind_ranges().iter().map(|at| at.range.clone()).collect::<Vec<_>>();
+    let ranges = |image: &callframe_core::image::Image| {
+        image.unwind_ranges().iter().map(|at| at.range.clone()).collect::<Vec<_>>()
+    };
     assert_eq!(ranges(&ours), ranges(&theirs));
 }
 
@@ -61,7 +62,7 @@ fn a_table_of_functions_reads_the_same_in_every_format() {
             assert_eq!(image.constant(slot, word), Some(twice.0), "{image:?}");
             assert!(image.pointers().any(|pointer| pointer == (slot, twice)), "{image:?}");
         }
-        let defines_use = image.kind() != Kind::Object && image.path().extension().unwrap() == "dll";
+        let defines_use = image.kind() != ImageKind::Object && image.path().extension().unwrap() == "dll";
         assert_eq!(
             image.imports().any(|(_, import)| image.plain_name(&import.name) == "use"),
             !defines_use,

@@ -1,8 +1,9 @@
 //! Unwind tables and the kernel's tables.
 
-use callframe::image::{CfaRule, Image, RegisterRule, SideKind};
-use callframe::target::Platform;
-use callframe::units::Address;
+use callframe_core::base::register::DwarfRegister;
+use callframe_core::base::target::Platform;
+use callframe_core::base::units::Address;
+use callframe_core::image::{CfaRule, Image, RegisterRule, SideKind};
 
 use super::{address_of, built, only_image};
 use crate::support::{Compiler, Scratch, fixture, tool};
@@ -26,18 +27,20 @@ fn rows_equal_to_readelf(image: &Image) -> usize {
                 image.unwind_range_at(address).map(|range| image.unwind_rows(range).unwrap()).unwrap_or_default();
             let Some(row) = rows.iter().find(|row| row.range.start == address) else { continue };
             let cfa = match row.cfa {
-                CfaRule::Register { register, offset } => format!("{}{offset:+}", X86_64_NAMES[usize::from(register)]),
+                CfaRule::Register { register, offset } => {
+                    format!("{}{offset:+}", X86_64_NAMES[usize::from(register.0)])
+                }
                 _ => "exp".into(),
             };
             assert_eq!(cfa, cells[1], "at {address}");
             for (column, &cell) in columns.iter().zip(&cells[2..]) {
                 let number = X86_64_NAMES.iter().position(|name| name == column).unwrap();
-                let ours = match row.rule(number as u16) {
+                let ours = match row.rule(DwarfRegister(number as u16)) {
                     None | Some(RegisterRule::Undefined) => "u".into(),
                     Some(RegisterRule::Same) => "s".into(),
                     Some(RegisterRule::AtCfa(offset)) => format!("c{offset}"),
                     Some(RegisterRule::IsCfa(offset)) => format!("v{offset}"),
-                    Some(RegisterRule::InRegister(other)) => format!("r{other}"),
+                    Some(RegisterRule::InRegister(other)) => format!("r{}", other.0),
                     Some(RegisterRule::IsExpression(_)) => "vexp".into(),
                     Some(_) => "exp".into(),
                 };

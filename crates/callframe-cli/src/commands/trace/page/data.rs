@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use callframe::isa;
-use callframe::register::Register;
-use callframe::trace::{Recording, register_text};
-use callframe::units::Address;
+use callframe_core::base::register::Register;
+use callframe_core::base::units::Address;
+use callframe_core::isa;
+use callframe_core::trace::{Recording, register_text};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -160,7 +160,7 @@ impl<'a> Packer<'a> {
         for (position, step) in (1..).zip(&recording.steps) {
             for (register, value) in &step.registers {
                 let (is_shown, values) = histories.entry(*register).or_default();
-                *is_shown |= step.phase != callframe::trace::Phase::UnrecordedCall;
+                *is_shown |= step.phase != callframe_core::trace::Phase::UnrecordedCall;
                 values.push((position, *value));
             }
         }
@@ -181,7 +181,7 @@ impl<'a> Packer<'a> {
     fn slots(&mut self) -> Vec<Slot> {
         let recording = self.recording;
         let end = recording.steps.len() + 1;
-        let pack = |slot: &callframe::trace::Slot| {
+        let pack = |slot: &callframe_core::trace::Slot| {
             (
                 slot.from,
                 slot.until.unwrap_or(end),

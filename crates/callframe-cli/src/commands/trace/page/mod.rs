@@ -4,7 +4,7 @@ mod data;
 
 use std::path::Path;
 
-use callframe::trace::Recording;
+use callframe_core::trace::Recording;
 
 const TEMPLATE: &str = include_str!("page.html");
 const STYLE: &str = concat!(include_str!("stack.css"), include_str!("page.css"));

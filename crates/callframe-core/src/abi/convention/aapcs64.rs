@@ -1,0 +1,223 @@
+//! The Procedure Call Standard for the Arm 64-bit Architecture, section 6, with its variants and Apple's changes.
+
+use super::{Cleanup, Convention, FrameRecord, Variadic};
+use crate::abi::placement::Location;
+use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
+use crate::abi::types::{DataModel, Field, Kind, Type};
+use crate::base::register::aarch64::x;
+use crate::base::register::{LOW_VECTORS, Part, Register, RegisterSet};
+use crate::base::target::{Arch, Platform, Target};
+use crate::base::units::ByteSize;
+
+const PRESERVED_GENERAL: RegisterSet = RegisterSet::span(x(19), x(29));
+const RESULTS_GENERAL: RegisterSet = RegisterSet::of(&[x(0), x(1)]);
+
+pub const BASE: Convention = Convention { marked_variant: Some(&VECTOR), ..COMMON };
+
+const COMMON: Convention = Convention {
+    id: "aapcs64",
+    name: "AAPCS64",
+    arch: Arch::Aarch64,
+    preserved: PRESERVED_GENERAL.union(RegisterSet::vectors(8, 15, Part::Low)),
+    preserved_in_words: "x19 to x29 and the low 64 bits of v8 to v15",
+    reserved: RegisterSet::EMPTY,
+    integer_arguments: &[x(0), x(1), x(2), x(3), x(4), x(5), x(6), x(7)],
+    vector_arguments: &LOW_VECTORS,
+    hidden_arguments: &[x(8)],
+    results: RESULTS_GENERAL.union(RegisterSet::vectors(0, 3, Part::High)),
+    stack_alignment: ByteSize(16),
+    red_zone: ByteSize(0),
+    home_area: ByteSize(0),
+    cleanup: Cleanup::Caller,
+    variadic: Variadic::AsFixed,
+    integer_result: x(0),
+    float_result: LOW_VECTORS[0],
+    frame_record: FrameRecord::ABOVE,
+    marked_variant: None,
+    wider_variant: None,
+};
+
+/// `aarch64_vector_pcs`, from the vector function ABI.
+pub const VECTOR: Convention = Convention {
+    id: "aapcs64-vector",
+    name: "AAPCS64 (vector)",
+    preserved: PRESERVED_GENERAL.union(RegisterSet::vectors(8, 23, Part::High)),
+    preserved_in_words: "x19 to x29 and all 128 bits of v8 to v23",
+    wider_variant: Some(&SVE),
+    ..COMMON
+};
+
+/// For a function that takes or returns a scalable vector or predicate.
+pub const SVE: Convention = Convention {
+    id: "aapcs64-sve",
+    name: "AAPCS64 (SVE)",
+    preserved: PRESERVED_GENERAL
+        .union(RegisterSet::vectors(8, 23, Part::Rest))
+        .union(RegisterSet::span(Register::predicate(4), Register::predicate(15))),
+    preserved_in_words: "x19 to x29, z8 to z23 and p4 to p15",
+    results: RESULTS_GENERAL
+        .union(RegisterSet::vectors(0, 7, Part::Rest))
+        .union(RegisterSet::span(Register::predicate(0), Register::predicate(3))),
+    ..COMMON
+};
+
+/// From "Writing ARM64 code for Apple platforms".
+pub const APPLE: Convention = Convention {
+    id: "apple",
+    name: "Apple arm64",
+    reserved: RegisterSet::of(&[x(18)]),
+    red_zone: ByteSize(128),
+    variadic: Variadic::OnStack,
+    ..COMMON
+};
+
+/// From Microsoft's "Overview of ARM64 ABI conventions": x18 points at the thread environment block.
+pub const WINDOWS: Convention = Convention {
+    id: "win-arm64",
+    name: "Windows ARM64",
+    variadic: Variadic::InGeneralRegisters,
+    reserved: RegisterSet::of(&[x(18)]),
+    ..COMMON
+};
+
+/// A value made of one to four floating-point numbers or short vectors of one type (section 5.10.5).
+#[derive(Clone, Copy)]
+struct Homogeneous {
+    /// The members' size, and whether they are vectors. `None` while there are no members.
+    base: Option<(u64, bool)>,
+    count: u64,
+}
+
+fn homogeneous(model: DataModel, ty: &Type) -> Option<Homogeneous> {
+    let size = model.size(ty);
+    let found = match &ty.kind {
+        Kind::Float(_) => Homogeneous { base: Some((size, false)), count: 1 },
+        Kind::Vector { size: 8 | 16, .. } => Homogeneous { base: Some((size, true)), count: 1 },
+        Kind::Complex(part) => Homogeneous { count: 2, ..homogeneous(model, part)? },
+        Kind::Array { element, count: Some(count @ 1..) } => {
+            let one = homogeneous(model, element)?;
+            Homogeneous { count: one.count.checked_mul(*count)?, ..one }
+        }
+        _ => {
+            let mut all = Homogeneous { base: None, count: 0 };
+            for field in ty.body()?.fields.iter().filter(|field| field.bit_width != Some(0)) {
+                if !model.is_standard_arm() && field.ty.innermost().is_empty_record() {
+                    continue;
+                }
+                let one = homogeneous(model, &field.ty)?;
+                if all.base.zip(one.base).is_some_and(|(ours, theirs)| ours != theirs) {
+                    return None;
+                }
+                all.base = all.base.or(one.base);
+                all.count = if ty.is_union() { all.count.max(one.count) } else { all.count + one.count };
+            }
+            all
+        }
+    };
+    (found.count <= 4 && found.base.map_or(0, |(step, _)| step) * found.count == size).then_some(found)
+}
+
+/// The bytes in each vector register that a value takes, and why it takes them.
+fn vector_step(site: &mut Site, ty: &Type) -> Option<(u64, String)> {
+    let found = homogeneous(site.model, ty);
+    let is_unusual = |inner: &Type| {
+        inner.is_empty_record()
+            || inner.body().is_some_and(|body| body.fields.iter().any(|field| field.bit_width == Some(0)))
+    };
+    let apple = DataModel(Target { platform: Platform::Apple, ..site.model.0 });
+    if found.is_some() != homogeneous(apple, ty).is_some() && ty.contains(&is_unusual) && !ty.is_empty_record() {
+        site.clang_differs(&format!(
+            "overlooks the empty members of `{}`, and passes it in vector registers",
+            ty.spelling
+        ));
+    }
+    let Homogeneous { base: Some((step, is_vector)), count } = found? else { return None };
+    let kind = if is_vector { "vector" } else { "floating-point" };
+    let reason = match ty.kind {
+        Kind::Float(_) => kind.into(),
+        Kind::Vector { .. } => "a short vector".into(),
+        _ => format!("homogeneous: {count} {kind} member{}, a register each", if count == 1 { "" } else { "s" }),
+    };
+    Some((step, reason))
+}
+
+/// The next general and vector registers: the standard's NGRN and NSRN.
+#[derive(Default)]
+struct Next {
+    general: usize,
+    vector: usize,
+}
+
+pub(in crate::abi) fn place(site: &mut Site) -> Placed {
+    let result = site.result.map(|ty| match argument(site, Argument { ty, extra: false }, &mut Next::default()) {
+        Location { by_reference: true, reason, .. } => site.spread(&[x(8)], 8, 8, "").referenced(reason),
+        location => location,
+    });
+    let mut next = Next::default();
+    let arguments = site.arguments.iter().map(|&one| argument(site, one, &mut next)).collect();
+    site.stack_size = site.stack_size.next_multiple_of(8);
+    (result, arguments)
+}
+
+fn argument(site: &mut Site, Argument { ty, extra }: Argument, next: &mut Next) -> Location {
+    let (model, size) = (site.model, site.model.size(ty));
+    let apple = model.0.platform == Platform::Apple;
+    let vector = vector_step(site, ty);
+    if ty.is_nontrivial() || (size > 16 && vector.is_none() && !(apple && ty.is_empty_record())) {
+        let reason = if ty.is_nontrivial() { NONTRIVIAL } else { "over 16 bytes and not homogeneous, so in memory" };
+        return argument(site, Argument { ty: &Site::pointer(), extra }, next).referenced(reason);
+    }
+    if size > 0
+        && ty.is_empty_record()
+        && ty.body().is_some_and(|body| body.fields.iter().any(Field::is_unnamed_bit_field))
+    {
+        site.clang_differs("gives no place to a structure that has only unnamed bit-fields");
+    }
+    if size == 0 || (apple && ty.is_empty_record()) {
+        return Location::empty();
+    }
+    let is_composite = matches!(ty.kind, Kind::Record(_) | Kind::Complex(_));
+    let alignment = match (&vector, ty.body()) {
+        (Some((step, _)), _) if apple => *step,
+        (_, Some(body)) if !apple => {
+            let bit_fields = body.fields.iter().filter(|field| field.bit_width.is_some());
+            let declared = bit_fields.map(|field| model.alignment(&field.ty)).max().unwrap_or(1);
+            if declared >= 16 && body.natural_alignment < 16 {
+                site.clang_differs("does not align a packed structure for its 128-bit bit-field");
+            }
+            body.natural_alignment.max(declared)
+        }
+        _ => model.own_alignment(ty),
+    }
+    .min(16);
+    // Apple packs stack arguments to their own size, but a composite still travels as whole words.
+    let slot = if apple && !extra && (vector.is_some() || !is_composite) { 1 } else { 8 };
+    if apple && extra {
+        let alignment = if is_composite && vector.is_some() { 8 } else { alignment };
+        return site.push(size, alignment, slot, "on Apple's systems, all after `...` goes on the stack");
+    }
+    let (kind, registers, used, step, mut reason) = match (vector, &ty.kind) {
+        (Some((step, reason)), _) => ("vector", BASE.vector_arguments, &mut next.vector, step, reason),
+        (None, kind) => {
+            let reason = match kind {
+                _ if is_composite => "a composite of up to 16 bytes",
+                Kind::Pointer => "a pointer",
+                _ => "an integer",
+            };
+            ("general", BASE.integer_arguments, &mut next.general, 8, reason.to_owned())
+        }
+    };
+    if kind == "general" && alignment == 16 && size > 8 && !apple && *used % 2 == 1 {
+        *used += 1;
+        reason.push_str(", aligned to 16, so from an even register");
+    }
+    let (first, count) = (*used, size.div_ceil(step) as usize);
+    *used = (first + count).min(registers.len());
+    let reason = match registers.get(first..first + count) {
+        Some(taken) => return site.spread(taken, size, step, reason),
+        None if first < registers.len() => format!("too few {kind} registers are left, and the rest go unused"),
+        None if slot == 1 && size < 8 => format!("no {kind} register is left; Apple packs the stack"),
+        None => format!("no {kind} register is left"),
+    };
+    site.push(size, alignment, slot, reason)
+}

@@ -1,0 +1,121 @@
+//! What a convention promises about registers and the stack. Each has a file, in its specification's terms.
+
+pub mod aapcs64;
+pub mod i386;
+pub mod microsoft_x64;
+pub mod system_v;
+
+use crate::base::register::{Register, RegisterSet};
+use crate::base::target::{Arch, Platform, Target};
+use crate::base::units::ByteSize;
+
+/// Who removes a call's stack arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cleanup {
+    Caller,
+    /// The caller, except that the callee pops the hidden pointer to a result in memory.
+    CallerButResultPointer,
+    Callee,
+}
+
+/// What is special about the arguments that `...` stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Variadic {
+    AsFixed,
+    /// The low byte of this register bounds the count of vector registers in use.
+    CountIn(Register),
+    /// A floating-point one is in a general register too.
+    InGeneralRegisters,
+    OnStack,
+}
+
+/// Where a frame pointer's record keeps two words, counted in words from where it points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameRecord {
+    pub frame_pointer: i8,
+    pub return_address: i8,
+}
+
+impl FrameRecord {
+    /// The frame pointer points at its own saved value, with the return address above it.
+    const ABOVE: Self = Self { frame_pointer: 0, return_address: 1 };
+}
+
+/// A calling convention's rules for registers and the stack.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Convention {
+    /// The name on the command line and in configuration.
+    pub id: &'static str,
+    /// The name in prose.
+    pub name: &'static str,
+    pub arch: Arch,
+    /// The registers that a function must return as it found them, apart from sp and control registers.
+    pub preserved: RegisterSet,
+    /// The same list, as prose.
+    pub preserved_in_words: &'static str,
+    /// The registers that belong to the platform, which no function may write.
+    pub reserved: RegisterSet,
+    pub integer_arguments: &'static [Register],
+    /// The low parts of the vector registers that carry arguments.
+    pub vector_arguments: &'static [Register],
+    /// Registers that may carry something else into a call: a result pointer, a static chain, a vector count.
+    pub hidden_arguments: &'static [Register],
+    /// The registers in which a callee that is out of sight may leave a result.
+    pub results: RegisterSet,
+    /// What sp is a multiple of just before a call.
+    pub stack_alignment: ByteSize,
+    /// Bytes below sp that signal and interrupt handlers leave alone.
+    pub red_zone: ByteSize,
+    /// Bytes above the return address that the caller provides for the callee's own use.
+    pub home_area: ByteSize,
+    pub cleanup: Cleanup,
+    pub variadic: Variadic,
+    /// Where a scalar result is: an integer or a pointer, and a floating-point number.
+    pub integer_result: Register,
+    pub float_result: Register,
+    pub frame_record: FrameRecord,
+    /// The convention of a function whose symbol is marked as a variant.
+    pub marked_variant: Option<&'static Convention>,
+    /// Another that such a mark may stand for. A caller relies on no more than its callee gives.
+    pub wider_variant: Option<&'static Convention>,
+}
+
+impl Convention {
+    /// The widest convention that a function marked as keeping this one may really keep.
+    pub fn widest(&self) -> &Self {
+        self.wider_variant.unwrap_or(self)
+    }
+
+    /// The convention that a target's functions keep unless they say otherwise.
+    pub fn default_for(target: Target) -> &'static Self {
+        Self::available_on(target)[0]
+    }
+
+    /// The conventions that compilers offer on a target, the default first.
+    pub fn available_on(target: Target) -> &'static [&'static Self] {
+        match (target.arch, target.platform) {
+            (Arch::X86_64, Platform::Windows) => const { &[&microsoft_x64::MICROSOFT_X64, &system_v::SYSTEM_V] },
+            (Arch::X86_64, Platform::LinuxKernel) => const { &[&system_v::KERNEL, &microsoft_x64::MICROSOFT_X64] },
+            (Arch::X86_64, _) => const { &[&system_v::SYSTEM_V, &microsoft_x64::MICROSOFT_X64] },
+            (Arch::I386, Platform::Windows) => i386::WINDOWS,
+            (Arch::I386, Platform::LinuxKernel) => i386::KERNEL,
+            (Arch::I386, _) => i386::SYSTEM_V,
+            (Arch::Aarch64, Platform::Apple) => const { &[&aapcs64::APPLE, &aapcs64::VECTOR] },
+            (Arch::Aarch64, Platform::Windows) => const { &[&aapcs64::WINDOWS] },
+            (Arch::Aarch64, _) => const { &[&aapcs64::BASE, &aapcs64::VECTOR, &aapcs64::SVE] },
+        }
+    }
+
+    /// The convention with this `id`: the target's own variant if it has one, and else any for its instruction set.
+    pub fn named(id: &str, target: Target) -> Option<&'static Self> {
+        Self::all_for(target).find(|convention| convention.id == id)
+    }
+
+    /// Every convention for the target's instruction set, its own first. An `id` may occur more than once.
+    pub fn all_for(target: Target) -> impl Iterator<Item = &'static Self> {
+        [target.platform, Platform::Linux, Platform::Windows, Platform::Apple, Platform::LinuxKernel]
+            .into_iter()
+            .flat_map(move |platform| Self::available_on(Target { platform, ..target }))
+            .copied()
+    }
+}

@@ -1,0 +1,121 @@
+//! Target triples, as gcc, clang and Rust spell them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::base::target::{Arch, Platform, Target};
+
+/// The targets on which arguments can be placed.
+pub const TARGETS: [(&str, Target); 6] = [
+    ("x86_64-linux-gnu", Target { arch: Arch::X86_64, platform: Platform::Linux }),
+    ("x86_64-windows-msvc", Target { arch: Arch::X86_64, platform: Platform::Windows }),
+    ("i686-linux-gnu", Target { arch: Arch::I386, platform: Platform::Linux }),
+    ("i686-windows-msvc", Target { arch: Arch::I386, platform: Platform::Windows }),
+    ("aarch64-linux-gnu", Target { arch: Arch::Aarch64, platform: Platform::Linux }),
+    ("arm64-apple-macos", Target { arch: Arch::Aarch64, platform: Platform::Apple }),
+];
+
+/// The usual targets for which code can be built, but arguments not placed.
+const BUILT_ONLY: [&str; 3] = ["x86_64-w64-mingw32", "i686-w64-mingw32", "x86_64-apple-macos"];
+const VENDORS: [&str; 8] = ["pc", "unknown", "none", "w64", "apple", "redhat", "suse", "alpine"];
+
+/// A target, and the toolchain that builds for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Triple {
+    pub target: Target,
+    /// Windows with the GNU toolchain.
+    pub mingw: bool,
+}
+
+impl Triple {
+    /// The usual spelling of each.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        TARGETS.map(|(name, _)| name).into_iter().chain(BUILT_ONLY)
+    }
+
+    /// Its target, if that is one of [`TARGETS`]. MinGW's is not: its types differ from Microsoft's.
+    pub fn placeable(self) -> Option<Target> {
+        name(self.target).filter(|_| !self.mingw).map(|_| self.target)
+    }
+
+    /// x32 and Android are refused, since their types differ. An instruction set alone means Linux.
+    fn parse(text: &str) -> Option<Self> {
+        let text = text.trim().to_ascii_lowercase().replace("x86-64", "x86_64");
+        let (arch, system) = text.split_once('-').unwrap_or((&text, "linux"));
+        let words = system.split('-').filter(|word| !VENDORS.contains(word));
+        let words: Vec<&str> =
+            words.map(|word| word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')).collect();
+        let (platform, mingw) = match words[..] {
+            ["linux"] | ["linux", "gnu" | "musl"] => (Platform::Linux, false),
+            ["windows" | "win"] | ["windows" | "win", "msvc"] => (Platform::Windows, false),
+            ["mingw"] | ["windows", "gnu" | "gnullvm"] => (Platform::Windows, true),
+            ["macos" | "macosx" | "darwin" | "ios"] => (Platform::Apple, false),
+            _ => return None,
+        };
+        Some(Self { target: Target { arch: parse_arch(arch).ok()?, platform }, mingw })
+    }
+}
+
+impl FromStr for Triple {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Self::parse(text).ok_or_else(|| format!("the targets are {}", Vec::from_iter(Self::names()).join(", ")))
+    }
+}
+
+/// As compilers want it.
+impl fmt::Display for Triple {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arch = match (self.target.arch, self.target.platform) {
+            (Arch::I386, _) => "i686",
+            (Arch::Aarch64, Platform::Apple) => "arm64",
+            (Arch::Aarch64, _) => "aarch64",
+            (Arch::X86_64, _) => "x86_64",
+        };
+        let system = match self.target.platform {
+            Platform::Windows if self.mingw => "w64-mingw32",
+            Platform::Windows => "pc-windows-msvc",
+            Platform::Apple => "apple-macos11",
+            Platform::Linux | Platform::LinuxKernel => "linux-gnu",
+        };
+        write!(f, "{arch}-{system}")
+    }
+}
+
+pub fn parse_arch(text: &str) -> Result<Arch, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "x86_64" | "x86-64" | "amd64" | "x64" => Ok(Arch::X86_64),
+        "i386" | "i486" | "i586" | "i686" | "x86" => Ok(Arch::I386),
+        "aarch64" | "arm64" | "arm64e" => Ok(Arch::Aarch64),
+        _ => Err("expected x86_64, i386 or aarch64"),
+    }
+}
+
+/// The usual spelling of a target, if it is one of [`TARGETS`].
+pub fn name(target: Target) -> Option<&'static str> {
+    TARGETS.iter().find(|(_, known)| *known == target).map(|(name, _)| *name)
+}
+
+/// The target that this program runs on, if it is one of [`TARGETS`].
+pub fn host() -> Option<Target> {
+    Triple::parse(&format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS))?.placeable()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_other_spellings_and_refuses_lookalikes() {
+        let canonical = |triple| name(Triple::parse(triple)?.placeable()?);
+        assert!(Triple::names().all(|name| Triple::parse(name).is_some()));
+        assert_eq!(canonical("x86_64-unknown-linux-gnu"), Some("x86_64-linux-gnu"));
+        assert_eq!(canonical("i386-pc-windows-msvc19.33.0"), Some("i686-windows-msvc"));
+        assert_eq!(canonical("aarch64-apple-darwin"), Some("arm64-apple-macos"));
+        assert_eq!(canonical("arm64-apple-macosx14.0.0"), Some("arm64-apple-macos"));
+        for other in ["x86_64-pc-windows-gnu", "x86_64-linux-gnux32", "i686-linux-android", "riscv64-linux-gnu", ""] {
+            assert_eq!(canonical(other), None, "{other}");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The sizes and alignments that a target gives to C's types.
+
+use super::{Float, Kind, Type};
+use crate::base::target::{Arch, Platform, Target};
+
+#[derive(Clone, Copy, Debug)]
+pub struct DataModel(pub Target);
+
+impl DataModel {
+    pub fn is_microsoft(self) -> bool {
+        self.0.platform == Platform::Windows
+    }
+
+    pub fn pointer_size(self) -> u8 {
+        self.0.arch.word_size()
+    }
+
+    pub fn long_size(self) -> u8 {
+        if self.is_microsoft() { 4 } else { self.pointer_size() }
+    }
+
+    /// Whether this is AArch64 as Arm specifies it, without Apple's or Microsoft's changes.
+    pub fn is_standard_arm(self) -> bool {
+        self.0.arch == Arch::Aarch64 && !matches!(self.0.platform, Platform::Apple | Platform::Windows)
+    }
+
+    pub fn long_double(self) -> Float {
+        match (self.0.arch, self.0.platform) {
+            (_, Platform::Windows) | (Arch::Aarch64, Platform::Apple) => Float::Double,
+            (Arch::Aarch64, _) => Float::Quad,
+            _ => Float::Extended,
+        }
+    }
+
+    /// `sizeof`, or 0 for a type that has none.
+    pub fn size(self, ty: &Type) -> u64 {
+        match &ty.kind {
+            Kind::Void | Kind::Function(_) | Kind::Unsupported => 0,
+            Kind::Bool => 1,
+            Kind::Integer { size, .. } => u64::from(*size),
+            Kind::Pointer => self.pointer_size().into(),
+            Kind::Float(Float::Half) => 2,
+            Kind::Float(Float::Single) => 4,
+            Kind::Float(Float::Double) => 8,
+            Kind::Float(Float::Extended) if self.0.arch == Arch::I386 => 12,
+            Kind::Float(Float::Extended | Float::Quad) => 16,
+            Kind::Complex(part) => 2 * self.size(part),
+            Kind::Vector { size, .. } => *size,
+            Kind::Array { element, count } => self.size(element).saturating_mul(count.unwrap_or(0)),
+            Kind::Record(_) => ty.body().map_or(0, |body| body.size),
+        }
+    }
+
+    /// The alignment of a member of this type.
+    pub fn alignment(self, ty: &Type) -> u64 {
+        ty.typedef_alignment.unwrap_or_else(|| self.own_alignment(ty))
+    }
+
+    /// The alignment that the type has without its typedef's attribute.
+    pub fn own_alignment(self, ty: &Type) -> u64 {
+        let size = self.size(ty).max(1);
+        match &ty.kind {
+            Kind::Complex(element) | Kind::Array { element, .. } => self.alignment(element),
+            Kind::Record(_) => ty.body().map_or(1, |body| body.alignment),
+            Kind::Vector { .. } if self.0.arch == Arch::Aarch64 => size.min(16),
+            Kind::Vector { .. } | Kind::Float(Float::Quad) => size,
+            Kind::Float(Float::Extended) if self.0.arch == Arch::I386 => 4,
+            _ if self.0.arch == Arch::I386 && !self.is_microsoft() => size.min(4),
+            _ => size,
+        }
+    }
+}

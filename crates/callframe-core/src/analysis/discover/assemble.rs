@@ -1,0 +1,177 @@
+//! Joins the pieces of a stretch into functions, and leaves out those that are none.
+
+use std::ops::Range;
+
+use super::piece::{CodePiece, StartEvidence};
+use crate::analysis::domain::{Value, ValueKind};
+use crate::analysis::flow::{BlockId, ComesBack, EdgeKind, Exit, GapReason};
+use crate::analysis::functions::Function;
+use crate::analysis::program::Program;
+use crate::analysis::result::Analysis;
+use crate::base::units::Address;
+use crate::isa::Link;
+use crate::isa::effect::{Effect, Flow};
+
+/// How far past a piece a table or a jump is followed. Functions are larger only where branches hold them together.
+const MOST_REACH: u64 = 1 << 17;
+
+/// The extents of the functions and cold parts among `pieces`.
+pub fn functions(program: &Program, pieces: &[CodePiece]) -> Vec<Range<Address>> {
+    let mut found: Vec<Range<Address>> = Vec::new();
+    // How far the last function is known to reach, its edges that lead further, and whether all since it is its own.
+    let (mut reach, mut edges, mut is_adjacent) = (Address(0), Vec::new(), false);
+    for (index, piece) in pieces.iter().enumerate() {
+        while let Some((_, to)) = edges.pop_if(|&mut (from, _)| from < piece.range.start) {
+            reach = reach.max(to);
+        }
+        let verdict = if piece.range.start <= reach { PieceRole::Continues } else { judge(program, &pieces[index..]) };
+        match (verdict, found.last_mut().filter(|_| is_adjacent)) {
+            (PieceRole::Starts, _) => {
+                found.push(piece.range.clone());
+                (edges, is_adjacent) = (inner_edges(program, &pieces[index..]), true);
+            }
+            (PieceRole::Continues, Some(last)) => {
+                last.end = piece.range.end;
+                if edges.is_empty() && piece.range.start > reach && piece.may_continue {
+                    edges = inner_edges_from(program, last.start, &pieces[index..]);
+                }
+            }
+            _ => is_adjacent = false,
+        }
+    }
+    found
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum PieceRole {
+    Starts,
+    Continues,
+    /// Data, or code that only an exception table leads to.
+    Unclear,
+}
+
+/// What the first of `pieces` is, given that no edge of the function before leads to it or past it.
+fn judge(program: &Program, pieces: &[CodePiece]) -> PieceRole {
+    let piece = &pieces[0];
+    if piece.evidence == StartEvidence::Certain || !piece.is_near_data && behaves_like_function(program, pieces) {
+        return PieceRole::Starts;
+    }
+    match piece.previous {
+        Some(Flow::Call { target, .. }) if program.callee(target).returns => PieceRole::Continues,
+        Some(Flow::CallTo { .. }) => PieceRole::Continues,
+        _ if !piece.is_near_data && matches!(piece.evidence, StartEvidence::FarJump | StartEvidence::NearJump) => {
+            PieceRole::Starts
+        }
+        _ => PieceRole::Unclear,
+    }
+}
+
+/// Analyses from `start`, with room for all that the first of `pieces` may lead to.
+fn analyse(program: &Program, start: Address, pieces: &[CodePiece]) -> Analysis {
+    let own = &pieces[0];
+    let in_reach = pieces.partition_point(|piece| piece.range.start < own.range.end + MOST_REACH);
+    let end = pieces[..in_reach].last().filter(|_| own.may_continue || own.is_returned_to).unwrap_or(own).range.end;
+    program.analyse(Function {
+        address: start,
+        mode: program.code_address(start).mode,
+        end,
+        is_sized: true,
+        binding: None,
+        is_part: false,
+    })
+}
+
+fn inner_edges(program: &Program, pieces: &[CodePiece]) -> Vec<(Address, Address)> {
+    inner_edges_from(program, pieces[0].range.start, pieces)
+}
+
+/// The forward edges that are no tail calls, the last first.
+fn inner_edges_from(program: &Program, start: Address, pieces: &[CodePiece]) -> Vec<(Address, Address)> {
+    if pieces.len() == 1 || !pieces[0].may_continue {
+        return Vec::new();
+    }
+    let analysis = analyse(program, start, pieces);
+    let (graph, machine) = (&analysis.graph, program.machine(&analysis));
+    let later = pieces[0].range.end..analysis.function.end;
+    let edges = graph.reached().flat_map(|(id, _)| graph.outgoing(id)).filter(|edge| {
+        later.contains(&graph.block(edge.to).start)
+            && match edge.kind {
+                EdgeKind::Table { .. } => true,
+                EdgeKind::Taken => !machine.is_unwound(&analysis.entry_state(edge.to)),
+                _ => false,
+            }
+    });
+    let mut edges: Vec<_> = edges.map(|edge| (graph.block(edge.from).start, graph.block(edge.to).start)).collect();
+    edges.retain(|(from, to)| (start..*to).contains(from));
+    edges.sort_unstable_by(|a, b| b.cmp(a));
+    edges
+}
+
+/// Whether the first of `pieces`, entered as a function, keeps the convention and leaves as functions do.
+fn behaves_like_function(program: &Program, pieces: &[CodePiece]) -> bool {
+    let analysis = analyse(program, pieces[0].range.start, pieces);
+    let (graph, convention) = (&analysis.graph, analysis.convention);
+    let machine = program.machine(&analysis);
+    let last_state = |block: BlockId| graph.last(block).and_then(|last| program.state_at(&analysis, last.address));
+    let keeps = |block| last_state(block).is_some_and(|state| state.keeps(convention.preserved));
+    // With a link register, a function that never returns need not save it. Only a pointer tells that from a landing pad.
+    let may_skip_frame = program.roles.link != Link::Stack
+        && matches!(pieces[0].evidence, StartEvidence::Pointer | StartEvidence::Formed);
+    let mut leaves = false;
+    for (id, block) in graph.reached() {
+        match &block.exit {
+            Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS || !keeps(id) => return false,
+            Exit::TailCall(_) if !keeps(id) || !last_state(id).is_some_and(|state| machine.is_unwound(&state)) => {
+                return false;
+            }
+            Exit::Call(call) if may_skip_frame && !call.callee.returns => leaves = true,
+            // What is left of a function after one of its calls, or a landing pad.
+            Exit::Call(call) if call.comes_back == ComesBack::No && program.has_no_frame_at(&analysis, call) => {
+                return false;
+            }
+            Exit::Gap(reason) if *reason != GapReason::UnresolvedJump => return false,
+            Exit::Within | Exit::Stop => {}
+            _ => leaves = true,
+        }
+    }
+    // To overrule a call that returns, it takes a whole function with a frame of its own.
+    let returns = graph.reached().any(|(_, block)| matches!(block.exit, Exit::Return { .. } | Exit::TailCall(_)));
+    let is_whole = returns && analysis.frame_size.0 > u64::from(convention.arch.word_size());
+    // A compiler may leave a lone return behind that nothing leads to.
+    let is_leftover = graph.instruction_count() == 1
+        && pieces[0].evidence == StartEvidence::None
+        && !pieces[0].range.start.0.is_multiple_of(4);
+    leaves
+        && !is_leftover
+        && (is_whole || !pieces[0].is_returned_to || pieces[0].evidence > StartEvidence::NearJump)
+        && !program.calls_without_a_frame(&analysis)
+        && !starts_badly(program, &analysis)
+}
+
+/// Whether the first block goes to memory through a register that holds no argument, or loses one that it must keep.
+fn starts_badly(program: &Program, analysis: &Analysis) -> bool {
+    let convention = analysis.convention;
+    // Where the convention passes all on the stack, a local function may still take arguments in any scratch register.
+    let is_argument = |register| match convention.integer_arguments {
+        [] => !convention.preserved.contains(register),
+        listed => listed.contains(&register) || convention.hidden_arguments.contains(&register),
+    };
+    let mut strays = false;
+    program.replay_blocks(analysis, [BlockId::ENTRY], |step| {
+        let is_lost = |value| step.after.register_holding(value).is_none() && step.after.slot_holding(value).is_none();
+        let written = step.effects.iter().filter_map(Effect::written);
+        strays |= written
+            .filter(|&register| register.is_general() && convention.preserved.contains(register))
+            .map(Value::entry)
+            .any(is_lost);
+        strays |= step.effects.iter().any(|effect| {
+            match effect {
+            Effect::Load { from: memory, .. } | Effect::Store { to: memory, .. } => memory.base.is_some_and(|base| {
+                matches!(step.before.get(base).kind(), ValueKind::Entry(held) if held.is_general() && !is_argument(held))
+            }),
+            _ => false,
+        }
+        });
+    });
+    strays
+}

@@ -1,0 +1,207 @@
+//! Reads gaps from end to end. It may be reading data, so all that it finds is evidence and nothing more.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::analysis::flow::CodeReader;
+use crate::analysis::program::Program;
+use crate::base::bytes::little_endian;
+use crate::base::units::{Address, CodeAddress};
+use crate::image::ImageKind;
+use crate::isa::Roles;
+use crate::isa::effect::{Effect, Flow, Operand, Operation, StateChange};
+
+/// The most bytes that a jump at the start of padding skips.
+const MOST_SKIPPED: u64 = 32;
+
+/// An instruction that the one before it does not fall into, unless that is a call which returns.
+#[derive(Clone, Copy)]
+pub struct PossibleStart {
+    pub address: Address,
+    /// Where the code before it ends, padding apart.
+    pub previous_end: Address,
+    /// How the code before it ends. `None` at the start of a gap, at a listed function, or after bytes that are no code.
+    pub previous: Option<Flow>,
+    /// Whether the instruction is one that prologues start with.
+    pub opens_frame: bool,
+}
+
+/// An instruction, and an address that it mentions.
+#[derive(Clone, Copy)]
+pub struct Reference {
+    pub from: Address,
+    pub to: Address,
+}
+
+/// Each list but `pointers` is in the order of the instructions.
+#[derive(Default)]
+pub struct Scan {
+    pub gaps: Vec<Range<Address>>,
+    pub openings: Vec<PossibleStart>,
+    pub calls: Vec<Reference>,
+    pub jumps: Vec<Reference>,
+    pub branches: Vec<Reference>,
+    /// Addresses that instructions put in registers or memory.
+    pub formed: Vec<Reference>,
+    /// Addresses that data holds.
+    pub pointers: Vec<Address>,
+    pub indirect_jumps: Vec<Address>,
+    /// Bytes that are no instruction, or one that no compiler would write there.
+    pub nonsense: Vec<Address>,
+}
+
+impl Scan {
+    pub fn of(program: &Program, gaps: &[Range<Address>]) -> Self {
+        let read = |mut scan: Self, gap| {
+            scan.read(program, gap);
+            scan
+        };
+        let mut scan = gaps.par_iter().fold(Self::default, read).reduce(Self::default, Self::joined);
+        scan.gaps = gaps.to_vec();
+        scan.pointers = pointers(program, &|address| scan.is_in_gap(address));
+        scan
+    }
+
+    fn is_in_gap(&self, address: Address) -> bool {
+        self.gaps.get(self.gaps.partition_point(|gap| gap.end <= address)).is_some_and(|gap| gap.start <= address)
+    }
+
+    fn joined(mut self, later: Self) -> Self {
+        self.openings.extend(later.openings);
+        self.calls.extend(later.calls);
+        self.jumps.extend(later.jumps);
+        self.branches.extend(later.branches);
+        self.formed.extend(later.formed);
+        self.indirect_jumps.extend(later.indirect_jumps);
+        self.nonsense.extend(later.nonsense);
+        self
+    }
+
+    fn read(&mut self, program: &Program, gap: &Range<Address>) {
+        let (mut code, mut effects, mut constants) = (CodeReader::new(program), Vec::new(), Constants::new(program));
+        let all = program.functions.all();
+        let mut listed =
+            all[all.partition_point(|function| function.address < gap.start)..].iter().map(|f| f.address).peekable();
+        let step = u64::from(program.roles.instruction_alignment);
+        let mut from = Address(gap.start.0.checked_next_multiple_of(step).unwrap_or(gap.end.0));
+        // Set while only padding has come since the last instruction that may not fall through.
+        let mut open = Some((from, None));
+        let mut mode = program.code_address(from).mode;
+        while from < gap.end {
+            // A listed function puts a reading that data led astray back in step.
+            let is_listed = listed.next_if(|&start| start <= from).map(|start| from = start).is_some();
+            if is_listed {
+                mode = program.code_address(from).mode;
+            }
+            effects.clear();
+            let Some(instruction) = code.lift(CodeAddress { address: from, mode }, &mut effects) else {
+                self.nonsense.push(from);
+                from = from + step;
+                open = Some((from, None));
+                continue;
+            };
+            let end = from + u64::from(instruction.length);
+            let is_filler = match instruction.flow {
+                Flow::Jump(to) => {
+                    open.is_some()
+                        && (1..MOST_SKIPPED).contains(&(to - end))
+                        && code.is_padding(instruction.next(from), to)
+                }
+                _ => instruction.is_padding && (open.is_some() || instruction.flow == Flow::Next),
+            };
+            if is_listed {
+                let previous_end = open.take().map_or(from, |open| open.0.min(from));
+                self.openings.push(PossibleStart { address: from, previous_end, previous: None, opens_frame: false });
+            } else if let Some((previous_end, previous)) = open.take_if(|_| !is_filler) {
+                let opens_frame = instruction.flow == Flow::Next && opens_frame(program, &effects);
+                self.openings.push(PossibleStart { address: from, previous_end, previous, opens_frame });
+            }
+            if is_listed || !is_filler {
+                match instruction.flow {
+                    Flow::Leave => self.nonsense.push(from),
+                    // A call to a weak function that is absent goes to zero.
+                    Flow::Call { target: to, .. } | Flow::Jump(to) | Flow::Branch { target: to, .. }
+                        if to.0 != 0 && !program.image.is_code(to) =>
+                    {
+                        self.nonsense.push(from);
+                    }
+                    Flow::Call { target: to, .. } if to != end => self.calls.push(Reference { from, to }),
+                    Flow::Jump(to) => self.jumps.push(Reference { from, to }),
+                    Flow::Branch { target: to, .. } => self.branches.push(Reference { from, to }),
+                    Flow::JumpTo(_) => self.indirect_jumps.push(from),
+                    _ => {}
+                }
+                let formed = effects.iter().filter_map(|effect| constants.apply(effect));
+                self.formed.extend(formed.filter(|to| gap.contains(to)).map(|to| Reference { from, to }));
+                let goes_on = matches!(instruction.flow, Flow::Next | Flow::Branch { .. })
+                    || instruction.guard.is_some()
+                    || matches!(instruction.flow, Flow::Call { target, .. } if target == end);
+                if matches!(instruction.flow, Flow::Return(_)) {
+                    constants.registers = [None; 32];
+                }
+                open = (!goes_on).then_some((end, Some(instruction.flow)));
+            }
+            (from, mode) = (end, instruction.next_mode);
+        }
+    }
+}
+
+/// Whether the effects lower sp or sign the return address. A mark for indirect calls, like `endbr64`, has none.
+fn opens_frame(program: &Program, effects: &[Effect]) -> bool {
+    let opens = |effect: &Effect| {
+        effect.moves(program.roles.stack_pointer).is_some_and(|by| by < 0)
+            || *effect == Effect::Change(StateChange::SignReturn(true))
+    };
+    effects.is_empty() || effects.iter().any(opens)
+}
+
+/// The constants that general registers were last given, whichever way control went.
+struct Constants {
+    registers: [Option<Address>; 32],
+    /// What position-independent code adds offsets to, where it has no way to name its own address.
+    got: Option<Address>,
+    roles: &'static Roles,
+}
+
+impl Constants {
+    fn new(program: &Program) -> Self {
+        let got = program.image.got_base().filter(|_| program.roles.stub_base.is_some());
+        Self { registers: [None; 32], got, roles: program.roles }
+    }
+
+    /// The address that the effect may form.
+    fn apply(&mut self, effect: &Effect) -> Option<Address> {
+        let value = match *effect {
+            Effect::Set { operation: Operation::Copy, right: Operand::Constant(value), .. }
+            | Effect::Store { value: Operand::Constant(value), .. } => Some(Address(value as u64)),
+            Effect::Set { operation: Operation::Add, left, right: Operand::Constant(offset), .. } => {
+                let base = self.got.or(self.registers.get(left.index()).copied().flatten());
+                base.filter(|base| self.got.is_some() || self.roles.is_page(*base))
+                    .map(|base| base.offset((offset as i32).into()))
+            }
+            _ => None,
+        };
+        if let Some(register) = effect.written().and_then(|written| self.registers.get_mut(written.index())) {
+            *register = value;
+        }
+        value.filter(|&value| !self.roles.is_page(value))
+    }
+}
+
+/// The pointers in data that `is_wanted`, in order.
+fn pointers(program: &Program, is_wanted: &dyn Fn(Address) -> bool) -> Vec<Address> {
+    let image = program.image;
+    let mut found: Vec<Address> =
+        image.pointers().map(|pointer| pointer.1).filter(|&target| is_wanted(target)).collect();
+    // A program that loads at a fixed address has no relocations to mark its pointers.
+    if image.kind() == ImageKind::Executable && image.segments().first().is_some_and(|first| first.range.start.0 != 0) {
+        let data = image.sections().iter().filter(|section| !section.executable);
+        let words =
+            data.flat_map(|section| image.section_bytes(section).chunks_exact(image.target().arch.word_size().into()));
+        let values = words.map(|word| Address(little_endian(word)));
+        found.extend(values.filter(|&value| is_wanted(value)));
+    }
+    found.sort_unstable();
+    found
+}

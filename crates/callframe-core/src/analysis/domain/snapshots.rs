@@ -1,0 +1,149 @@
+//! The states at block entries, stored compactly, and the join of two states.
+
+use std::ops::Range;
+
+use super::machine::Machine;
+use super::state::{KnownSlot, State};
+use super::value::Value;
+use crate::base::register::{Register, RegisterSet};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SnapshotId(u32);
+
+#[derive(Clone, Debug)]
+struct Snapshot {
+    intact: RegisterSet,
+    slots: Range<u32>,
+    has_register_slots: bool,
+    escaped: bool,
+}
+
+/// Many states. Those that follow one another mostly have the same slots, and share them.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshots {
+    /// General registers in each state.
+    width: usize,
+    scalars: Vec<Value>,
+    slots: Vec<KnownSlot>,
+    states: Vec<Snapshot>,
+    /// The slots of the state that was last loaded or stored.
+    recent: Range<u32>,
+}
+
+impl Snapshots {
+    pub fn new(general_count: u8, expected: usize) -> Self {
+        let width = usize::from(general_count);
+        Self {
+            width,
+            scalars: Vec::with_capacity(expected * width),
+            slots: Vec::with_capacity(expected * 2),
+            states: Vec::with_capacity(expected),
+            recent: 0..0,
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.scalars.clear();
+        self.slots.clear();
+        self.states.clear();
+        self.recent = 0..0;
+    }
+
+    fn scalars_of(&self, id: SnapshotId) -> Range<usize> {
+        id.0 as usize * self.width..(id.0 as usize + 1) * self.width
+    }
+
+    fn slots_in(&self, range: &Range<u32>) -> &[KnownSlot] {
+        &self.slots[range.start as usize..range.end as usize]
+    }
+
+    fn share(&mut self, slots: &[KnownSlot]) -> Range<u32> {
+        if self.slots_in(&self.recent) != slots {
+            self.recent = self.slots.len() as u32..(self.slots.len() + slots.len()) as u32;
+            self.slots.extend_from_slice(slots);
+        }
+        self.recent.clone()
+    }
+
+    pub fn add(&mut self, state: &State) -> SnapshotId {
+        self.scalars.extend_from_slice(&state.scalars[..self.width]);
+        let slots = self.share(&state.slots);
+        let State { intact, has_register_slots, escaped, .. } = *state;
+        self.states.push(Snapshot { intact, slots, has_register_slots, escaped });
+        SnapshotId(self.states.len() as u32 - 1)
+    }
+
+    pub fn get(&self, id: SnapshotId, register: Register) -> Value {
+        self.scalars[self.scalars_of(id).start + register.index()]
+    }
+
+    pub fn load(&self, id: SnapshotId, state: &mut State) {
+        let snapshot = &self.states[id.0 as usize];
+        state.scalars[..self.width].copy_from_slice(&self.scalars[self.scalars_of(id)]);
+        state.slots.clear();
+        state.slots.extend_from_slice(self.slots_in(&snapshot.slots));
+        state.intact = snapshot.intact;
+        state.has_register_slots = snapshot.has_register_slots;
+        state.escaped = snapshot.escaped;
+    }
+
+    /// Says that the next states to be stored follow from this one.
+    pub fn focus(&mut self, id: SnapshotId) {
+        self.recent = self.states[id.0 as usize].slots.clone();
+    }
+
+    /// Replaces a state, and says whether that changed it.
+    pub fn replace(&mut self, id: SnapshotId, state: &State) -> bool {
+        let (range, old) = (self.scalars_of(id), &self.states[id.0 as usize]);
+        let same_slots = self.slots_in(&old.slots) == state.slots;
+        if same_slots
+            && (old.intact, old.escaped) == (state.intact, state.escaped)
+            && self.scalars[range.clone()] == state.scalars[..self.width]
+        {
+            return false;
+        }
+        let slots = if same_slots { old.slots.clone() } else { self.share(&state.slots) };
+        self.scalars[range].copy_from_slice(&state.scalars[..self.width]);
+        let State { intact, has_register_slots, escaped, .. } = *state;
+        self.states[id.0 as usize] = Snapshot { intact, slots, has_register_slots, escaped };
+        true
+    }
+
+    /// Keeps only what also holds in `state`, and says whether anything was lost.
+    pub fn join(&mut self, id: SnapshotId, state: &State, machine: &mut Machine) -> bool {
+        let mut changed = false;
+        let range = self.scalars_of(id);
+        for (old, &new) in self.scalars[range].iter_mut().zip(&state.scalars) {
+            if *old != new && !old.is_unknown() {
+                let joined = machine.join(*old, new);
+                changed |= joined != *old;
+                *old = joined;
+            }
+        }
+        let old = self.states[id.0 as usize].clone();
+        let slots = self.join_slots(old.slots.clone(), state, machine);
+        let (intact, escaped) = (old.intact & state.intact, old.escaped | state.escaped);
+        changed |= (intact, escaped, &slots) != (old.intact, old.escaped, &old.slots);
+        self.states[id.0 as usize] = Snapshot { intact, slots, escaped, ..old };
+        changed
+    }
+
+    fn join_slots(&mut self, old: Range<u32>, state: &State, machine: &mut Machine) -> Range<u32> {
+        if state.slots.starts_with(self.slots_in(&old)) {
+            return old;
+        }
+        let start = self.slots.len();
+        for index in old.clone() {
+            let KnownSlot { at, value } = self.slots[index as usize];
+            let value = machine.join(value, state.read(at));
+            if !value.is_unknown() {
+                self.slots.push(KnownSlot { at, value });
+            }
+        }
+        if self.slots[start..] == *self.slots_in(&old) {
+            self.slots.truncate(start);
+            return old;
+        }
+        start as u32..self.slots.len() as u32
+    }
+}

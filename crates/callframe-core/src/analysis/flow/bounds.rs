@@ -1,0 +1,285 @@
+//! Finds the check that bounds a table's index, by walking backwards from the load.
+
+use super::exit::Exit;
+use super::graph::{BlockId, EdgeKind, Graph};
+use crate::analysis::domain::{Machine, Snapshots, State, Value};
+use crate::base::register::Register;
+use crate::base::units::Address;
+use crate::isa::effect::{Condition, Effect, Flow, Memory, Operand, Operation};
+
+const MOST_BLOCKS: usize = 48;
+
+/// How far an index can go.
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    pub last_index: u64,
+    /// Bytes from one entry to the next.
+    pub stride: i64,
+    /// Whether the check was made for this table. A mask, or a check far away, may allow more than it has.
+    pub is_tight: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Holder {
+    Register(Register),
+    Memory(Memory),
+    Slot(Value),
+}
+
+/// What is being traced back, as it stands at one point.
+#[derive(Clone, Default)]
+struct Slice {
+    /// The offset into the table is the sum of these, each times its factor.
+    parts: Vec<(Holder, i64)>,
+    /// Locations that later branches limit.
+    limits: Vec<(Holder, u64, bool)>,
+    /// What a later branch says about the flags, and whether it was the last branch before the load.
+    pending: Option<(Condition, bool)>,
+    branches: u32,
+}
+
+/// An effect with the values of its inputs. `left` is the address for a load or store.
+struct Evaluated {
+    site: Address,
+    effect: Effect,
+    left: Value,
+    right: Value,
+    /// Whether its instruction sets the flags, and this is its first effect.
+    starts_setter: bool,
+}
+
+pub struct Slicer<'a, 'p> {
+    pub graph: &'a Graph,
+    pub snapshots: &'a Snapshots,
+    pub machine: &'a mut Machine<'p>,
+}
+
+impl Slicer<'_, '_> {
+    /// The bound on the index of the load at `site`.
+    pub fn bound(&mut self, site: Address) -> Option<Bound> {
+        let block = self.graph.instruction_at(site)?.block();
+        let mut seen = self.effects_of(block)?;
+        seen.truncate(
+            seen.iter().position(|seen| seen.site == site && matches!(seen.effect, Effect::Load { .. }))? + 1,
+        );
+        let Evaluated { effect: Effect::Load { from, .. }, right: base, .. } = seen.pop()? else { return None };
+        let index_is_constant = |register| self.value_before(block, seen.len(), register).as_constant().is_some();
+        let index = from
+            .index
+            .filter(|index| index.shift > 0 || base.as_constant().is_some() || !index_is_constant(index.register));
+        let mut slice = Slice::default();
+        slice.parts.extend(index.map(|index| (Holder::Register(index.register), 1 << (index.shift & 31))));
+        if let Some(register) = from.base.filter(|_| base.as_constant().is_none()) {
+            slice.add(Holder::Register(register), 1);
+        }
+        self.walk(block, &seen, slice, &mut Vec::new(), &mut { MOST_BLOCKS })
+    }
+
+    fn value_before(&self, block: BlockId, count: usize, register: Register) -> Value {
+        let (mut machine, mut state) = (self.machine.clone(), State::blank(self.machine.roles));
+        let Some(snapshot) = self.graph.block(block).state else { return Value::UNKNOWN };
+        self.snapshots.load(snapshot, &mut state);
+        let effects =
+            self.graph.instructions(block).iter().flat_map(|d| self.graph.effects(d).iter().map(|e| (d.address, e)));
+        effects.take(count).for_each(|(site, effect)| machine.apply(&mut state, effect, site, &mut |_| {}));
+        state.get(register)
+    }
+
+    fn effects_of(&mut self, block: BlockId) -> Option<Vec<Evaluated>> {
+        let mut state = State::blank(self.machine.roles);
+        self.snapshots.load(self.graph.block(block).state?, &mut state);
+        let mut all = Vec::new();
+        for decoded in self.graph.instructions(block) {
+            for (index, &effect) in self.graph.effects(decoded).iter().enumerate() {
+                let site = decoded.address;
+                let (left, right) = match effect {
+                    Effect::Set { left, right, .. } | Effect::Compare { left, right, .. } => {
+                        (state.get(left), self.machine.operand(&state, right))
+                    }
+                    Effect::Load { from: memory, .. } | Effect::Store { to: memory, .. } => {
+                        let (at, indexed) = self.machine.locate(&state, &memory, site);
+                        let base = memory.base.map_or(Value::UNKNOWN, |base| state.get(base));
+                        (if indexed { Value::UNKNOWN } else { at.trusted() }, base)
+                    }
+                    _ => (Value::UNKNOWN, Value::UNKNOWN),
+                };
+                all.push(Evaluated {
+                    site,
+                    effect,
+                    left,
+                    right,
+                    starts_setter: index == 0 && decoded.instruction.sets_flags,
+                });
+                self.machine.apply(&mut state, &effect, site, &mut |_| {});
+            }
+        }
+        Some(all)
+    }
+
+    fn walk(
+        &mut self,
+        block: BlockId,
+        seen: &[Evaluated],
+        mut slice: Slice,
+        path: &mut Vec<BlockId>,
+        budget: &mut usize,
+    ) -> Option<Bound> {
+        for seen in seen.iter().rev() {
+            if let Some(outcome) = slice.undo(seen) {
+                return outcome;
+            }
+            if let [(location, stride)] = slice.parts[..]
+                && let Some(&(_, last_index, is_tight)) = slice.limits.iter().find(|limit| limit.0 == location)
+            {
+                return Some(Bound { last_index, stride, is_tight });
+            }
+        }
+        if block == BlockId::ENTRY || path.contains(&block) {
+            return None;
+        }
+        path.push(block);
+        let mut widest: Option<Bound> = None;
+        for edge in self.graph.incoming(block) {
+            *budget = budget.checked_sub(1)?;
+            let mut slice = slice.clone();
+            match (self.graph.last(edge.from)?.instruction.flow, &self.graph.block(edge.from).exit) {
+                (Flow::Branch { condition, .. }, _) => {
+                    slice.cross(if edge.kind == EdgeKind::Taken { condition } else { condition.negated() });
+                }
+                (_, Exit::Call(call)) => {
+                    let is_lost =
+                        |location: Holder| matches!(location, Holder::Register(r) if call.callee.clobbers.contains(r));
+                    if slice.parts.iter().any(|part| is_lost(part.0)) {
+                        return None;
+                    }
+                    slice.limits.retain(|limit| !is_lost(limit.0));
+                    slice.pending = None;
+                }
+                // A check before another table's jump was made for that table.
+                (Flow::JumpTo(_), _) => slice.branches += 1,
+                _ => {}
+            }
+            let seen = if edge.kind.leaves_from_start() { Vec::new() } else { self.effects_of(edge.from)? };
+            let bound = self.walk(edge.from, &seen, slice, path, budget)?;
+            widest = Some(match widest {
+                Some(other) if other.stride != bound.stride => return None,
+                Some(other) if other.last_index >= bound.last_index => other,
+                _ => bound,
+            });
+        }
+        path.pop();
+        widest
+    }
+}
+
+impl Slice {
+    fn add(&mut self, location: Holder, factor: i64) {
+        match self.parts.iter_mut().find(|part| part.0 == location) {
+            Some(part) => part.1 = part.1.wrapping_add(factor),
+            None => self.parts.push((location, factor)),
+        }
+    }
+
+    /// Steps back over a branch of which `condition` held.
+    fn cross(&mut self, condition: Condition) {
+        use Condition::{Below, BelowOrEqual, Less, LessOrEqual};
+        if matches!(condition, Below | BelowOrEqual | Less | LessOrEqual) {
+            self.pending = Some((condition, self.branches == 0 && matches!(condition, Below | BelowOrEqual)));
+        }
+        self.branches += 1;
+    }
+
+    /// Steps back over one effect. Gives the outcome of the search, if this decides it.
+    fn undo(&mut self, seen: &Evaluated) -> Option<Option<Bound>> {
+        let memory = |memory| if seen.left.is_stack() { Holder::Slot(seen.left) } else { Holder::Memory(memory) };
+        let outcome = match seen.effect {
+            Effect::Compare { left, bytes, masked: false, .. } => {
+                if let (Some((condition, is_tight)), Some(limit)) = (self.pending.take(), seen.right.as_constant()) {
+                    let limit = limit as u64 & u64::MAX >> (64 - 8 * bytes.clamp(1, 8));
+                    let is_strict = matches!(condition, Condition::Below | Condition::Less);
+                    self.limits.push((Holder::Register(left), limit.saturating_sub(is_strict.into()), is_tight));
+                }
+                None
+            }
+            Effect::Store { to, value: Operand::Register(from), .. } => {
+                self.replace(memory(to), Some(Holder::Register(from)))
+            }
+            Effect::Store { to, .. } => self.replace(memory(to), None),
+            Effect::Load { to: Some(to), from, .. } => self.replace(Holder::Register(to), Some(memory(from))),
+            Effect::Set {
+                to,
+                operation: Operation::Copy | Operation::Extend { .. },
+                right: Operand::Register(from),
+                ..
+            } => self.replace(Holder::Register(to), Some(Holder::Register(from))),
+            Effect::Set { to, operation, left, right, bytes } => {
+                self.undo_arithmetic(seen, to, operation, left, right, bytes)
+            }
+            Effect::Clobber(to) => self.replace(Holder::Register(to), None),
+            _ => None,
+        };
+        if seen.starts_setter {
+            self.pending = None;
+        }
+        outcome
+    }
+
+    /// Says that `written` got its value from `source`, or from something that cannot be traced.
+    fn replace(&mut self, written: Holder, source: Option<Holder>) -> Option<Option<Bound>> {
+        let uses_it = |location: Holder| match (location, written) {
+            (Holder::Memory(memory), Holder::Register(register)) => memory.registers().any(|r| r == register),
+            _ => false,
+        };
+        if self.parts.iter().any(|part| uses_it(part.0) || (part.0 == written && source.is_none())) {
+            return Some(None);
+        }
+        self.limits.retain(|limit| !uses_it(limit.0) && (limit.0 != written || source.is_some()));
+        let source = source?;
+        self.limits.iter_mut().filter(|limit| limit.0 == written).for_each(|limit| limit.0 = source);
+        if let Some(at) = self.parts.iter().position(|part| part.0 == written) {
+            let (_, factor) = self.parts.remove(at);
+            self.add(source, factor);
+        }
+        None
+    }
+
+    fn undo_arithmetic(
+        &mut self,
+        seen: &Evaluated,
+        to: Register,
+        operation: Operation,
+        left: Register,
+        right: Operand,
+        bytes: u8,
+    ) -> Option<Option<Bound>> {
+        let Some(at) = self.parts.iter().position(|part| part.0 == Holder::Register(to)) else {
+            return self.replace(Holder::Register(to), None);
+        };
+        let (_, factor) = self.parts.remove(at);
+        if let Some(failure) = self.replace(Holder::Register(to), None) {
+            return Some(failure);
+        }
+        let loose = |last_index: u64| {
+            Some(self.parts.is_empty().then_some(Bound { last_index, stride: factor, is_tight: false }))
+        };
+        let is_table = |value: Value| value.as_constant().is_some_and(|value| value.unsigned_abs() >= 0x400);
+        match (operation, right, seen.right.as_constant()) {
+            (Operation::Copy, _, Some(index)) => return loose(index as u64),
+            (Operation::And, _, Some(mask)) => return loose(mask as u64),
+            (Operation::ShiftRight, _, Some(by)) => {
+                return loose(u64::MAX >> (64 - 8 * bytes.clamp(1, 8)) >> (by & 63));
+            }
+            (Operation::ShiftLeft, _, Some(by)) => self.add(Holder::Register(left), factor << (by & 31)),
+            (Operation::Multiply, _, Some(by)) => self.add(Holder::Register(left), factor.wrapping_mul(by)),
+            (Operation::Add, ..) if is_table(seen.right) => self.add(Holder::Register(left), factor),
+            (Operation::Add, Operand::Register(right), None) => {
+                self.add(Holder::Register(right), factor);
+                if !is_table(seen.left) {
+                    self.add(Holder::Register(left), factor);
+                }
+            }
+            _ => return Some(None),
+        }
+        None
+    }
+}

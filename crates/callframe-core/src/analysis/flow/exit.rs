@@ -1,0 +1,85 @@
+//! The ways in which a block leaves its function, or fails to be followed.
+
+use std::fmt;
+
+use crate::analysis::callee::Callee;
+use crate::analysis::domain::Value;
+use crate::base::units::Address;
+
+/// What a block's last instruction does, besides following its edges.
+#[derive(Clone, Debug, Default)]
+pub enum Exit {
+    /// Control stays in the function.
+    #[default]
+    Within,
+    Call(Call),
+    /// A jump to another function, which will return for this one. A conditional one also has an edge.
+    TailCall(Call),
+    /// `to` is [`Value::RETURN_ADDRESS`] unless something went wrong. `sp` is after the return.
+    Return {
+        to: Value,
+        sp: Value,
+    },
+    /// A trap, or a return from an interrupt.
+    Stop,
+    Gap(GapReason),
+}
+
+/// A call or a tail call.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The address that control goes to. It may be a stub, which the callee sees through.
+    pub target: Value,
+    pub callee: Callee,
+    /// sp just before the instruction.
+    pub sp: Value,
+    /// The bytes of arguments that come off the stack: the callee's own figure, or what balances the caller.
+    pub popped: i32,
+    pub comes_back: ComesBack,
+}
+
+/// Whether control goes on after a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ComesBack {
+    Yes,
+    /// The callee never returns, or the function has no code after the call.
+    No,
+    /// The code after the call belongs to another path, which reaches it at another depth.
+    Contradicted,
+}
+
+/// A place where the analysis lost track.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gap {
+    pub address: Address,
+    pub reason: GapReason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GapReason {
+    Undecodable,
+    OutsideCode,
+    UnresolvedJump,
+    ContextSwitch,
+    LostCfa,
+    UnknownPops,
+    StartsMidFrame,
+    TooMuchWork,
+    UnfollowedCatch,
+}
+
+impl fmt::Display for GapReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Undecodable => "the bytes are no valid instruction",
+            Self::OutsideCode => "control leaves the code",
+            Self::UnresolvedJump => "the targets of an indirect jump are unknown",
+            Self::ContextSwitch => "the function switches to another stack",
+            Self::LostCfa => "sp moves by an unknown amount, and nothing keeps its old value",
+            Self::UnknownPops => "what the callees pop could not be worked out",
+            Self::StartsMidFrame => "the code starts inside the frame of a function that was not found",
+            Self::UnfollowedCatch => "the catch and __except blocks of 32-bit Windows code are not followed",
+            Self::TooMuchWork => "the function is past the limit on work",
+        })
+    }
+}

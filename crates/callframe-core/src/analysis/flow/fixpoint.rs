@@ -1,0 +1,423 @@
+//! The work list: decodes blocks, runs their effects, and passes states along edges.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::code::CodeReader;
+use super::exit::{Exit, Gap, GapReason};
+use super::graph::{Block, BlockId, Decoded, EdgeKind, Graph, Tail};
+use super::tables::JumpTables;
+use super::usage::Usage;
+use crate::analysis::domain::{Machine, Snapshots, State, Terms};
+use crate::analysis::functions::Function;
+use crate::analysis::program::Program;
+use crate::analysis::result::Analysis;
+use crate::base::units::{Address, ByteSize, CodeAddress};
+use crate::image::{SideEntry, SideKind};
+use crate::isa::effect::Flow;
+
+/// The most instructions that are decoded for one function.
+const MOST_INSTRUCTIONS: usize = 4_000_000;
+/// The most instructions and edges that are run for one function: a fixed allowance, and more for each instruction.
+const BASE_WORK: usize = 2_000_000;
+const WORK_PER_INSTRUCTION: usize = 400;
+
+/// What earlier runs learned.
+#[derive(Default)]
+pub(super) struct Facts {
+    /// Calls that do not return.
+    pub dead_calls: FxHashSet<Address>,
+    /// Calls that are followed as if they returned.
+    pub live_calls: FxHashSet<Address>,
+    /// Blocks where sp differs between paths.
+    pub merges: FxHashSet<Address>,
+    /// Blocks that no entry of a table with an inferred end really leads to.
+    pub false_targets: FxHashSet<Address>,
+    /// Code with no name that looked like a function to jump to, and is a part of this one.
+    pub parts: FxHashSet<Address>,
+    /// Where branches that cannot be taken lead: to an empty cold part, and so to whatever follows it.
+    pub dead_ends: FxHashSet<Address>,
+    /// What the callees of these calls pop.
+    pub pops: FxHashMap<Address, i32>,
+}
+
+pub(super) struct Fixpoint<'p> {
+    pub program: &'p Program<'p>,
+    pub function: Function,
+    /// The depth to which callees are summarised.
+    pub depth: u8,
+    pub code: CodeReader<'p>,
+    pub graph: Graph,
+    pub snapshots: Snapshots,
+    pub machine: Machine<'p>,
+    pub usage: Usage,
+    pub tables: JumpTables,
+    pub parts: Vec<Range<Address>>,
+    pub facts: Facts,
+    /// The merges that this run found. They count only if nothing else made the run wrong.
+    pub new_merges: Vec<Address>,
+    /// The edges that this run left out because they brought another sp.
+    pub refused: Vec<(Tail, BlockId, EdgeKind)>,
+    pub must_restart: bool,
+    /// The ends of the kernel's replacement sequences, and where each goes on.
+    resumptions: FxHashMap<Address, Address>,
+    has_side_entries: bool,
+    /// Blocks are run in rounds, each in address order.
+    queue: BinaryHeap<Reverse<(u32, u64, BlockId)>>,
+    position: (u32, u64),
+    work: usize,
+}
+
+/// Analyses `function`, with its callees summarised to `depth`.
+pub fn follow(program: &Program, function: Function, depth: u8) -> Analysis {
+    const MOST_ROUNDS: usize = 4;
+    let mut analysis = converge(Fixpoint::new(program, function, depth));
+    let mut live_calls = FxHashSet::default();
+    for _ in 0..MOST_ROUNDS {
+        let found = calls_compiled_to_return(program, &analysis);
+        if found.is_empty() {
+            break;
+        }
+        live_calls.extend(found);
+        let mut fixpoint = Fixpoint::new(program, function, depth);
+        fixpoint.facts.live_calls.clone_from(&live_calls);
+        match converge(fixpoint) {
+            wider if wider.returns_to_caller() => analysis = wider,
+            _ => break,
+        }
+    }
+    analysis
+}
+
+/// Calls that never return, though the compiler did not know it and put code after them that nothing else reaches.
+fn calls_compiled_to_return(program: &Program, analysis: &Analysis) -> Vec<Address> {
+    let (graph, function) = (&analysis.graph, analysis.function);
+    let ends = graph.reached().filter_map(|(id, block)| match &block.exit {
+        Exit::Call(call) if !call.callee.returns && call.callee.source.is_in_image() => graph.last(id),
+        _ => None,
+    });
+    let is_followed_by_code = |call: &&Decoded| {
+        let mut code = CodeReader::new(program);
+        function.extent().contains(&call.end())
+            && graph.instruction_at(call.end()).is_none()
+            && code.is_real_code(call.next())
+            && code.landing_pads(function.address).next().is_none()
+    };
+    let calls = ends.filter(|_| function.is_sized).filter(is_followed_by_code).map(|call| call.address);
+    calls.filter(|_| analysis.returns_to_caller()).collect()
+}
+
+fn converge(mut fixpoint: Fixpoint) -> Analysis {
+    let mut pop_rounds = 0..4;
+    let is_finished = loop {
+        if !fixpoint.run() {
+            break false;
+        }
+        let pops_changed = !fixpoint.must_restart && pop_rounds.next().is_some() && fixpoint.solve_pops();
+        if !fixpoint.must_restart && !pops_changed && !fixpoint.find_parts() && !fixpoint.find_dead_ends() {
+            if fixpoint.new_merges.is_empty() {
+                break true;
+            }
+            fixpoint.facts.merges.extend(&fixpoint.new_merges);
+        }
+        fixpoint.reset();
+    };
+    fixpoint.finish(is_finished)
+}
+
+/// The analysis of a part whose parent is not known. It claims nothing.
+pub fn orphan(program: &Program, function: Function) -> Analysis {
+    Analysis {
+        function,
+        convention: program.convention,
+        roles: program.roles,
+        graph: Graph::new(&(function.address..function.address), function.mode),
+        terms: Terms::default(),
+        frame_size: ByteSize(0),
+        dynamic: false,
+        red_zone: ByteSize(0),
+        gaps: vec![Gap { address: function.address, reason: GapReason::StartsMidFrame }],
+        parts: Vec::new(),
+        snapshots: Snapshots::default(),
+        table_loads: Vec::new(),
+    }
+}
+
+impl<'p> Fixpoint<'p> {
+    fn new(program: &'p Program<'p>, function: Function, depth: u8) -> Self {
+        let expected_blocks = ((function.end - function.address) / 12).min(1 << 9) as usize + 2;
+        Self {
+            program,
+            function,
+            depth,
+            code: CodeReader::new(program),
+            graph: Graph::new(&function.extent(), function.mode),
+            snapshots: Snapshots::new(program.roles.general_count, expected_blocks),
+            machine: program.machine_for(function),
+            usage: Usage::default(),
+            tables: JumpTables::default(),
+            parts: Vec::new(),
+            facts: Facts::default(),
+            new_merges: Vec::new(),
+            refused: Vec::new(),
+            must_restart: false,
+            resumptions: FxHashMap::default(),
+            has_side_entries: !program.image.side_entries(Address(0)..Address(u64::MAX)).is_empty(),
+            queue: BinaryHeap::new(),
+            position: (0, 0),
+            work: 0,
+        }
+    }
+
+    fn reset(&mut self) {
+        self.graph.reset();
+        self.snapshots.clear();
+        self.machine.terms = Terms::default();
+        self.usage = Usage::default();
+        self.tables.forget_jumps();
+        self.parts.clear();
+        self.new_merges.clear();
+        self.refused.clear();
+        self.queue.clear();
+        (self.must_restart, self.position) = (false, (0, 0));
+        self.work += self.graph.instruction_count();
+    }
+
+    /// Runs until nothing changes or a restart is due. Says whether it kept within the limit on work.
+    fn run(&mut self) -> bool {
+        let mut state = self.machine.entry_state();
+        self.usage.note_sp(self.machine.sp(&state));
+        self.merge_sp(self.function.address, &mut state);
+        self.graph.block_mut(BlockId::ENTRY).state = Some(self.snapshots.add(&state));
+        self.enqueue(BlockId::ENTRY);
+        while let Some(Reverse((round, key, block))) = self.queue.pop().filter(|_| !self.must_restart) {
+            let count = self.graph.instruction_count();
+            if self.work > BASE_WORK + WORK_PER_INSTRUCTION * count || count > MOST_INSTRUCTIONS {
+                return false;
+            }
+            self.position = (round, key);
+            self.graph.block_mut(block).queued = false;
+            self.visit(block, &mut state);
+        }
+        true
+    }
+
+    #[inline]
+    fn enqueue(&mut self, id: BlockId) {
+        let block = self.graph.block_mut(id);
+        if !std::mem::replace(&mut block.queued, true) {
+            // Code before the entry, where cold parts lie, wraps round to come last.
+            let key = block.start - self.function.address;
+            self.queue.push(Reverse((self.position.0 + u32::from(key < self.position.1), key, id)));
+        }
+    }
+
+    fn visit(&mut self, block: BlockId, state: &mut State) {
+        let Some(snapshot) = self.graph.block(block).state else { return };
+        if self.graph.instructions(block).is_empty() && !self.decode(block) {
+            return;
+        }
+        self.snapshots.load(snapshot, state);
+        self.snapshots.focus(snapshot);
+        let tail = self.graph.tail(block);
+        let sides = self.side_entries(self.graph.block(block).start);
+        for side in sides {
+            self.divert(tail, side, state);
+        }
+
+        let is_guarded = self.graph.instruction(tail).instruction.guard.is_some();
+        let skipped = is_guarded.then(|| self.skip_guarded(block, tail, state));
+
+        let Self { graph, machine, usage, .. } = self;
+        let mut sp = machine.sp(state);
+        for decoded in graph.instructions(block) {
+            for effect in graph.effects(decoded) {
+                machine.apply(state, effect, decoded.address, &mut |access| usage.note_access(effect, &access));
+            }
+            if machine.sp(state) != sp {
+                sp = machine.sp(state);
+                usage.note_sp(sp);
+            }
+        }
+        self.work += self.graph.instructions(block).len();
+        let resumes = sides.iter().any(|side| !matches!(side.kind, SideKind::Fault(_) | SideKind::Replacement { .. }));
+        let exit = match (self.transfer(tail, state, resumes), skipped) {
+            (Exit::Within, Some(exit)) | (exit, _) => exit,
+        };
+        let block = self.graph.block_of(tail);
+        self.graph.block_mut(block).exit = exit;
+    }
+
+    #[inline]
+    fn side_entries(&self, address: Address) -> &'p [SideEntry] {
+        if self.has_side_entries { self.program.image.side_entries(address..address + 1) } else { &[] }
+    }
+
+    /// Follows a way that the kernel patches in or takes on a fault.
+    fn divert(&mut self, tail: Tail, side: &SideEntry, state: &State) {
+        let target = match &side.kind {
+            SideKind::Jump(target) | SideKind::Fault(target) => *target,
+            SideKind::Replacement { code, resume } if code.is_empty() => *resume,
+            SideKind::Replacement { code, resume } => {
+                self.resumptions.insert(code.end, *resume);
+                code.start
+            }
+            _ => return,
+        };
+        self.enter(tail, target, EdgeKind::Diverted, state);
+    }
+
+    /// The address that control goes on at when an instruction ends at `end`.
+    #[inline]
+    pub fn resumption(&self, end: Address) -> Option<Address> {
+        self.has_side_entries.then(|| self.resumptions.get(&end).copied()).flatten()
+    }
+
+    /// Decodes a block that is reached for the first time, and says whether it has any instruction.
+    fn decode(&mut self, block: BlockId) -> bool {
+        let Block { start, mut mode, .. } = *self.graph.block(block);
+        let end = self.region(start).end;
+        let (mut address, block_effects) = (start, self.graph.effects.len());
+        let may_exit = self.may_end_in_exit();
+        loop {
+            let first_effect = self.graph.effects.len();
+            let Some(mut instruction) = self.code.lift(CodeAddress { address, mode }, &mut self.graph.effects) else {
+                break;
+            };
+            if instruction.guard.is_some() && address != start {
+                self.graph.effects.truncate(first_effect);
+                break;
+            }
+            if may_exit && self.is_exit(block_effects, first_effect) {
+                instruction.flow = Flow::Leave;
+            }
+            self.graph.push(block, address, instruction, first_effect);
+            let next = address + u64::from(instruction.length);
+            // An instruction that may not take effect has a block to itself.
+            let is_special = instruction.guard.is_some()
+                || self.has_side_entries
+                    && (self.resumption(next).is_some()
+                        || !self.program.image.side_entries(address..next + 1).is_empty());
+            if instruction.flow != Flow::Next || next >= end || is_special || self.graph.is_marked(next) {
+                return true;
+            }
+            (address, mode) = (next, instruction.next_mode);
+        }
+        if address == start {
+            let reason =
+                if self.program.image.is_code(start) { GapReason::Undecodable } else { GapReason::OutsideCode };
+            self.graph.block_mut(block).exit = Exit::Gap(reason);
+        }
+        address != start
+    }
+
+    /// The extent that holds `address`: the function's own, or that of a part.
+    #[inline]
+    pub fn region(&self, address: Address) -> Range<Address> {
+        if self.function.extent().contains(&address) {
+            return self.function.extent();
+        }
+        let functions = &self.program.functions;
+        let listed =
+            functions.containing(address).copied().or_else(|| functions.entered_at(self.program.image, address));
+        listed.map_or(address..address + 1, |function| function.extent())
+    }
+
+    /// Records that the function continues at `address`, wherever that is.
+    #[inline]
+    pub fn note_region(&mut self, address: Address) {
+        if !self.function.extent().contains(&address) && !self.parts.iter().any(|part| part.contains(&address)) {
+            self.parts.push(self.region(address));
+        }
+    }
+
+    /// Gives sp the block's own anchor, if paths bring different values to it.
+    fn merge_sp(&mut self, address: Address, state: &mut State) {
+        if self.facts.merges.contains(&address) {
+            let sp = self.machine.terms.merge(address, self.machine.sp(state));
+            self.usage.note_sp(sp);
+            state.set(self.program.roles.stack_pointer, sp);
+        }
+    }
+
+    /// Passes `state` along an edge to a label of this function or of a part, which has the encoding of `from`.
+    pub fn enter(&mut self, from: Tail, label: Address, kind: EdgeKind, state: &State) {
+        self.note_region(label);
+        self.propagate(from, self.graph.instruction(from).next().jump_to(label), kind, state);
+    }
+
+    /// Passes `state` along an edge.
+    #[inline]
+    pub fn propagate(&mut self, from: Tail, at: CodeAddress, kind: EdgeKind, state: &State) {
+        if !self.facts.merges.is_empty() && self.facts.merges.contains(&at.address) {
+            let mut merged = state.clone();
+            self.merge_sp(at.address, &mut merged);
+            return self.deliver(from, at, kind, &merged);
+        }
+        self.deliver(from, at, kind, state)
+    }
+
+    fn deliver(&mut self, from: Tail, at: CodeAddress, kind: EdgeKind, state: &State) {
+        self.work += 1;
+        let (to, split) = self.graph.block_at(at);
+        if let Some(head) = split.filter(|&head| self.graph.block(head).state.is_some()) {
+            self.enqueue(head);
+        }
+        let Some(snapshot) = self.graph.block(to).state else {
+            self.graph.add_edge(from, to, kind);
+            self.graph.block_mut(to).state = Some(self.snapshots.add(state));
+            return self.enqueue(to);
+        };
+        let is_known = self.graph.has_edge(from, to, kind);
+        // A loop whose way in was refused would otherwise drift for ever.
+        let is_only_way = is_known
+            && !self.graph.is_join(to)
+            && !self.graph.block(to).is_contested
+            && !self.refused.iter().any(|refused| refused.1 == to);
+        let changed = if is_only_way {
+            self.snapshots.replace(snapshot, state)
+        } else if self.snapshots.get(snapshot, self.program.roles.stack_pointer) != self.machine.sp(state) {
+            return self.settle_conflict(from, to, kind, state);
+        } else {
+            if !is_known {
+                self.graph.add_edge(from, to, kind);
+            }
+            // A new way in may not know how a guard comes out.
+            self.snapshots.join(snapshot, state, &mut self.machine) || (!is_known && self.machine.roles.has_guards)
+        };
+        if changed {
+            self.enqueue(to);
+        }
+    }
+
+    fn finish(mut self, is_finished: bool) -> Analysis {
+        self.machine.terms.settle();
+        let mut gaps = self.gaps();
+        if !is_finished {
+            // States that have not settled claim too much.
+            gaps = vec![Gap { address: self.function.address, reason: GapReason::TooMuchWork }];
+            self.graph.reset();
+            self.usage = Usage::default();
+        }
+        let (frame_size, dynamic, red_zone) = self.measure();
+        let Self { function, graph, snapshots, machine, parts, .. } = self;
+        let Machine { convention, roles, terms, table_loads, .. } = machine;
+        Analysis {
+            function,
+            convention,
+            roles,
+            graph,
+            terms,
+            frame_size,
+            dynamic,
+            red_zone,
+            gaps,
+            parts,
+            snapshots,
+            table_loads,
+        }
+    }
+}

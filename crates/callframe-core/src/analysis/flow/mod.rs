@@ -1,0 +1,30 @@
+//! Follows one function's control flow to a fixpoint.
+//!
+//! Some facts show only once paths meet: that a call does not return, that sp differs between paths, how much an
+//! unseen callee pops. A run that learns one is thrown away, and the next starts from the entry knowing it.
+
+mod bounds;
+mod code;
+mod conflicts;
+mod exit;
+mod fixpoint;
+mod graph;
+mod guards;
+mod parts;
+mod pops;
+mod sweep;
+mod system_call;
+mod tables;
+mod transfers;
+mod usage;
+
+pub use code::CodeReader;
+pub use exit::{Call, ComesBack, Exit, Gap, GapReason};
+pub use fixpoint::{follow, orphan};
+pub use graph::{Block, BlockId, Decoded, Edge, EdgeKind, Graph};
+pub use tables::{TableUse, certain_targets};
+
+use crate::base::register::Register;
+
+/// Holds the return address when a helper's effects begin.
+pub const RETURN_ADDRESS_CARRIER: Register = Register::temporary(3);

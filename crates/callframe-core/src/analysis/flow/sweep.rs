@@ -1,0 +1,83 @@
+//! Reads an extent from end to end, for evidence of where a table with no bounds check ends.
+//!
+//! A sweep never adds code to a function. It only rules entries out.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::code::CodeReader;
+use crate::analysis::domain::{State, Value, ValueKind};
+use crate::analysis::program::Program;
+use crate::base::units::{Address, CodeAddress};
+use crate::isa::effect::{Effect, Flow};
+
+const MOST_BYTES: u64 = 1 << 22;
+
+#[derive(Default)]
+pub struct Sweep {
+    /// Where instructions start.
+    pub starts: FxHashSet<Address>,
+    /// The targets of direct jumps and branches.
+    pub labels: FxHashSet<Address>,
+    /// Instructions that the one before them does not, or may not, fall into.
+    pub cut_off: FxHashSet<Address>,
+    /// Addresses that the code forms. Any of them may start another table.
+    pub references: FxHashSet<Address>,
+}
+
+impl Sweep {
+    pub fn of(program: &Program, extent: &Range<Address>) -> Self {
+        let (mut sweep, mut code, mut effects) = (Self::default(), CodeReader::new(program), Vec::new());
+        let mut machine = program.new_machine(program.convention);
+        let mut state = State::blank(machine.roles);
+        let got = program.image.got_base().filter(|_| program.roles.stub_base.is_some());
+        let is_whole = |offset: &i64| !program.roles.is_page(Address(*offset as u64));
+        let (CodeAddress { mut address, mut mode }, mut is_cut_off) = (program.code_address(extent.start), false);
+        while address < extent.end && address - extent.start < MOST_BYTES {
+            effects.clear();
+            let Some(instruction) = code.lift(CodeAddress { address, mode }, &mut effects) else {
+                address = address + u64::from(program.roles.instruction_alignment);
+                continue;
+            };
+            sweep.starts.insert(address);
+            if is_cut_off {
+                sweep.cut_off.insert(address);
+            }
+            for effect in &effects {
+                let (formed, displacement) = match *effect {
+                    Effect::Load { from, .. } => {
+                        (Some(machine.locate(&state, &from, address).0), Some(from.displacement))
+                    }
+                    Effect::Set { right, .. } => (None, machine.operand(&state, right).as_constant()),
+                    _ => (None, None),
+                };
+                machine.apply(&mut state, effect, address, &mut |_| {});
+                let values = formed.into_iter().chain(effect.written().map(|to| state.get(to)));
+                let addresses = values.filter(|value| matches!(value.kind(), ValueKind::Constant | ValueKind::Indexed));
+                sweep
+                    .references
+                    .extend(addresses.map(|value| value.offset()).filter(is_whole).map(|at| Address(at as u64)));
+                sweep.references.extend(got.zip(displacement).map(|(got, by)| got.offset(i64::from(by as i32))));
+            }
+            if let Flow::Branch { target, .. } | Flow::Jump(target) = instruction.flow {
+                sweep.labels.insert(target);
+            }
+            // What follows is reached from elsewhere. An offset from a table's stale address would seem to end it.
+            if matches!(instruction.flow, Flow::Jump(_) | Flow::JumpTo(_) | Flow::Return(_)) {
+                for register in program.roles.general() {
+                    if state.get(register).as_constant().as_ref().is_none_or(is_whole) {
+                        state.set(register, Value::UNKNOWN);
+                    }
+                }
+            }
+            is_cut_off = match instruction.flow {
+                Flow::Next => is_cut_off && instruction.is_padding,
+                Flow::Branch { .. } => false,
+                _ => true,
+            };
+            CodeAddress { address, mode } = instruction.next(address);
+        }
+        sweep
+    }
+}

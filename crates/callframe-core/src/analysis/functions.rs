@@ -1,0 +1,184 @@
+//! Where the file says that functions start, and how far each extends.
+
+use std::ops::Range;
+
+use rayon::slice::ParallelSliceMut;
+
+use crate::base::address_index::AddressIndex;
+use crate::base::units::{Address, CodeAddress, DecodeMode};
+use crate::image::{Binding, Image, ImageKind, Symbol, SymbolKind};
+
+/// A place where a function may start. In a stripped file it may turn out to be a part of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Function {
+    pub address: Address,
+    pub mode: DecodeMode,
+    /// Where its code ends, or where the next function starts if nothing says.
+    pub end: Address,
+    /// Whether a symbol's size or an unwind table gave the end.
+    pub is_sized: bool,
+    /// The widest binding among its symbols, if it has any.
+    pub binding: Option<Binding>,
+    /// Whether its name or its unwind record says that it is a split-off part of another function.
+    pub is_part: bool,
+}
+
+impl Function {
+    pub fn entry(&self) -> CodeAddress {
+        CodeAddress { address: self.address, mode: self.mode }
+    }
+
+    pub fn extent(&self) -> Range<Address> {
+        self.address..self.end
+    }
+
+    /// Whether nothing but its position says that it is a function of its own.
+    pub fn may_be_part(&self) -> bool {
+        self.is_part || self.binding.is_none()
+    }
+}
+
+/// The function starts of an image, in address order.
+#[derive(Clone, Debug, Default)]
+pub struct Functions {
+    list: Vec<Function>,
+    index: AddressIndex,
+}
+
+impl Functions {
+    /// Those that symbols, unwind tables and headers name.
+    pub(super) fn new(image: &Image) -> Self {
+        let mut starts: Vec<(Address, Option<Address>, Source)> = Vec::new();
+        let symbols = image.symbols().iter().filter(|symbol| names_a_function(image, symbol));
+        starts.extend(symbols.map(|symbol| {
+            (symbol.address, (symbol.size.0 > 0).then(|| symbol.address + symbol.size.0), Source::Symbol)
+        }));
+        starts.extend(image.unwind_ranges().iter().map(|unwind| {
+            let source = unwind.parent.map_or(Source::Table, Source::PartOf);
+            (unwind.range.start, Some(unwind.range.end), source)
+        }));
+        let others = image.entry_point().into_iter().chain(image.function_starts().iter().copied());
+        starts.extend(others.map(|address| (address, None, Source::Other)));
+        starts.par_sort_by_key(|&(address, ..)| address);
+
+        let mut list: Vec<Function> = Vec::with_capacity(image.unwind_ranges().len());
+        let mut named_until = Address(0);
+        for group in starts.chunk_by(|a, b| a.0 == b.0) {
+            let (address, _, source) = group[0];
+            let Some(section) = image.section_at(address).filter(|section| section.executable && !section.stubs) else {
+                continue;
+            };
+            if image.is_a_label(address) {
+                continue;
+            }
+            let end = group.iter().find_map(|start| start.1).filter(|&end| end > address);
+            match (source, list.last_mut()) {
+                (Source::PartOf(parent), Some(last)) if (last.address, last.end) == (parent, address) => {
+                    last.end = end.unwrap_or(address).min(section.range.end);
+                    continue;
+                }
+                (Source::Table, Some(last)) if image.records_start_functions() => last.end = last.end.min(address),
+                // Assembly may describe one function with several unwind records.
+                (Source::Table | Source::PartOf(_), _) if address < named_until => continue,
+                (Source::Symbol, _) => named_until = named_until.max(end.unwrap_or(address)),
+                _ => {}
+            }
+            let mut function = describe(image, address, end.unwrap_or(section.range.end).min(section.range.end));
+            function.is_sized = end.is_some();
+            function.is_part |= matches!(source, Source::PartOf(_));
+            if let Some(last) = list.last_mut().filter(|last| !last.is_sized) {
+                last.end = last.end.min(address);
+            }
+            list.push(function);
+        }
+        Self::indexed(list)
+    }
+
+    /// These and the functions in `found`, which also gives an end to those that have none.
+    pub(super) fn with(&self, image: &Image, found: Vec<Range<Address>>) -> Self {
+        let sized = |range: Range<Address>| Function { is_sized: true, ..describe(image, range.start, range.end) };
+        let mut list: Vec<Function> = found.into_iter().map(sized).chain(self.list.iter().copied()).collect();
+        list.sort_by_key(|function| function.address);
+        list.dedup_by_key(|function| function.address);
+        Self::indexed(list)
+    }
+
+    fn indexed(list: Vec<Function>) -> Self {
+        let index = AddressIndex::new(&list, |function| function.address);
+        Self { list, index }
+    }
+
+    pub fn all(&self) -> &[Function] {
+        &self.list
+    }
+
+    /// The position in [`Self::all`] of the function that starts at `address`.
+    #[inline]
+    pub fn index_of(&self, address: Address) -> Option<usize> {
+        self.count_up_to(address).checked_sub(1).filter(|&last| self.list[last].address == address)
+    }
+
+    /// How many functions start at or before `address`.
+    #[inline]
+    fn count_up_to(&self, address: Address) -> usize {
+        self.index.partition_point(&self.list, address, |function| function.address <= address)
+    }
+
+    pub fn starting_at(&self, address: Address) -> Option<&Function> {
+        self.index_of(address).map(|index| &self.list[index])
+    }
+
+    /// The innermost function whose extent holds `address`.
+    pub fn containing(&self, address: Address) -> Option<&Function> {
+        const MOST_NESTED: usize = 8;
+        let before = &self.list[..self.count_up_to(address)];
+        before.iter().rev().take(MOST_NESTED).find(|function| address < function.end)
+    }
+
+    /// The function that a call to `address` enters, whether or not it is listed.
+    pub fn entered_at(&self, image: &Image, address: Address) -> Option<Function> {
+        if let Some(function) = self.starting_at(address) {
+            return Some(*function);
+        }
+        let section = image.section_at(address).filter(|section| section.executable)?;
+        let next = self.list.get(self.count_up_to(address));
+        let end = self.containing(address).map(|outer| outer.end).or(next.map(|next| next.address));
+        Some(describe(image, address, end.unwrap_or(section.range.end).min(section.range.end)))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Symbol,
+    Table,
+    PartOf(Address),
+    Other,
+}
+
+/// A local label in assembly has no type, and is a function only if it is called or opens its section.
+fn names_a_function(image: &Image, symbol: &Symbol) -> bool {
+    let opens_section =
+        || image.section_at(symbol.address).is_some_and(|section| section.range.start == symbol.address);
+    // Linkers and C's inline assembly also export labels in the middle of a function.
+    let is_label = || {
+        image.kind() != ImageKind::Object
+            && image.unwind_range_at(symbol.address).is_some_and(|unwind| unwind.range.start != symbol.address)
+    };
+    symbol.kind == SymbolKind::Function
+        || (symbol.kind == SymbolKind::Untyped
+            && !is_label()
+            && (symbol.binding != Binding::Local || (image.kind() == ImageKind::Object && opens_section())))
+}
+
+fn describe(image: &Image, address: Address, end: Address) -> Function {
+    let symbols = image.symbols_at(address);
+    let has = |binding| symbols.iter().any(|symbol| symbol.binding == binding);
+    Function {
+        address,
+        mode: image.code_address(address).mode,
+        end,
+        is_sized: false,
+        binding: [Binding::Exported, Binding::Hidden, Binding::Local].into_iter().find(|&binding| has(binding)),
+        is_part: symbols.first().is_some_and(|symbol| image.names_a_part(symbol)),
+    }
+}

@@ -1,0 +1,167 @@
+//! One image, with what the analyses of its functions share.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::callee::Callees;
+use super::domain::Machine;
+use super::flow;
+use super::functions::{Function, Functions};
+use super::options::{Declaration, Options};
+use super::result::Analysis;
+use crate::abi::Convention;
+use crate::abi::convention::Cleanup;
+use crate::base::units::{Address, CodeAddress};
+use crate::image::{self, Image};
+use crate::isa::{self, Isa, Roles};
+
+/// How many calls deep a summary looks for what a callee changes.
+pub(super) const SUMMARY_DEPTH: u8 = 4;
+/// The same, for a second try at a function that made no sense.
+const RETRY_DEPTH: u8 = 2;
+
+/// An image that is ready to be analysed. It is cheap to make, and learns about callees as it is used.
+pub struct Program<'a> {
+    pub(super) image: &'a Image,
+    pub(super) isa: &'static dyn Isa,
+    pub(super) roles: &'static Roles,
+    pub(super) convention: &'static Convention,
+    pub(super) options: Options,
+    pub(super) functions: Functions,
+    pub(super) callees: Callees,
+    guards: Vec<Address>,
+    code: Range<Address>,
+}
+
+impl<'a> Program<'a> {
+    pub fn new(image: &'a Image, options: Options) -> Self {
+        let isa = isa::of(image.target().arch);
+        let functions = Functions::new(image);
+        let is_guard = |name: &str| image.names_the_canary(name);
+        let data = image.symbols().iter().filter(|symbol| symbol.kind != image::SymbolKind::Function);
+        let defined = data.filter(|symbol| is_guard(image.name(symbol))).map(|symbol| symbol.address);
+        let imported = image.imports().filter(|(_, import)| is_guard(&import.name)).map(|(address, _)| address);
+        let code = || image.sections().iter().filter(|section| section.executable).map(|section| &section.range);
+        let may_pop = Convention::all_for(image.target()).any(|convention| convention.cleanup == Cleanup::Callee);
+        let mut program = Self {
+            image,
+            isa,
+            roles: isa.roles(),
+            convention: options.convention.unwrap_or(Convention::default_for(image.target())),
+            options,
+            callees: Callees::new(functions.all().len(), may_pop),
+            functions,
+            guards: defined.chain(imported).collect(),
+            code: code().map(|range| range.start).min().unwrap_or_default()
+                ..code().map(|range| range.end).max().unwrap_or_default(),
+        };
+        program.discover();
+        program
+    }
+
+    /// Replaces the list of functions, and forgets the summaries that rested on it.
+    pub(super) fn set_functions(&mut self, functions: Functions) {
+        self.callees = Callees::new(functions.all().len(), self.callees.may_pop);
+        self.functions = functions;
+    }
+
+    pub fn image(&self) -> &'a Image {
+        self.image
+    }
+
+    pub fn isa(&self) -> &'static dyn Isa {
+        self.isa
+    }
+
+    /// The convention of functions that declare no other.
+    pub fn convention(&self) -> &'static Convention {
+        self.convention
+    }
+
+    /// Whether any convention of this instruction set has callees pop their arguments.
+    pub fn callees_may_pop(&self) -> bool {
+        self.callees.may_pop
+    }
+
+    pub fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    /// Analyses a function with each callee analysed too, to learn what it changes.
+    pub fn analyse_thoroughly(&self, function: Function) -> Analysis {
+        flow::follow(self, function, SUMMARY_DEPTH)
+    }
+
+    /// Analyses a function. Its callees are taken to keep the convention, unless it then makes no sense.
+    pub fn analyse(&self, function: Function) -> Analysis {
+        let quick = flow::follow(self, function, 0);
+        if quick.returns_to_caller() || !self.callees_differ(quick.callees(), 0, RETRY_DEPTH) {
+            return quick;
+        }
+        flow::follow(self, function, RETRY_DEPTH)
+    }
+
+    /// The symbol of the function or import at `address`.
+    pub fn symbol_at(&self, address: Address) -> Option<&'a str> {
+        let defined = self.image.symbols_at(address).first().map(|symbol| self.image.name(symbol));
+        defined.or_else(|| Some(&self.image.import_at(address)?.name))
+    }
+
+    /// The demangled name of the function or import at `address`. With no symbol, it is `sub_` and the address.
+    pub fn name_at(&self, address: Address) -> Cow<'a, str> {
+        match self.symbol_at(address) {
+            Some(symbol) => match image::demangle(symbol) {
+                Cow::Borrowed(plain) => Cow::Borrowed(self.image.plain_name(plain)),
+                demangled => demangled,
+            },
+            None => format!("sub_{:x}", self.image.place(address).address.0).into(),
+        }
+    }
+
+    /// The instruction at `address` as text, with a name for the function that it goes to.
+    pub fn disassemble(&self, address: Address) -> Option<String> {
+        let name = |target: Address| {
+            let seen_through = self.image.section_at(target).filter(|section| section.stubs);
+            let target = seen_through.and_then(|_| self.callee(target).address).unwrap_or(target);
+            Some(match self.symbol_at(target) {
+                Some(_) => self.name_at(target).into_owned(),
+                None => self.image.place(target).address.to_string(),
+            })
+        };
+        self.isa.disassemble(self.image.bytes_at(address)?, self.code_address(address), &name)
+    }
+
+    pub(super) fn declaration(&self, address: Address) -> Declaration {
+        self.options.declarations.get(&address).copied().unwrap_or_default()
+    }
+
+    /// The convention that the function or import at `address` is declared or marked to keep.
+    pub fn convention_at(&self, address: Address) -> &'static Convention {
+        let is_variant = || {
+            self.image.symbols_at(address).iter().any(|symbol| symbol.variant_convention)
+                || self.image.import_at(address).is_some_and(|import| import.variant_convention)
+        };
+        let marked = || self.convention.marked_variant.filter(|_| is_variant()).unwrap_or(self.convention);
+        self.declaration(address).convention.unwrap_or_else(marked)
+    }
+
+    /// `address`, with the mode of the function that holds it.
+    #[inline]
+    pub fn code_address(&self, address: Address) -> CodeAddress {
+        match self.functions.containing(address) {
+            Some(function) => function.entry().jump_to(address),
+            None => self.image.code_address(address),
+        }
+    }
+
+    /// A machine with the function's own convention and roles.
+    pub(super) fn machine_for(&self, function: Function) -> Machine<'_> {
+        let mut machine = self.new_machine(self.convention_at(function.address));
+        machine.roles = self.isa.roles_in(function.mode);
+        machine
+    }
+
+    pub(crate) fn new_machine(&self, convention: &'static Convention) -> Machine<'_> {
+        Machine::new(self.image, self.roles, convention, &self.guards, self.code.clone())
+    }
+}

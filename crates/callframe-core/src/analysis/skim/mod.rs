@@ -1,0 +1,176 @@
+//! A short cut to the size and the calls of an ordinary function.
+//!
+//! The fixpoint tracks every register and slot, and runs a block again whenever its state changes. A frame's size needs
+//! far less. A skim visits each instruction once, knows where sp is, and demands that all paths to an instruction
+//! agree on the frame. At anything else it gives up, and the fixpoint answers. So it only ever says "complete,
+//! fixed and with no red zone", and the tests hold it to the fixpoint's answer.
+
+mod marks;
+mod path;
+mod pointers;
+mod stack;
+mod transfers;
+
+use std::ops::Range;
+
+use super::flow::CodeReader;
+use super::functions::Function;
+use super::program::Program;
+use crate::base::units::{Address, ByteSize, CfaOffset, CodeAddress};
+use crate::isa::effect::{Effect, Flow, Instruction};
+use marks::Marks;
+use path::Path;
+use pointers::Pointers;
+use stack::{Applier, SkimmedStack};
+
+/// What a skim learns of a function whose frame is fixed, and that was followed to all of its ends.
+#[derive(Debug, Default)]
+pub struct Outline {
+    pub address: Address,
+    /// The most that `CFA - sp` reaches.
+    pub frame_size: ByteSize,
+    /// In address order.
+    pub calls: Vec<OutlineCall>,
+    /// The start of each extent that it continues in, and whether it reaches that start.
+    pub(super) parts: Vec<(Address, bool)>,
+}
+
+/// A call or a tail call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OutlineCall {
+    pub site: Address,
+    /// The address that control goes to, which may be a stub. `None` if it is chosen at run time.
+    pub target: Option<Address>,
+    /// The function that is reached, if its code is in the image.
+    pub(super) in_image: Option<Address>,
+    /// sp just before the instruction.
+    pub sp: CfaOffset,
+    pub is_tail: bool,
+}
+
+/// The function does something that only the fixpoint can judge.
+struct Unusual;
+
+type Skimmed<T = ()> = Result<T, Unusual>;
+
+#[inline]
+fn usual(condition: bool) -> Skimmed {
+    if condition { Ok(()) } else { Err(Unusual) }
+}
+
+/// Skims one function after another, and keeps its buffers between them.
+pub struct Skimmer<'p> {
+    program: &'p Program<'p>,
+    is_possible: bool,
+    code: CodeReader<'p>,
+    effects: Vec<Effect>,
+    extent: Range<Address>,
+    marks: Marks,
+    stack: SkimmedStack,
+    pointers: Pointers,
+    pending: Vec<(Address, Path)>,
+    /// The addresses that follow calls of the image's own functions that never return.
+    after_last_calls: Vec<Address>,
+    outline: Outline,
+}
+
+impl<'p> Skimmer<'p> {
+    pub fn new(program: &'p Program<'p>) -> Self {
+        let image = program.image;
+        let is_patched = !image.side_entries(Address(0)..Address(u64::MAX)).is_empty();
+        Self {
+            program,
+            is_possible: !is_patched && !program.roles.has_guards && !program.callees_may_pop(),
+            code: CodeReader::new(program),
+            effects: Vec::new(),
+            extent: Range::default(),
+            marks: Marks::default(),
+            stack: SkimmedStack::new(program.roles, image.least_spelled_address()),
+            pointers: Pointers::default(),
+            pending: Vec::new(),
+            after_last_calls: Vec::new(),
+            outline: Outline::default(),
+        }
+    }
+
+    /// The function's outline, or `None` if it takes the fixpoint to know.
+    pub fn skim(&mut self, function: Function) -> Option<&Outline> {
+        (self.is_possible && function.is_sized && self.follow(function).is_ok()).then_some(&self.outline)
+    }
+
+    fn follow(&mut self, function: Function) -> Skimmed {
+        self.code.forget_handlers();
+        self.extent = function.extent();
+        self.marks.clear();
+        self.marks.add_region(function.extent())?;
+        self.pointers.clear();
+        self.pending.clear();
+        self.after_last_calls.clear();
+        self.outline.calls.clear();
+
+        let entry = self.stack.enter(self.program.convention_at(function.address));
+        self.pending.push((function.address, entry));
+        loop {
+            while let Some((address, mut path)) = self.pending.pop() {
+                self.run(address, &mut path)?;
+            }
+            if !self.take_table_entry()? {
+                break;
+            }
+        }
+        self.confirm_pointers()?;
+        self.confirm_ends()?;
+
+        let Self { outline, marks, stack, .. } = self;
+        (outline.address, outline.frame_size) = (function.address, stack.frame_size());
+        outline.calls.sort_unstable_by_key(|call| call.site);
+        outline.parts.clear();
+        outline.parts.extend(marks.regions().skip(1).map(|part| (part.start, marks.is_visited(part.start))));
+        Ok(())
+    }
+
+    /// Follows a path from `address` until it leaves, or meets code that has been visited.
+    fn run(&mut self, mut address: Address, path: &mut Path) -> Skimmed {
+        let mut block = address;
+        let mut region = self.marks.region_of(address).ok_or(Unusual)?;
+        self.marks.label(&region, address);
+        loop {
+            if let Some(earlier) = self.marks.frame_at(&region, address)? {
+                self.marks.label(&region, address);
+                return usual(self.stack.agree(earlier, path));
+            }
+            let frame = path.frame_id;
+            let instruction = self.step(address, path)?;
+            self.marks.visit(&region, address, instruction.length, frame);
+            let next = address + u64::from(instruction.length);
+            if instruction.flow == Flow::Next {
+                address = next;
+                continue;
+            }
+            let Some(onward) = self.transfer(block..address, instruction.flow, next, region.range(), path)? else {
+                return Ok(());
+            };
+            if onward != next {
+                region = self.marks.region_of(onward).ok_or(Unusual)?;
+                self.marks.label(&region, onward);
+            }
+            (block, address) = (onward, onward);
+        }
+    }
+
+    /// Applies the effects of the instruction at `address`. A return is judged instead.
+    #[inline(always)]
+    fn step(&mut self, address: Address, path: &mut Path) -> Skimmed<Instruction> {
+        let mut sink = Applier { stack: &mut self.stack, path, is_usual: true };
+        if let Some(instruction) = self.code.lift_common(address, &mut sink) {
+            return usual(sink.is_usual).map(|()| instruction);
+        }
+        self.effects.clear();
+        let instruction = self.code.lift(CodeAddress::usual(address), &mut self.effects).ok_or(Unusual)?;
+        match instruction.flow {
+            Flow::Return(target) => usual(self.stack.returns(path, &self.effects, target))?,
+            _ => self.effects.iter().try_for_each(|&effect| self.stack.apply(path, effect))?,
+        }
+        Ok(instruction)
+    }
+}

@@ -1,0 +1,50 @@
+//! A forward analysis of one small fact over a function's graph.
+
+use std::collections::BTreeSet;
+
+use super::subject::Subject;
+use crate::analysis::{BlockId, Edge, EdgeKind};
+
+pub trait Fact: Clone + PartialEq {
+    /// Takes in what another path brings.
+    fn join(&mut self, other: &Self);
+}
+
+/// Whether control surely can take the edge, so that a fault along it is real. Not every call with a pad can throw.
+pub fn is_proven(edge: &Edge) -> bool {
+    !matches!(edge.kind, EdgeKind::Table { checked: false } | EdgeKind::LandingPad { .. })
+}
+
+impl Subject<'_> {
+    /// The fact at the start of each block that proven edges reach, in address order.
+    pub fn solve<F: Fact>(&self, entry: F, mut through: impl FnMut(BlockId, &mut F)) -> Vec<(BlockId, F)> {
+        const MOST_VISITS: usize = 64;
+        let graph = &self.analysis.graph;
+        let mut order = vec![0; graph.block_count()];
+        self.blocks.iter().enumerate().for_each(|(position, block)| order[block.index()] = position);
+        let mut facts: Vec<Option<F>> = vec![None; self.blocks.len()];
+        let (mut pending, mut next, mut budget) = (BTreeSet::new(), 0, self.blocks.len() * MOST_VISITS);
+        if let Some(first) = facts.first_mut() {
+            *first = Some(entry);
+            pending.insert(0);
+        }
+        while let Some(&position) = pending.range(next..).next().or(pending.first()).filter(|_| budget > 0) {
+            pending.remove(&position);
+            (next, budget) = (position + 1, budget - 1);
+            let (block, Some(mut fact)) = (self.blocks[position], facts[position].clone()) else { continue };
+            let before = graph.outgoing(block).any(|edge| edge.kind.leaves_from_start()).then(|| fact.clone());
+            through(block, &mut fact);
+            for edge in graph.outgoing(block).filter(is_proven) {
+                let brought = before.as_ref().filter(|_| edge.kind.leaves_from_start()).unwrap_or(&fact);
+                let known = &mut facts[order[edge.to.index()]];
+                let mut joined = known.clone().unwrap_or_else(|| brought.clone());
+                joined.join(brought);
+                if known.as_ref() != Some(&joined) {
+                    *known = Some(joined);
+                    pending.insert(order[edge.to.index()]);
+                }
+            }
+        }
+        self.blocks.iter().zip(facts).filter_map(|(&block, fact)| Some((block, fact?))).collect()
+    }
+}

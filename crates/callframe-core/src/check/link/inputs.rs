@@ -1,0 +1,187 @@
+//! What a function takes from its caller: the registers and stack slots that it reads before it writes them.
+
+use super::{Definition, Link};
+use crate::analysis::{BlockId, State, Value, ValueKind};
+use crate::base::register::{Bank, Register, RegisterSet};
+use crate::check::dataflow::Fact;
+use crate::check::subject::Subject;
+use crate::isa::effect::{Effect, Operand, Operation};
+
+#[derive(Clone, Debug, Default)]
+pub struct Inputs {
+    /// The registers whose entry values it uses on some path.
+    pub possible: RegisterSet,
+    /// The registers that it may copy, or hand to a callee, as it got them.
+    pub passed_on: RegisterSet,
+    /// Those that it uses whatever its arguments are, as it cannot an optional one.
+    pub certain: RegisterSet,
+    /// The offsets from the CFA that it reads whatever its arguments are.
+    pub stack: Vec<i64>,
+    /// Whether it reads any of its caller's stack, or takes an address there.
+    pub may_read_stack: bool,
+    /// Whether it stores argument registers only to read them through a pointer, as `va_start` does.
+    pub is_variadic: bool,
+    /// How many of the bytes just above its return address it takes for its own.
+    pub home_area_taken: i64,
+}
+
+/// The registers that some path has not written yet.
+#[derive(Clone, PartialEq)]
+struct Unwritten(RegisterSet);
+
+impl Fact for Unwritten {
+    fn join(&mut self, other: &Self) {
+        self.0 |= other.0;
+    }
+}
+
+impl Link<'_> {
+    pub fn inputs(&self, definition: Definition) -> Inputs {
+        self.inputs.get(definition, || self.study(definition, |subject| subject.inputs()).unwrap_or_default())
+    }
+}
+
+impl Subject<'_> {
+    /// What a store at `at` shows, if it is of the entry value of `stored`.
+    fn home_area_taken_by(&self, at: i64, stored: Option<Register>) -> i64 {
+        let size = self.convention.home_area.0 as i64;
+        match self.analysis.function.binding {
+            _ if at >= size => 0,
+            Some(_) => size,
+            // In a stripped file, assembly's helpers share scratch space with their callers. Only a save is their own.
+            None => stored.filter(|register| register.is_general()).map_or(0, |_| size.min(at + 8)),
+        }
+    }
+
+    pub fn inputs(&self) -> Inputs {
+        let (mut inputs, mut machine) = (Inputs::default(), self.program.machine(self.analysis));
+        let unavoidable = self.unavoidable_blocks();
+        let home_area = self.convention.home_area.0 as i64;
+        let is_reloaded =
+            |at: Value| self.accesses.iter().any(|other| !other.is_store && other.at == at && !other.indexed);
+        let sure = || unavoidable.iter().flat_map(|&block| self.moments(block)).flat_map(|moment| moment.accesses);
+        let is_surely_reloaded = |at: Value| sure().any(|other| !other.is_store && other.at == at && !other.indexed);
+        let (mut written, mut stored_away, mut surely_stored_away) =
+            (Vec::new(), RegisterSet::EMPTY, RegisterSet::EMPTY);
+        for &block in &self.blocks {
+            let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
+            for moment in self.moments(block) {
+                for effect in moment.effects {
+                    let (entries, mut access) = (used_entries(effect, &state), None);
+                    let stored = if let Effect::Store { value: Operand::Register(from), .. } = effect {
+                        state.get(*from).as_entry()
+                    } else {
+                        None
+                    };
+                    machine.apply(&mut state, effect, moment.decoded.address, &mut |touched| access = Some(touched));
+                    let mut used = entries;
+                    match (stored, access) {
+                        (Some(register), None) => {
+                            stored_away.insert(register);
+                            surely_stored_away |=
+                                if is_certain { RegisterSet::of(&[register]) } else { RegisterSet::EMPTY };
+                        }
+                        (Some(register), Some(access))
+                            if !self.convention.preserved.contains(register) && moment.sp_after == moment.sp_before =>
+                        {
+                            if is_surely_reloaded(access.at) {
+                                used.insert(register);
+                            } else if is_reloaded(access.at) {
+                                inputs.possible.insert(register);
+                            } else {
+                                inputs.is_variadic |= self.convention.integer_arguments.last() == Some(&register);
+                            }
+                        }
+                        _ => {}
+                    }
+                    inputs.possible |= used;
+                    let selects = matches!(effect, Effect::Set { operation: Operation::Select, .. });
+                    inputs.certain |= if is_certain && !selects { used } else { RegisterSet::EMPTY };
+                    let taken = effect
+                        .written()
+                        .filter(|&to| to != self.roles.stack_pointer && to.is_general())
+                        .map(|to| state.get(to));
+                    inputs.may_read_stack |= taken.and_then(Value::as_cfa_offset).is_some_and(|at| at.0 >= 0);
+                    let Some((access, at)) = access
+                        .and_then(|access| Some((access, access.at.as_cfa_offset()?.0)))
+                        .filter(|(_, at)| *at >= 0)
+                    else {
+                        continue;
+                    };
+                    if access.is_store {
+                        inputs.home_area_taken = inputs.home_area_taken.max(self.home_area_taken_by(at, stored));
+                        written.push(at);
+                    } else if at >= home_area && !written.contains(&at) {
+                        inputs.may_read_stack = true;
+                        inputs.stack.extend(Some(at).filter(|_| is_certain && !access.indexed));
+                    }
+                }
+            }
+        }
+        inputs.possible |= stored_away;
+        // `setjmp` and its like store every register, whatever it holds.
+        if 2 * stored_away.general_bits().count_ones() <= self.roles.general_count.into() {
+            inputs.certain |= surely_stored_away;
+        }
+        inputs.passed_on = self.read_before_written();
+        inputs.may_read_stack |= self.sites().any(|site| site.is_tail);
+        for site in self.sites() {
+            let general = self.roles.general();
+            inputs.passed_on |= general.filter_map(|register| site.state.get(register).as_entry()).collect();
+        }
+        inputs.stack.sort_unstable();
+        inputs.stack.dedup();
+        inputs
+    }
+
+    /// The registers that some path reads, other than to save them, before it writes them. A loop that steps through a
+    /// list loses the entry value at its head, so values alone do not show this.
+    fn read_before_written(&self) -> RegisterSet {
+        let mut read = RegisterSet::EMPTY;
+        self.solve(Unwritten(RegisterSet::ALL), |block, Unwritten(unwritten)| {
+            for moment in self.moments(block) {
+                for effect in moment.effects {
+                    read |= *unwritten
+                        & match effect {
+                            Effect::Store { to, .. } => to.registers().collect::<RegisterSet>(),
+                            _ => effect.read().collect(),
+                        };
+                    effect.written().into_iter().for_each(|register| unwritten.remove(register));
+                }
+                *unwritten = *unwritten - moment.call.map_or(RegisterSet::EMPTY, |call| call.callee.clobbers);
+            }
+        });
+        read
+    }
+
+    /// The blocks from the entry up to the first branch.
+    fn unavoidable_blocks(&self) -> Vec<BlockId> {
+        let (graph, mut blocks) = (&self.analysis.graph, vec![BlockId::ENTRY]);
+        loop {
+            let mut edges = graph.outgoing(blocks[blocks.len() - 1]);
+            match (edges.next(), edges.next()) {
+                (Some(edge), None) if !blocks.contains(&edge.to) && blocks.len() < 64 => blocks.push(edge.to),
+                _ => return blocks,
+            }
+        }
+    }
+}
+
+/// The registers whose entry values an effect computes with. To move one whole, or to store it, is not yet to use it.
+fn used_entries(effect: &Effect, state: &State) -> RegisterSet {
+    let entry = |register: Register| match state.get(register).kind() {
+        ValueKind::Entry(entry)
+            if matches!(entry.bank(), Bank::General(_) | Bank::Vector(_, crate::base::register::Part::Low)) =>
+        {
+            Some(entry)
+        }
+        _ => None,
+    };
+    match *effect {
+        Effect::Set { operation: Operation::Copy, bytes, .. } if bytes >= state.size_of(Value::UNKNOWN) => {
+            RegisterSet::EMPTY
+        }
+        Effect::Store { to, .. } => to.registers().filter_map(entry).collect(),
+        _ => effect.read().filter_map(entry).collect(),
+    }
+}

@@ -1,0 +1,121 @@
+//! What a callee in sight needs of sp's alignment, and which registers it really spoils.
+
+use super::Link;
+use crate::analysis::{Call, Callee, Exit};
+use crate::base::register::RegisterSet;
+use crate::check::kernel;
+use crate::check::paths::{self, Fault, Story};
+use crate::check::subject::Subject;
+use crate::image::Binding;
+use crate::image::Producer;
+
+/// How many calls deep these questions are followed. Nothing deeper accuses anyone.
+const DEPTH: u8 = 3;
+const ANY: u16 = u16::MAX;
+
+impl Link<'_> {
+    /// Whether a callee of `unit` is content with an sp that is `misalignment` bytes past a boundary at the call.
+    pub fn tolerates(&self, unit: usize, callee: &Callee, misalignment: i64) -> bool {
+        self.tolerated(unit, callee, DEPTH) >> (misalignment & 15) & 1 == 1
+    }
+
+    /// A bit for each misalignment that the callee is content with.
+    fn tolerated(&self, unit: usize, callee: &Callee, depth: u8) -> u16 {
+        let Some(definition) = self.definition(unit, callee) else { return 1 };
+        let study = || self.study(definition, |subject| subject.tolerated(depth - 1)).unwrap_or(ANY);
+        let tolerated = if depth == 0 { ANY } else { self.alignments.get((definition, depth), study) };
+        // A function that suits no caller, or a public one that suits no proper caller, answers for that itself.
+        if tolerated == 0 || self.is_global(definition) { tolerated | 1 } else { tolerated }
+    }
+
+    /// Whether some single path through a callee of `unit` changes a preserved register. Its summary says so already
+    /// if a join has lost track of one.
+    pub fn really_clobbers(&self, unit: usize, callee: &Callee) -> bool {
+        self.really_clobbers_within(unit, callee, DEPTH)
+    }
+
+    fn really_clobbers_within(&self, unit: usize, callee: &Callee, depth: u8) -> bool {
+        let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
+        let Some(function) = self.function(definition) else { return false };
+        let analysis = self.program(definition.unit).analyse_thoroughly(function);
+        let subject = Subject::new(self, definition.unit, &analysis);
+        let is_real = |call: &Call| depth == 0 || self.really_clobbers_within(definition.unit, &call.callee, depth - 1);
+        paths::search(&subject).witnesses.iter().any(|witness| {
+            let (Fault::Clobbered(lost), Some(story)) = (&witness.fault, Story::of(&subject, witness)) else {
+                return false;
+            };
+            story.compiled_overrun().is_none()
+                && lost.iter().next().and_then(|it| story.culprit(it)).is_none_or(is_real)
+        })
+    }
+
+    /// The registers that a callee of `unit` may leave with nothing of use in them.
+    pub fn spoiled(&self, unit: usize, callee: &Callee) -> RegisterSet {
+        self.spoiled_within(unit, callee, DEPTH)
+    }
+
+    pub(in crate::check) fn spoiled_within(&self, unit: usize, callee: &Callee, depth: u8) -> RegisterSet {
+        let program = self.program(unit);
+        let convention = callee.address.map_or(program.convention(), |address| program.convention_at(address));
+        let Some(definition) = self.definition(unit, callee) else {
+            return if callee.helper.is_some() || kernel::may_keep_any_register(program, callee) {
+                RegisterSet::EMPTY
+            } else {
+                callee.clobbers - convention.widest().results
+            };
+        };
+        if depth == 0 || callee.helper.is_some() {
+            return RegisterSet::EMPTY;
+        }
+        let study = |subject: &Subject| {
+            let (spoiled, mut written) = (subject.stale_at_exits(depth - 1), RegisterSet::EMPTY);
+            // What a private function writes may be its result. What a public one writes is not.
+            if subject.analysis.function.binding == Some(Binding::Exported) {
+                written = subject.effects().filter_map(|(_, effect)| effect.written()).collect();
+            }
+            if subject.analysis.returns_to_caller() { (spoiled, written) } else { Default::default() }
+        };
+        let (spoiled, mut written) =
+            self.damage.get((definition, depth), || self.study(definition, study).unwrap_or_default());
+        // Within one file, assembly also uses a public function's arguments for further results.
+        if callee.source.is_in_image() && !written.is_empty() {
+            // And a compiler knows which registers its own function leaves alone.
+            let is_assembly = program.image().producer_of(definition.address) == Producer::Assembly;
+            written = if is_assembly { written - self.inputs(definition).possible } else { RegisterSet::EMPTY };
+        }
+        let changed = self.program(definition.unit).analysed_callee(definition.address).clobbers;
+        ((spoiled | written) & changed) - convention.widest().results - convention.preserved
+    }
+}
+
+impl Subject<'_> {
+    fn tolerated(&self, depth: u8) -> u16 {
+        // A need at `at` bytes from the CFA is met when the caller's misalignment plus `at` is one of `allowed`.
+        let through = |allowed: u16, at: i64| allowed.rotate_right(at.rem_euclid(16) as u32);
+        let mut tolerated = ANY;
+        for site in self.sites().filter(|site| site.call.callee.returns || !site.call.callee.source.is_in_image()) {
+            let return_address = if site.is_tail && self.roles.link == crate::isa::Link::Stack { self.word } else { 0 };
+            if let Some(sp) = site.call.sp.as_cfa_offset().filter(|_| !self.is_exempt_from_alignment(site.call)) {
+                tolerated &= through(self.link.tolerated(self.unit, &site.call.callee, depth), sp.0 + return_address);
+            }
+        }
+        for moment in self.all_moments() {
+            let Some(access) = moment.accesses.first() else { continue };
+            let uses_sp = |effect: &crate::isa::effect::Effect| {
+                effect.read().any(|register| register == self.roles.stack_pointer)
+            };
+            let code = self.program.image().bytes_at(moment.decoded.address).unwrap_or_default();
+            if let Some(at) = access.at.as_cfa_offset().filter(|_| self.program.isa().demands_alignment(code)) {
+                tolerated &= through(1, at.0);
+            } else if let Some(sp) = moment
+                .sp_before
+                .as_cfa_offset()
+                .filter(|_| self.roles.base_alignment > 1 && moment.effects.iter().any(uses_sp))
+            {
+                tolerated &= through(1, sp.0);
+            }
+        }
+        let is_lost = self.blocks.iter().any(|&block| matches!(self.analysis.graph.block(block).exit, Exit::Gap(_)));
+        if is_lost { ANY } else { tolerated }
+    }
+}

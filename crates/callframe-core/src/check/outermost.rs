@@ -1,0 +1,94 @@
+//! Code that no function calls: the start of a process or of a thread.
+
+use rustc_hash::FxHashSet;
+
+use super::subject::{Moment, Subject};
+use crate::analysis::{BlockId, Exit, State, Value};
+use crate::base::target::Platform;
+use crate::base::units::Address;
+use crate::image::{Binding, CfaRule, Coverage, ImageKind};
+use crate::isa::effect::{Effect, StateChange};
+
+impl Subject<'_> {
+    /// Where a new thread starts after a system call, and the blocks from there.
+    pub fn new_thread(&self) -> Option<(Address, FxHashSet<BlockId>)> {
+        self.effects().find(|(_, effect)| is_system_call(effect))?;
+        let graph = &self.analysis.graph;
+        let start = self.gives_up_frame_pointer().or_else(|| self.pops_function_and_exits())?;
+        let first = graph.instruction_at(start)?.block();
+        let (mut pending, mut thread) = (vec![first], FxHashSet::from_iter([first]));
+        while let Some(block) = pending.pop() {
+            pending.extend(graph.outgoing(block).map(|edge| edge.to).filter(|&to| thread.insert(to)));
+        }
+        let follows = self.blocks.iter().any(|&block| !thread.contains(&block) && self.enters_kernel(block));
+        (follows && thread.iter().any(|&block| self.calls_pointer(block))).then_some((start, thread))
+    }
+
+    /// Where the frame pointer is overwritten with no save, which marks the outermost frame.
+    fn gives_up_frame_pointer(&self) -> Option<Address> {
+        let pointer = self.roles.frame_pointer;
+        let is_unsaved = |address| {
+            let state = self.program.state_at(self.analysis, address);
+            state.is_some_and(|state| state.slot_holding(Value::entry(pointer)).is_none())
+        };
+        Some(self.effects().find(|&(at, effect)| effect.written() == Some(pointer) && is_unsaved(at))?.0)
+    }
+
+    /// The start of a block between two system calls that pops a function from its new stack, and calls it.
+    fn pops_function_and_exits(&self) -> Option<Address> {
+        let graph = &self.analysis.graph;
+        let pops = |moment: Moment| {
+            moment.sp_after.offset() > moment.sp_before.offset() && moment.accesses.iter().any(|it| !it.is_store)
+        };
+        let is_start = |&&block: &&BlockId| {
+            self.calls_pointer(block)
+                && self.moments(block).any(pops)
+                && graph.incoming(block).all(|edge| self.enters_kernel(edge.from))
+                && graph.outgoing(block).any(|edge| self.enters_kernel(edge.to))
+        };
+        Some(graph.block(*self.blocks.iter().find(is_start)?).start)
+    }
+
+    fn enters_kernel(&self, block: BlockId) -> bool {
+        self.moments(block).flat_map(|moment| moment.effects).any(is_system_call)
+    }
+
+    fn calls_pointer(&self, block: BlockId) -> bool {
+        self.site(block).is_some_and(|site| site.call.callee.address.is_none())
+    }
+
+    /// Whether it is local and its own unwind record starts with more on the stack than a call leaves, as that of a
+    /// lazy-binding trampoline does.
+    pub fn is_entered_with_a_frame(&self) -> bool {
+        let (image, function) = (self.program.image(), self.analysis.function);
+        let usual = -State::entry_sp(self.roles).offset();
+        // In an object file, a return that suits a call shows that it is the record that is wrong.
+        let returns = |&block: &BlockId| {
+            matches!(self.analysis.graph.block(block).exit, Exit::Return { to: Value::RETURN_ADDRESS, .. })
+        };
+        let is_local = function.binding != Some(Binding::Exported)
+            && (image.kind() != ImageKind::Object || !self.blocks.iter().any(returns));
+        let unwind =
+            image.unwind_range_at(function.address).filter(|unwind| is_local && unwind.range.start == function.address);
+        let rows = unwind.and_then(|unwind| image.unwind_rows(unwind).ok()).unwrap_or_default();
+        let sp = self.program.isa().dwarf_number(self.roles.stack_pointer);
+        rows.first().filter(|row| row.coverage == Coverage::Everywhere).is_some_and(
+            |row| matches!(row.cfa, CfaRule::Register { register, offset } if Some(register) != sp || offset > usual),
+        )
+    }
+
+    /// Whether the system starts a process here, with no return address and an sp that no call has moved.
+    pub fn is_process_entry(&self) -> bool {
+        let (image, address) = (self.program.image(), self.analysis.function.address);
+        let is_unix = image.target().platform == Platform::Linux;
+        let never_returns =
+            || !self.blocks.iter().any(|&block| matches!(self.analysis.graph.block(block).exit, Exit::Return { .. }));
+        is_unix
+            && (image.entry_point() == Some(address) || self.program.symbol_at(address) == Some("_start"))
+            && never_returns()
+    }
+}
+
+fn is_system_call(effect: &Effect) -> bool {
+    *effect == Effect::Change(StateChange::SystemCall)
+}

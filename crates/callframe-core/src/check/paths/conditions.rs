@@ -1,0 +1,285 @@
+//! Tells whether the branches of one path contradict each other.
+//!
+//! Equal computations on equal inputs get the same symbol. A path is refused only if no value of a symbol meets all
+//! that its branches said of it, so a path that can run is never refused.
+
+use rustc_hash::FxHashMap;
+
+use super::loops::Loops;
+use crate::analysis::{BlockId, Edge, EdgeKind};
+use crate::base::register::{Register, RegisterSet};
+use crate::check::subject::Subject;
+use crate::isa::effect::{Condition, Effect, Extent, Flow, Memory, Operand, Operation, Space};
+
+const MOST_REMEMBERED: usize = 32;
+
+/// A symbol plus an offset. Symbol 0 is zero, and so gives the constants.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Sum(u32, i64);
+
+#[derive(Default)]
+pub struct Symbols {
+    pub count: u32,
+    /// By operation, inputs and width.
+    computed: FxHashMap<(Operation, Sum, Sum, u8), Sum>,
+    /// The width of each symbol that is known to be zero-extended.
+    widths: FxHashMap<u32, u8>,
+}
+
+impl Symbols {
+    fn fresh(&mut self) -> Sum {
+        self.count += 1;
+        Sum(self.count, 0)
+    }
+
+    fn compute(&mut self, operation: Operation, left: Sum, right: Sum, bytes: u8) -> Sum {
+        match (operation, left, right) {
+            (Operation::Copy, _, Sum(0, value)) => return Sum(0, cut(value, bytes) as i64),
+            (Operation::Copy, _, Sum(symbol, offset))
+                if bytes >= 8 || (offset == 0 && self.widths.get(&symbol).is_some_and(|&width| width <= bytes)) =>
+            {
+                return right;
+            }
+            (Operation::Add, Sum(symbol, offset), Sum(0, amount)) => {
+                return self.compute(Operation::Copy, Sum::default(), Sum(symbol, offset.wrapping_add(amount)), bytes);
+            }
+            (Operation::Subtract, _, Sum(0, amount)) => {
+                return self.compute(Operation::Add, left, Sum(0, amount.wrapping_neg()), bytes);
+            }
+            _ => {}
+        }
+        let left = if matches!(operation, Operation::Copy | Operation::Extend { .. }) { Sum::default() } else { left };
+        let (key, fresh) = ((operation, left, right, bytes), self.fresh());
+        self.widths.insert(fresh.0, bytes);
+        *self.computed.entry(key).or_insert(fresh)
+    }
+}
+
+fn cut(value: i64, bytes: u8) -> u64 {
+    value as u64 & u64::MAX >> (64 - 8 * bytes.clamp(1, 8))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Comparison {
+    left: Sum,
+    right: Sum,
+    bytes: u8,
+    masked: bool,
+}
+
+#[derive(Clone)]
+pub struct Conditions {
+    registers: [Sum; Register::SCALAR_COUNT],
+    /// Addresses, sizes and contents.
+    memory: Vec<(Sum, u16, Sum)>,
+    flags: Option<Comparison>,
+    /// What the last instruction's branch tests.
+    tested: Option<Comparison>,
+    known: Vec<(Comparison, Condition)>,
+}
+
+impl Conditions {
+    pub fn at_entry(symbols: &mut Symbols) -> Self {
+        let registers = std::array::from_fn(|_| symbols.fresh());
+        Self { registers, memory: Vec::new(), flags: None, tested: None, known: Vec::new() }
+    }
+
+    /// Whether a path from the entry can take these edges.
+    pub fn allow(subject: &Subject, loops: &Loops, edges: &[Edge]) -> bool {
+        let mut symbols = Symbols::default();
+        let mut conditions = Self::at_entry(&mut symbols);
+        edges.iter().all(|&edge| {
+            conditions.run(subject, edge.from, &mut symbols);
+            conditions.take(subject, loops, edge, &mut symbols)
+        })
+    }
+
+    fn get(&self, operand: Operand, symbols: &mut Symbols) -> Sum {
+        match operand {
+            Operand::Constant(value) => Sum(0, value),
+            Operand::Register(register) if register.index() < Register::SCALAR_COUNT => {
+                self.registers[register.index()]
+            }
+            _ => symbols.fresh(),
+        }
+    }
+
+    fn set(&mut self, register: Register, value: Sum) {
+        if let Some(held) = self.registers.get_mut(register.index()) {
+            *held = value;
+        }
+    }
+
+    fn forget(&mut self, registers: RegisterSet, symbols: &mut Symbols) {
+        registers
+            .iter()
+            .filter(|register| register.is_general())
+            .for_each(|register| self.set(register, symbols.fresh()));
+        self.flags = None;
+    }
+
+    fn address(&self, memory: Memory, symbols: &mut Symbols) -> Sum {
+        let base = memory.base.map_or(Sum::default(), |base| self.get(Operand::Register(base), symbols));
+        if memory.index.is_some() || memory.space != Space::Flat {
+            symbols.fresh()
+        } else {
+            Sum(base.0, base.1.wrapping_add(memory.displacement))
+        }
+    }
+
+    pub fn run(&mut self, subject: &Subject, block: BlockId, symbols: &mut Symbols) {
+        // Sums wrap at 64 bits, so on a narrower machine a whole word is treated as that wide.
+        let widen = |bytes: u8| if i64::from(bytes) == subject.word { 8 } else { bytes };
+        for moment in subject.moments(block) {
+            let mut compared = None;
+            for effect in moment.effects {
+                match *effect {
+                    Effect::Set { to, operation: Operation::Select, .. } | Effect::Clobber(to) => {
+                        self.set(to, symbols.fresh())
+                    }
+                    Effect::Set { to, operation, left, right, bytes } => {
+                        let (left, right) = (self.get(Operand::Register(left), symbols), self.get(right, symbols));
+                        self.set(to, symbols.compute(operation, left, right, widen(bytes)));
+                    }
+                    Effect::Load { to: Some(to), from, extent, signed } => {
+                        let (at, size) =
+                            (self.address(from, symbols), if let Extent::Bytes(size) = extent { size } else { 0 });
+                        let known = self
+                            .memory
+                            .iter()
+                            .find(|held| (held.0, held.1) == (at, size) && size != 0)
+                            .map(|held| held.2);
+                        let value = known.unwrap_or_else(|| symbols.fresh());
+                        self.remember(at, size, value);
+                        let operation =
+                            if signed { Operation::Extend { bytes: size as u8, signed } } else { Operation::Copy };
+                        self.set(
+                            to,
+                            symbols.compute(
+                                operation,
+                                value,
+                                value,
+                                if signed { 8 } else { widen(size.clamp(1, 8) as u8) },
+                            ),
+                        );
+                    }
+                    Effect::Store { to, value, extent } => {
+                        let (at, value) = (self.address(to, symbols), self.get(value, symbols));
+                        let size = if let Extent::Bytes(size) = extent { size } else { u16::MAX };
+                        // The function's own frame is apart from all other memory.
+                        let (frame, is_own) =
+                            (self.registers[subject.roles.stack_pointer.index()].0, !moment.accesses.is_empty());
+                        let is_apart = |held: &(Sum, u16, Sum)| match held.0.0 == at.0 {
+                            true => {
+                                held.0.1 >= at.1.saturating_add(size.into())
+                                    || at.1 >= held.0.1.saturating_add(held.1.into())
+                            }
+                            false => (held.0.0 == frame) != is_own,
+                        };
+                        self.memory.retain(is_apart);
+                        self.remember(at, size, value);
+                    }
+                    Effect::Compare { left, right, bytes, masked } => {
+                        let mut side = |operand| {
+                            let value = self.get(operand, symbols);
+                            symbols.compute(Operation::Copy, value, value, widen(bytes))
+                        };
+                        compared =
+                            Some(Comparison { left: side(Operand::Register(left)), right: side(right), bytes, masked });
+                    }
+                    _ => {}
+                }
+            }
+            if moment.decoded.instruction.sets_flags {
+                let unnamed = || Comparison { left: symbols.fresh(), right: symbols.fresh(), bytes: 8, masked: false };
+                self.flags = Some(compared.unwrap_or_else(unnamed));
+            }
+            self.tested = compared.or(self.flags);
+            if let Some(call) = moment.call {
+                let frame = self.registers[subject.roles.stack_pointer.index()].0;
+                self.memory.retain(|held| {
+                    held.0.0 == frame && !subject.end_state(block).is_some_and(|state| state.has_escaped())
+                });
+                self.forget(
+                    if call.callee.helper.is_some() { RegisterSet::ALL } else { call.callee.clobbers },
+                    symbols,
+                );
+            }
+        }
+    }
+
+    fn remember(&mut self, at: Sum, size: u16, value: Sum) {
+        if self.memory.len() < MOST_REMEMBERED && !self.memory.contains(&(at, size, value)) {
+            self.memory.push((at, size, value));
+        }
+    }
+
+    /// Takes an edge out of the block that was just run, and says whether that can happen.
+    pub fn take(&mut self, subject: &Subject, loops: &Loops, edge: Edge, symbols: &mut Symbols) -> bool {
+        let flow = subject.analysis.graph.last(edge.from).map(|last| last.instruction.flow);
+        if let (Some(Flow::Branch { condition, .. }), Some(tested), false) =
+            (flow, self.tested, edge.kind.leaves_from_start())
+            && condition != Condition::Other
+        {
+            self.known.push((tested, if edge.kind == EdgeKind::Taken { condition } else { condition.negated() }));
+            if !self.is_satisfiable(tested) {
+                return false;
+            }
+        }
+        if let Some(written) = loops.changed_across(subject, edge) {
+            self.forget(written, symbols);
+            self.memory.clear();
+        }
+        true
+    }
+
+    /// Whether some value meets all that is known of the comparison's left side.
+    fn is_satisfiable(&self, new: Comparison) -> bool {
+        let is_related = |other: &Comparison| {
+            (other.left, other.bytes) == (new.left, new.bytes)
+                && if new.right.0 == 0 { other.right.0 == 0 } else { *other == new }
+        };
+        let related: Vec<_> = self.known.iter().filter(|(other, _)| is_related(other)).collect();
+        let meets = |left: i64, right: Option<i64>| {
+            related.iter().all(|(c, condition)| holds(c, *condition, left, right.unwrap_or(c.right.1)))
+        };
+        let sign = 1_i64 << (8 * new.bytes.clamp(1, 8) - 1);
+        let corners = [0, 1, -1, sign, sign.wrapping_sub(1)];
+        if new.right.0 != 0 {
+            return corners.iter().any(|&left| corners.iter().any(|&right| meets(left, Some(right))));
+        }
+        if new.left.0 == 0 {
+            return meets(new.left.1, None);
+        }
+        // Tests of bits and of ranges mix in too many ways to try, so only those of one mask can contradict.
+        if related.iter().any(|(other, _)| other.masked) {
+            let same: Vec<_> = related.iter().filter(|(other, _)| *other == new).collect();
+            let tried =
+                corners.into_iter().chain([new.right.1, new.right.1.wrapping_add(1), new.right.1.wrapping_sub(1)]);
+            return tried
+                .into_iter()
+                .any(|left| same.iter().all(|(c, condition)| holds(c, *condition, left, c.right.1)));
+        }
+        let limits = related.iter().flat_map(|(other, _)| [other.right.1, other.right.1.wrapping_add(sign)]);
+        limits
+            .chain(corners)
+            .flat_map(|limit| [limit.wrapping_sub(1), limit, limit.wrapping_add(1)])
+            .any(|left| meets(left, None))
+    }
+}
+
+fn holds(comparison: &Comparison, condition: Condition, left: i64, right: i64) -> bool {
+    let (left, right) = if comparison.masked { (left & right, 0) } else { (left, right) };
+    let top = |value: i64| value << (64 - 8 * comparison.bytes.clamp(1, 8));
+    let (signed, unsigned) = (top(left).cmp(&top(right)), (top(left) as u64).cmp(&(top(right) as u64)));
+    match condition {
+        Condition::Equal => signed.is_eq(),
+        Condition::Below => unsigned.is_lt(),
+        Condition::BelowOrEqual => unsigned.is_le(),
+        Condition::Less => signed.is_lt(),
+        Condition::LessOrEqual => signed.is_le(),
+        Condition::Negative => top(left.wrapping_sub(right)) < 0,
+        Condition::Other => true,
+        negative => !holds(&Comparison { masked: false, ..*comparison }, negative.negated(), left, right),
+    }
+}

@@ -1,0 +1,304 @@
+//! Searches single paths for the faults that show at an exit.
+//!
+//! A join loses what each path knew, so the fixpoint can only say that an exit is not surely right. The search keeps
+//! paths apart. It first ignores branch conditions. If the path that it finds contradicts itself, as when a register
+//! is saved and restored under the same condition, it searches again and heeds them.
+
+mod conditions;
+mod fault;
+mod loops;
+mod story;
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashSet;
+
+pub use fault::Fault;
+pub use story::{Beat, Story};
+
+use super::dataflow::is_proven;
+use super::report::Doubt;
+use super::subject::Subject;
+use crate::analysis::{AnchorKind, BaseKind, BlockId, Edge, EdgeKind, Exit, Machine, State, Value, ValueKind};
+use crate::base::register::Register;
+use crate::isa::effect::{Effect, StateChange};
+use conditions::{Conditions, Symbols};
+use loops::Loops;
+
+/// After this many different states at one block, pointers into the frame are no longer told apart.
+const RICH_VISITS: u16 = 8;
+const MOST_VISITS: u16 = 96;
+const MOST_NODES: usize = 200_000;
+const MOST_CONDITIONAL_NODES: usize = 20_000;
+const MOST_SYMBOLS: u32 = 1 << 19;
+
+/// All that one path knows.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Walker {
+    pub state: State,
+    pub is_backward: bool,
+    /// What the direction flag was when the flags were last saved.
+    saved_backward: bool,
+}
+
+/// A path from the entry to the end of the last edge's block, and the fault that shows there.
+pub struct Witness {
+    pub fault: Fault,
+    pub edges: Vec<Edge>,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub witnesses: Vec<Witness>,
+    pub doubts: Vec<Doubt>,
+    /// Whether every path was followed with sp known, whatever the fixpoint lost at a join.
+    pub is_exhaustive: bool,
+}
+
+struct Node {
+    block: BlockId,
+    walker: Walker,
+    from: Option<(usize, Edge)>,
+}
+
+struct Search<'a> {
+    subject: &'a Subject<'a>,
+    machine: Machine<'a>,
+    nodes: Vec<Node>,
+    is_cut: bool,
+}
+
+/// Finds a path for each fault at an exit.
+pub fn search(subject: &Subject) -> Outcome {
+    if !subject.may_have_exit_fault() {
+        return Outcome::default();
+    }
+    let mut search =
+        Search { subject, machine: subject.program.machine(subject.analysis), nodes: Vec::new(), is_cut: false };
+    let candidates = search.ignoring_conditions();
+    let (mut outcome, loops) = (Outcome::default(), Loops::of(subject));
+    let doubt =
+        |witness: &Witness, reason: &str| Doubt { address: subject.exit_address(witness), reason: reason.into() };
+    outcome.is_exhaustive = !search.is_cut;
+    for candidate in candidates {
+        let witness = if let Fault::Unknown(reason) = candidate.fault {
+            outcome.doubts.push(doubt(&candidate, reason));
+            continue;
+        } else if Conditions::allow(subject, &loops, &candidate.edges) {
+            Some(candidate)
+        } else {
+            search.is_cut = false;
+            let found = search.heeding_conditions(&loops, &candidate.fault);
+            if found.is_none() && search.is_cut {
+                outcome.doubts.push(doubt(&candidate, "whether this exit is right depends on too many conditions"));
+            }
+            found
+        };
+        match witness {
+            Some(witness) if witness.edges.iter().any(|edge| subject.may_be_no_way_back(edge)) => {
+                outcome.doubts.push(doubt(&witness, "a path looks wrong, unless a call on it never returns"));
+            }
+            Some(witness) if witness.edges.iter().all(is_proven) => outcome.witnesses.push(witness),
+            Some(witness) => {
+                outcome.doubts.push(doubt(&witness, "a path through an exception or an unchecked table looks wrong"))
+            }
+            None => {}
+        }
+    }
+    if !outcome.is_exhaustive && outcome.witnesses.is_empty() {
+        let reason = "too many paths differ in what they save".into();
+        outcome.doubts.push(Doubt { address: subject.analysis.function.address, reason });
+    }
+    outcome
+}
+
+impl Walker {
+    fn new(machine: &Machine) -> Self {
+        Self { state: machine.entry_state(), is_backward: false, saved_backward: false }
+    }
+
+    fn note_mode(&mut self, effect: &Effect) {
+        match *effect {
+            Effect::Change(StateChange::Direction(is_set)) => self.is_backward = is_set,
+            Effect::Change(StateChange::SaveFlags) => self.saved_backward = self.is_backward,
+            Effect::Change(StateChange::RestoreFlags) => self.is_backward = self.saved_backward,
+            _ => {}
+        }
+    }
+}
+
+impl Subject<'_> {
+    fn exit_address(&self, witness: &Witness) -> crate::base::units::Address {
+        let block = witness.edges.last().map_or(BlockId::ENTRY, |edge| edge.to);
+        self.analysis.graph.last(block).map_or(self.analysis.graph.block(block).start, |last| last.address)
+    }
+
+    /// Turns the walker at the end of a block, or for a diversion at its start, into that at the start of the next.
+    fn cross(&self, walker: &mut Walker, edge: Edge, sp_at_call: Value, is_rich: bool) {
+        let (terms, sp) = (&self.analysis.terms, self.roles.stack_pointer);
+        if let EdgeKind::LandingPad { popped } = edge.kind {
+            walker.state.set(sp, sp_at_call.plus(popped.into()));
+        }
+        let joined = self.analysis.entry_state(edge.to);
+        let merge = joined.get(sp).anchor().filter(|&id| matches!(terms.anchor(id).kind, AnchorKind::Merged { .. }));
+        let is_loop = |id| {
+            terms.is_probe(id)
+                || (self.keeps_frame_base(&walker.state)
+                    && terms.position(joined.get(sp)).is_some_and(|at| at.base_kind == BaseKind::Dynamic))
+        };
+        let was_in_probe = walker.state.get(sp).anchor().is_some_and(|id| terms.is_probe(id));
+        if merge.is_some_and(is_loop) || was_in_probe {
+            walker.state.set(sp, joined.get(sp));
+        }
+        let watched = self.watched();
+        walker.state.retain(&joined, |register, value| match value.kind() {
+            ValueKind::ReturnAddress => value.offset() == 0 || is_rich,
+            ValueKind::Entry(entry) => watched.contains(entry) && (value.offset() == 0 || is_rich),
+            ValueKind::Stack(_) => {
+                register == Some(sp) || (is_rich && register.is_some_and(|register| watched.contains(register)))
+            }
+            _ => false,
+        });
+    }
+
+    /// Whether a register other than sp says where the frame is.
+    fn keeps_frame_base(&self, state: &State) -> bool {
+        let general = (0..self.roles.general_count)
+            .map(Register::general)
+            .filter(|&register| register != self.roles.stack_pointer);
+        general
+            .into_iter()
+            .any(|register| state.get(register).as_cfa_offset().is_some() && self.sets_sp_from_a_register())
+    }
+
+    pub fn sets_sp_from_a_register(&self) -> bool {
+        let sp = self.roles.stack_pointer;
+        self.effects().any(|(_, effect)| effect.written() == Some(sp) && effect.read().any(|register| register != sp))
+    }
+}
+
+impl Search<'_> {
+    /// Runs a node's block. Gives the faults that show at its end, and the nodes that follow.
+    fn expand(&mut self, index: usize, visits: impl Fn(BlockId) -> u16) -> (Vec<Fault>, Vec<Node>) {
+        let (subject, block) = (self.subject, self.nodes[index].block);
+        let graph = &subject.analysis.graph;
+        if let Some(drift) = self.drift(index) {
+            return (vec![drift], Vec::new());
+        }
+        let (mut walker, mut sp_before) = (self.nodes[index].walker.clone(), Value::UNKNOWN);
+        for decoded in graph.instructions(block) {
+            sp_before = self.machine.sp(&walker.state);
+            for effect in graph.effects(decoded) {
+                self.machine.apply(&mut walker.state, effect, decoded.address, &mut |_| {});
+                walker.note_mode(effect);
+            }
+        }
+        let faults = subject.faults_at(block, &walker, sp_before, &self.machine);
+        if let (Exit::Call(call), Some(last)) = (&graph.block(block).exit, graph.last(block)) {
+            self.machine.finish_call(&mut walker.state, last, call, &mut |_| {});
+            walker.is_backward &= faults.is_empty();
+        }
+        let follow = |edge: Edge| {
+            let mut walker = if edge.kind.leaves_from_start() { &self.nodes[index].walker } else { &walker }.clone();
+            subject.cross(&mut walker, edge, sp_before, visits(edge.to) < RICH_VISITS);
+            Node { block: edge.to, walker, from: Some((index, edge)) }
+        };
+        (faults, graph.outgoing(block).map(follow).collect())
+    }
+
+    fn ancestors(&self, index: usize) -> impl Iterator<Item = &Node> {
+        let parent = |node: &Node| node.from.map(|(parent, _)| &self.nodes[parent]);
+        std::iter::successors(parent(&self.nodes[index]), move |node| parent(node))
+    }
+
+    /// The fault of a node whose path has moved sp by the same amount on two turns of a loop.
+    fn drift(&self, index: usize) -> Option<Fault> {
+        let (node, analysis) = (&self.nodes[index], self.subject.analysis);
+        let joined = self.machine.sp(&analysis.entry_state(node.block));
+        let sp = self.machine.sp(&node.walker.state);
+        analysis.position(joined).filter(|at| at.base_kind == BaseKind::Dynamic && joined != sp)?;
+        // Code that two paths share is also reached at two depths, but only a drift repeats.
+        let mut earlier = self
+            .ancestors(index)
+            .filter(|other| other.block == node.block)
+            .map(|other| self.machine.sp(&other.walker.state));
+        let (last, first) = (earlier.next()?, earlier.next()?);
+        let by = sp.offset() - last.offset();
+        (by != 0 && first.plus(by) == last && last.has_base_of(sp)).then_some(Fault::Drift { by })
+    }
+
+    fn witness(&self, index: usize, fault: Fault) -> Witness {
+        let nodes = std::iter::once(&self.nodes[index]).chain(self.ancestors(index));
+        let mut edges: Vec<Edge> = nodes.filter_map(|node| Some(node.from?.1)).collect();
+        edges.reverse();
+        Witness { fault, edges }
+    }
+
+    /// The shortest path to each different fault, with proven edges preferred.
+    fn ignoring_conditions(&mut self) -> Vec<Witness> {
+        self.nodes = vec![Node { block: BlockId::ENTRY, walker: Walker::new(&self.machine), from: None }];
+        let (mut queue, mut unproven) = (VecDeque::from([0]), VecDeque::new());
+        let (mut seen, mut found) = (FxHashSet::default(), Vec::<Witness>::new());
+        let mut visits = vec![0; self.subject.analysis.graph.block_count()];
+        while let Some(index) = queue.pop_front().or_else(|| unproven.pop_front()) {
+            let Node { block, walker, .. } = &self.nodes[index];
+            if !seen.insert((*block, walker.clone())) {
+                continue;
+            }
+            if visits[block.index()] == MOST_VISITS || self.nodes.len() > MOST_NODES {
+                self.is_cut = true;
+                continue;
+            }
+            visits[block.index()] += 1;
+            let (faults, next) = self.expand(index, |block| visits[block.index()]);
+            for mut fault in faults {
+                found.iter().for_each(|known| fault.leave_out(&known.fault));
+                if !found.iter().any(|known| known.fault.covers(&fault)) {
+                    found.push(self.witness(index, fault));
+                }
+            }
+            for node in next {
+                if node.from.is_some_and(|(_, edge)| is_proven(&edge)) { &mut queue } else { &mut unproven }
+                    .push_back(self.nodes.len());
+                self.nodes.push(node);
+            }
+        }
+        found
+    }
+
+    /// A path to a fault like `wanted` whose branches do not contradict each other.
+    fn heeding_conditions(&mut self, loops: &Loops, wanted: &Fault) -> Option<Witness> {
+        self.nodes = vec![Node { block: BlockId::ENTRY, walker: Walker::new(&self.machine), from: None }];
+        let mut symbols = Symbols::default();
+        let mut stack = vec![(0, Conditions::at_entry(&mut symbols))];
+        while let Some((index, mut conditions)) = stack.pop() {
+            let node = &self.nodes[index];
+            let turns: Vec<&Node> = self.ancestors(index).filter(|other| other.block == node.block).collect();
+            // A loop forgets what it changes after one turn, so a third in the same state can show nothing new.
+            if turns.iter().filter(|other| other.walker == node.walker).count() > 1 {
+                continue;
+            }
+            if turns.len() >= MOST_VISITS.into() {
+                self.is_cut = true;
+                continue;
+            }
+            if self.nodes.len() > MOST_CONDITIONAL_NODES || symbols.count > MOST_SYMBOLS {
+                self.is_cut = true;
+                return None;
+            }
+            conditions.run(self.subject, node.block, &mut symbols);
+            let (faults, next) = self.expand(index, |_| RICH_VISITS);
+            if let Some(fault) = faults.into_iter().find(|fault| fault.resembles(wanted)) {
+                return Some(self.witness(index, fault));
+            }
+            for node in next {
+                let mut conditions = conditions.clone();
+                if node.from.is_some_and(|(_, edge)| conditions.take(self.subject, loops, edge, &mut symbols)) {
+                    stack.push((self.nodes.len(), conditions));
+                    self.nodes.push(node);
+                }
+            }
+        }
+        None
+    }
+}

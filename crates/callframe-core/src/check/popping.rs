@@ -1,0 +1,54 @@
+//! Doubts about what unseen callees pop, which the analysis has to infer from their caller.
+
+use super::report::Doubt;
+use super::subject::{Site, Subject};
+use crate::abi::convention::Cleanup;
+use crate::analysis::{CalleeSource, ComesBack};
+use crate::base::target::Platform;
+use crate::base::units::Address;
+use crate::image::CfaRule;
+
+impl Subject<'_> {
+    /// The calls that balance the stack only if an unseen callee pops its arguments, where the convention has it not.
+    pub fn doubtful_pops(&self) -> impl Iterator<Item = Doubt> {
+        let is_doubtful = |site: &Site| {
+            let callee = &site.call.callee;
+            let convention = callee.address.map_or(self.convention, |address| self.program.convention_at(address));
+            // One word may be the address of a result.
+            callee.pops.is_none()
+                && i64::from(site.call.popped) > self.word
+                && convention.cleanup != Cleanup::Callee
+                && self.program.image().target().platform == Platform::Linux
+                && self.lacks_expected_record(site.address)
+        };
+        self.sites().filter(is_doubtful).map(|site| Doubt {
+            address: site.address,
+            reason: format!(
+                "the stack balances only if {} pops {} bytes; check its file too, or declare its convention",
+                self.callee_name(site.call),
+                site.call.popped
+            ),
+        })
+    }
+
+    /// A call whose unseen callee pops another amount by the unwind table than by the code around it.
+    pub fn disputed_pop(&self) -> Option<Address> {
+        let (image, sp) = (self.program.image(), self.program.isa().dwarf_number(self.roles.stack_pointer));
+        let mut guessed = self.sites().filter(|site| !site.is_tail && site.call.callee.pops.is_none()).peekable();
+        let rows = image.unwind_rows(image.unwind_range_at(guessed.peek()?.address)?).ok()?;
+        let depth = |address: Address| match rows.iter().find(|row| row.range.contains(&address))?.cfa {
+            CfaRule::Register { register, offset } if Some(register) == sp => Some(offset),
+            _ => None,
+        };
+        let is_disputed = |site: &Site| {
+            let popped =
+                self.analysis.graph.last(site.block).and_then(|call| Some(depth(call.address)? - depth(call.end())?));
+            site.call.comes_back == ComesBack::Yes && popped.is_some_and(|popped| popped != i64::from(site.call.popped))
+        };
+        // A callee in sight that the table is wrong about is the real cause, and the guess only made up for it.
+        let is_real = self
+            .sites()
+            .any(|site| !site.is_tail && site.call.callee.source == CalleeSource::Linked && is_disputed(&site));
+        guessed.find(is_disputed).filter(|_| !is_real).map(|site| site.address)
+    }
+}

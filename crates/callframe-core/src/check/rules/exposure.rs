@@ -1,0 +1,212 @@
+//! Finds data that is stored on the stack, left where other code may overwrite it, and then loaded.
+
+use std::ops::Range;
+
+use crate::analysis::{Access, Call, Value};
+use crate::base::register::Register;
+use crate::base::units::Address;
+use crate::check::dataflow::Fact;
+use crate::check::subject::{Moment, Site, Subject};
+use crate::isa::effect::{Effect, Extent};
+
+const MOST_TRACKED: usize = 128;
+
+/// What may overwrite the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hazard {
+    /// It lies below sp and any red zone.
+    Signal,
+    /// It lies below sp at a call.
+    Call,
+    Push,
+    /// It lies in the home area of a call.
+    HomeArea,
+}
+
+/// Data that is loaded after it was exposed.
+pub struct Exposure {
+    pub stored: Address,
+    pub exposed: Address,
+    pub loaded: Address,
+    pub hazard: Hazard,
+    /// How far below sp the data was.
+    pub depth: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Datum {
+    at: Value,
+    size: i64,
+    stored: Address,
+    /// Whether it was stored below sp.
+    is_loose: bool,
+    /// Whether it has been loaded on this path, and so may have served its purpose.
+    is_read: bool,
+    exposed: Option<(Hazard, Address, i64)>,
+}
+
+impl Datum {
+    fn overlaps(&self, base: Value, bytes: Range<i64>) -> bool {
+        !bytes.is_empty()
+            && self.at.has_base_of(base)
+            && self.at.offset() < bytes.end
+            && bytes.start < self.at.offset() + self.size
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+struct Data(Vec<Datum>);
+
+impl Fact for Data {
+    fn join(&mut self, other: &Self) {
+        for datum in &other.0 {
+            let is_same = |own: &Datum| {
+                (own.at, own.size, own.exposed.is_some()) == (datum.at, datum.size, datum.exposed.is_some())
+            };
+            if self.0.len() < MOST_TRACKED && !self.0.iter().any(is_same) {
+                self.0.push(*datum);
+            }
+        }
+    }
+}
+
+fn bytes_of(access: &Access) -> Option<Range<i64>> {
+    let Extent::Bytes(size) = access.extent else { return None };
+    (!access.indexed && !access.at.is_presumed()).then(|| access.at.offset()..access.at.offset() + i64::from(size))
+}
+
+pub fn find(subject: &Subject) -> Vec<Exposure> {
+    let home_area = subject.convention.home_area.0 as i64;
+    let lowest_call = |access: &Access| {
+        subject.sites().any(|site| {
+            !site.is_tail
+                && site.call.sp.has_base_of(access.at)
+                && access.at.offset() < site.call.sp.offset() + home_area
+        })
+    };
+    let is_below = |access: &Access| access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
+    let is_suspect = |access: &&Access| {
+        bytes_of(access).is_some() && (is_below(access) || (home_area > 0 && !access.is_store && lowest_call(access)))
+    };
+    let suspects: Vec<&Access> = subject.accesses.iter().filter(is_suspect).take(MOST_TRACKED).collect();
+    if suspects.is_empty() {
+        return Vec::new();
+    }
+    let is_watched = |datum: &Datum| {
+        suspects.iter().any(|access| bytes_of(access).is_some_and(|bytes| datum.overlaps(access.at, bytes)))
+    };
+    let mut found = Vec::new();
+    let facts = subject.solve(Data::default(), |block, data| {
+        subject.moments(block).for_each(|moment| step(subject, &moment, data, &is_watched, &mut Vec::new()))
+    });
+    for (block, mut data) in facts {
+        subject.moments(block).for_each(|moment| step(subject, &moment, &mut data, &is_watched, &mut found));
+    }
+    found
+}
+
+fn step(
+    subject: &Subject,
+    moment: &Moment,
+    Data(data): &mut Data,
+    is_watched: &impl Fn(&Datum) -> bool,
+    found: &mut Vec<Exposure>,
+) {
+    let address = moment.decoded.address;
+    let expose = |data: &mut Vec<Datum>, sp: Value, bytes: Range<i64>, hazard: Hazard| {
+        for datum in data.iter_mut().filter(|datum| datum.exposed.is_none() && datum.overlaps(sp, bytes.clone())) {
+            datum.exposed = Some((hazard, address, sp.offset() - datum.at.offset()));
+        }
+    };
+    let is_push = moment.sp_after.has_base_of(moment.sp_before) && moment.sp_after.offset() < moment.sp_before.offset();
+    for (access, bytes) in moment.accesses.iter().filter_map(|access| Some((access, bytes_of(access)?))) {
+        let is_below = access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
+        let hit = |datum: &Datum| datum.overlaps(access.at, bytes.clone());
+        if !access.is_store {
+            // A pop wants what was pushed. Another load wants what the push overwrote, if nothing has read that yet.
+            let is_pop = moment.sp_after != moment.sp_before;
+            for datum in data.iter_mut().filter(|datum| hit(datum)) {
+                let is_wanted = is_below || !(is_pop || datum.is_read);
+                datum.is_read = true;
+                if let Some((hazard, exposed, depth)) =
+                    datum.exposed.filter(|exposed| exposed.0 != Hazard::Push || is_wanted)
+                {
+                    found.push(Exposure { stored: datum.stored, exposed, loaded: address, hazard, depth });
+                }
+            }
+        } else if is_push && data.iter().any(|datum| hit(datum) && datum.is_loose) {
+            data.retain(|datum| !hit(datum) || datum.is_loose);
+            expose(data, moment.sp_before, bytes, Hazard::Push);
+        } else {
+            data.retain(|datum| !hit(datum));
+            let datum = Datum {
+                at: access.at,
+                size: bytes.end - bytes.start,
+                stored: address,
+                is_loose: is_below,
+                is_read: false,
+                exposed: None,
+            };
+            if data.len() < MOST_TRACKED && is_watched(&datum) {
+                data.push(datum);
+            }
+        }
+    }
+    if let Some(call) = moment.call.filter(|call| call.callee.helper.is_none()) {
+        if subject.roles.link == crate::isa::Link::Stack || !call.callee.source.is_in_image() {
+            expose(data, call.sp, i64::MIN..call.sp.offset(), Hazard::Call);
+        }
+        expose(data, call.sp, call.sp.offset()..call.sp.offset() + subject.home_area_for(call), Hazard::HomeArea);
+    }
+    expose(
+        data,
+        moment.sp_after,
+        i64::MIN..moment.sp_after.offset() - subject.convention.red_zone.0 as i64,
+        Hazard::Signal,
+    );
+}
+
+/// A pointer to the function's own data that is passed to a callee, which may also use those bytes as its own.
+pub struct Loan<'a> {
+    pub site: Site<'a>,
+    pub register: Register,
+    /// The instruction that makes the pointer.
+    pub made: Address,
+    /// Where it points, counted from sp.
+    pub offset: i64,
+}
+
+/// The first argument that points within `bytes` of sp, at something that the function itself loads or stores.
+pub fn find_loan<'a>(subject: &'a Subject, bytes: Range<i64>, applies: impl Fn(&Call) -> bool) -> Option<Loan<'a>> {
+    let loan = |site: Site<'a>, register: Register| {
+        let pointer = site.state.get(register);
+        let offset = pointer.has_base_of(site.call.sp).then(|| pointer.offset() - site.call.sp.offset())?;
+        let is_data = || subject.accesses.iter().any(|access| access.at == pointer && !access.indexed);
+        if !bytes.contains(&offset) || !is_data() || !applies(site.call) {
+            return None;
+        }
+        // A pointer that is left over from earlier work is no argument.
+        let names = |effect: &Effect| effect.written() == Some(register) || effect.read().any(|read| read == register);
+        let last = subject.moments(site.block).rfind(|moment| moment.effects.iter().any(names))?;
+        let is_made = last.accesses.is_empty() && last.effects.iter().any(|it| it.written() == Some(register));
+        is_made.then_some(Loan { site, register, made: last.decoded.address, offset })
+    };
+    let mut calls = subject.sites().filter(|site| !site.is_tail);
+    calls.find_map(|site| subject.convention.integer_arguments.iter().find_map(|&register| loan(site, register)))
+}
+
+impl Subject<'_> {
+    /// How many bytes above its return address the callee may write to.
+    pub fn home_area_for(&self, call: &Call) -> i64 {
+        let size = self.convention.home_area.0 as i64;
+        if size == 0 || !self.keeps_own_convention(call) {
+            return 0;
+        }
+        let private = self.link.definition(self.unit, &call.callee).filter(|&it| !self.link.is_global(it));
+        private.map_or(size, |definition| self.link.inputs(definition).home_area_taken)
+    }
+
+    fn keeps_own_convention(&self, call: &Call) -> bool {
+        call.callee.address.is_none_or(|address| self.program.convention_at(address).home_area.0 > 0)
+    }
+}

@@ -1,0 +1,256 @@
+//! `stale-register`: a register that a call may have changed, and that holds no result, is used after it.
+
+use std::cell::LazyCell;
+
+use rustc_hash::FxHashSet;
+
+use super::staleness::{Staleness, at_worst, depends_on};
+use crate::analysis::{BlockId, Call};
+use crate::base::register::{Bank, Part, Register, RegisterSet};
+use crate::base::target::{Arch, Platform, Target};
+use crate::base::units::Address;
+use crate::check::dataflow::is_proven;
+use crate::check::report::Finding;
+use crate::check::rule::Rule;
+use crate::check::subject::{Moment, Site, Subject};
+use crate::image::Producer;
+use crate::isa::effect::{Effect, Operand, Operation};
+
+pub type Spoiled<'a> = &'a dyn Fn(&Call) -> RegisterSet;
+
+/// A read of a register that is stale on some path.
+struct Use {
+    block: BlockId,
+    address: Address,
+    register: Register,
+    /// Whether it is stale on every path, or was set for no other purpose than this.
+    is_plain: bool,
+    is_store: bool,
+}
+
+pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
+    // Callees in sight are looked into only when the worst that they could do would matter.
+    let worst = |call: &Call| at_worst(subject, call);
+    let suspects = uses(subject, staleness, &worst).into_iter().flat_map(|used| culprits(subject, &used, &worst));
+    let suspects: FxHashSet<Option<Address>> = suspects.map(|site| site.call.callee.address).collect();
+    if suspects.is_empty() {
+        return Vec::new();
+    }
+    let spoiled = |call: &Call| match suspects.contains(&call.callee.address) {
+        true => subject.link.spoiled(subject.unit, &call.callee),
+        false => RegisterSet::EMPTY,
+    };
+    let (mut findings, mut blamed) = (Vec::new(), FxHashSet::default());
+    let mut reported = RegisterSet::EMPTY;
+    for used in uses(subject, &Staleness::with(subject, &spoiled), &spoiled) {
+        let site = culprits(subject, &used, &spoiled).into_iter().next();
+        if let Some(site) = site.filter(|site| !reported.contains(used.register.whole()) && blamed.insert(site.address))
+        {
+            reported.insert(used.register.whole());
+            findings.push(report(subject, used.address, used.register, site));
+        }
+    }
+    findings
+}
+
+/// What an effect does with a register.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Handling {
+    /// Moves it to or from the stack.
+    Spills,
+    /// Masks it in place, which is how gcc overwrites a field, and MSVC sets all bits.
+    Masks,
+    /// Copies, stores, shifts or extends it, as a compiler does with a value that is undefined in whole or in part.
+    Carries,
+    /// Compares it, as a compiler does on a path where the outcome does not matter.
+    Compares,
+    /// Counts with it, or goes where it points.
+    Relies,
+}
+
+impl Handling {
+    fn of(effect: &Effect, moment: &Moment, register: Register) -> Self {
+        match *effect {
+            Effect::Set { operation: Operation::Add | Operation::Subtract | Operation::Multiply, .. } => Self::Relies,
+            Effect::Set { to, operation: Operation::And | Operation::Or, .. } if to == register => Self::Masks,
+            Effect::Store { to, .. } if to.registers().any(|used| used == register) => Self::Relies,
+            Effect::Set { .. } | Effect::Store { .. } if moment.accesses.is_empty() => Self::Carries,
+            Effect::Set { .. } | Effect::Store { .. } => Self::Spills,
+            // The flags that an `and` sets come with it.
+            Effect::Compare { left, masked: true, .. } if left == register && writes(moment, register) => Self::Masks,
+            Effect::Compare { .. } => Self::Compares,
+            _ => Self::Relies,
+        }
+    }
+}
+
+/// A read of a register that is stale on some path, and how much speaks against it.
+struct Evidence {
+    handling: Handling,
+    /// Whether it is stale on every path.
+    is_sure: bool,
+    /// Whether its value was set before the call for no other purpose than this.
+    was_meant: bool,
+}
+
+impl Evidence {
+    /// The surer it is that a compiler made the code, the more it takes, since compilers read undefined values.
+    fn accuses(&self, subject: &Subject, address: Address) -> bool {
+        let Self { handling, is_sure, was_meant } = *self;
+        match (subject.origin, handling) {
+            (Producer::Assembly, _) | (Producer::Either, Handling::Compares | Handling::Relies) => true,
+            (_, Handling::Spills | Handling::Masks) => false,
+            (Producer::Either, Handling::Carries) | (Producer::Compiler, Handling::Relies) => is_sure,
+            // A linked file's assembly mostly has no record.
+            (Producer::Compiler, _) => is_sure && (was_meant || !subject.has_record(address)),
+        }
+    }
+}
+
+fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> {
+    const MOST_USES: usize = 64;
+    let sees_all_paths = LazyCell::new(|| {
+        let mut edges = subject.blocks.iter().flat_map(|&block| subject.analysis.graph.outgoing(block));
+        subject.origin != Producer::Compiler || edges.all(|edge| is_proven(&edge))
+    });
+    let mut found = Vec::new();
+    for &(block, mut freshness) in staleness.0.iter().filter(|(_, freshness)| !freshness.maybe_stale.is_empty()) {
+        subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
+            let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
+            for register in effect.read().filter(|&register| freshness.maybe_stale.contains(register)) {
+                let is_sure = freshness.surely_stale.contains(register) && *sees_all_paths;
+                let was_meant =
+                    freshness.orphaned.contains(register) && !is_filler(subject, moment, effect, register, is_sure);
+                let evidence = Evidence { handling: Handling::of(effect, moment, register), is_sure, was_meant };
+                let matters = was_meant || depends_on(effect, moment, register);
+                if matters && evidence.accuses(subject, address) && found.len() < MOST_USES {
+                    found.push(Use { block, address, register, is_plain: is_sure || was_meant, is_store });
+                }
+            }
+        });
+    }
+    found.retain(|used| !(used.is_store && dumps_registers(subject, used)));
+    found
+}
+
+/// Whether the register may be read only to fill space: a push that pads, or the upper part of a scalar that is moved.
+fn is_filler(subject: &Subject, moment: &Moment, effect: &Effect, register: Register, is_sure: bool) -> bool {
+    let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
+    let copies_vector = match effect {
+        Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } => matches!(to.bank(), Bank::Vector(..)),
+        _ => false,
+    };
+    // MSVC pads with ecx, which a thiscall before it has read unseen.
+    let is_32_bit_windows =
+        subject.program.image().target() == Target { arch: Arch::I386, platform: Platform::Windows };
+    (is_upper && (copies_vector || !moment.accesses.is_empty()))
+        || (moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows))
+}
+
+/// Whether the use is among stores of most registers, whatever they hold: by `fxsave`, or in a crash reporter's globals.
+fn dumps_registers(subject: &Subject, used: &Use) -> bool {
+    let count = subject.roles.general_count;
+    let effects = subject.moments(used.block).flat_map(|moment| moment.effects.iter());
+    let stored = effects.filter_map(|effect| match *effect {
+        Effect::Store { to, value: Operand::Register(register), .. } if to.registers().next().is_none() => {
+            Some(register)
+        }
+        _ => None,
+    });
+    2 * stored.collect::<RegisterSet>().general_bits().count_ones() > count.into()
+        || subject.moments(used.block).any(|it| it.decoded.address == used.address && it.effects.len() > count.into())
+}
+
+/// The calls that are to blame for a use, nearest first.
+///
+/// A compiler reads a register that holds nothing where a value is undefined on one path, as an absent payload is.
+/// So unless the case is plain, the value that the use gets past the call must be one that it gets without it too.
+fn culprits<'a>(subject: &'a Subject, used: &Use, spoiled: Spoiled) -> Vec<Site<'a>> {
+    let mut sites = spoilers(subject, used.block, used.register, spoiled);
+    sites.retain(|&site| subject.surely_comes_back(site));
+    if !used.is_plain && !sites.is_empty() {
+        let direct = origins(subject, used.block, used.register);
+        sites.retain(|site| {
+            let own = subject.moments(site.block).any(|moment| writes(&moment, used.register));
+            let held = if own {
+                FxHashSet::from_iter([Some(site.block)])
+            } else {
+                origins(subject, site.block, used.register)
+            };
+            let is_given = |origin: &Option<BlockId>| {
+                origin.is_some()
+                    || subject.convention.integer_arguments.contains(&used.register)
+                    || subject.convention.vector_arguments.contains(&used.register)
+            };
+            direct.intersection(&held).any(is_given) && (!used.is_store || direct.is_subset(&held))
+        });
+    }
+    sites
+}
+
+fn writes(moment: &Moment, register: Register) -> bool {
+    moment.effects.iter().any(|effect| effect.written() == Some(register))
+}
+
+/// The blocks whose write of `register` reaches the start of `block` past no call. `None` is the function's entry.
+fn origins(subject: &Subject, block: BlockId, register: Register) -> FxHashSet<Option<BlockId>> {
+    let (mut pending, mut seen, mut found) = (vec![block], FxHashSet::default(), FxHashSet::default());
+    while let Some(block) = pending.pop() {
+        found.extend((block == BlockId::ENTRY).then_some(None));
+        for from in subject.analysis.graph.incoming(block).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
+            if subject.site(from).is_some_and(|site| !site.is_tail && site.call.callee.clobbers.contains(register)) {
+            } else if subject.moments(from).any(|moment| writes(&moment, register)) {
+                found.insert(Some(from));
+            } else {
+                pending.push(from);
+            }
+        }
+    }
+    found
+}
+
+/// The calls that spoil `register` with no write between them and the start of `block`, nearest first.
+pub fn spoilers<'a>(subject: &'a Subject, block: BlockId, register: Register, spoiled: Spoiled) -> Vec<Site<'a>> {
+    let (graph, mut found) = (&subject.analysis.graph, Vec::new());
+    let (mut pending, mut seen) = (std::collections::VecDeque::from([block]), FxHashSet::default());
+    while let Some(block) = pending.pop_front() {
+        for from in graph.incoming(block).filter(is_proven).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
+            let site = subject.site(from).filter(|site| !site.is_tail && site.call.callee.clobbers.contains(register));
+            let writes = || {
+                subject.moments(from).flat_map(|moment| moment.effects).any(|effect| effect.written() == Some(register))
+            };
+            match site {
+                Some(site) => found.extend(Some(site).filter(|site| spoiled(site.call).contains(register))),
+                None if !writes() => pending.push_back(from),
+                None => {}
+            }
+        }
+    }
+    found
+}
+
+fn report(subject: &Subject, address: Address, register: Register, site: Site) -> Finding {
+    let (convention, name, callee) =
+        (subject.convention, subject.register_name(register), subject.callee_name(site.call));
+    let is_half_kept = convention.preserved.contains(register.whole());
+    let what = if is_half_kept { format!("the upper part of {name}") } else { name.into() };
+    let earlier = subject.all_moments().take_while(|moment| moment.decoded.address != site.address);
+    let written =
+        earlier.filter(|moment| moment.effects.iter().any(|effect| effect.written() == Some(register))).last();
+    let help = match register.is_general() {
+        true => format!("keep the value in a preserved register, or save {name} on the stack round the call"),
+        false => format!("store {name} on the stack before the call, and load it again afterwards"),
+    };
+    Finding::new(
+        Rule::StaleRegister,
+        address,
+        format!("{} uses {what} after a call to {callee} that may change it", subject.name()),
+        "used here",
+    )
+    .after(written.map(|moment| moment.decoded.address), format!("{name} is set here"))
+    .after(Some(site.address), format!("this call may change {what}"))
+    .advise(
+        format!("{} lets a callee change every register but {}", convention.name, convention.preserved_in_words),
+        help,
+    )
+}

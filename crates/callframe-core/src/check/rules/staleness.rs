@@ -1,0 +1,159 @@
+//! Which registers hold nothing of use because a call has been made since they were written.
+
+use crate::abi::Convention;
+use crate::analysis::{BlockId, Call, CalleeSource, Exit, known};
+use crate::base::register::{Bank, Part, Register, RegisterSet};
+use crate::check::dataflow::Fact;
+use crate::check::subject::{Moment, Subject};
+use crate::isa::effect::{Effect, Extent, Flow, Operand, Operation};
+
+/// What is known of the registers at one point.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Freshness {
+    /// Spoiled by a call on some path.
+    pub maybe_stale: RegisterSet,
+    /// Spoiled by a call on every path.
+    pub surely_stale: RegisterSet,
+    /// Spoiled on some path while it held a value that nothing had read: it was meant for after the call.
+    pub orphaned: RegisterSet,
+    /// Written since the last call on some path, and not read since.
+    pub unread: RegisterSet,
+    /// Written by this function, or left by a callee, on some path.
+    pub written: RegisterSet,
+}
+
+impl Fact for Freshness {
+    fn join(&mut self, other: &Self) {
+        self.maybe_stale |= other.maybe_stale;
+        self.surely_stale = self.surely_stale & other.surely_stale;
+        self.orphaned |= other.orphaned;
+        self.unread |= other.unread;
+        self.written |= other.written;
+    }
+}
+
+impl Freshness {
+    pub fn apply(&mut self, effect: &Effect) {
+        effect.read().for_each(|register| self.unread.remove(register));
+        let Some(to) = effect.written() else { return };
+        let parts = match (effect, to.bank()) {
+            (Effect::Load { extent: Extent::Vector, .. }, Bank::Vector(number, _)) => {
+                Part::ALL.map(|part| Register::vector(number, part))
+            }
+            _ => [to; 3],
+        };
+        // A scalar in a vector register is copied and zero-extended with upper parts that mean nothing.
+        let is_filler = matches!((effect, to.bank()), (Effect::Set { .. }, Bank::Vector(_, Part::High | Part::Rest)));
+        for part in parts {
+            self.maybe_stale.remove(part);
+            self.surely_stale.remove(part);
+            self.orphaned.remove(part);
+            self.written.insert(part);
+            if is_filler { self.unread.remove(part) } else { self.unread.insert(part) }
+        }
+    }
+
+    pub fn finish_call(&mut self, subject: &Subject, call: &Call, spoiled: RegisterSet) {
+        let changed = if call.callee.helper.is_some() { subject.roles.all } else { call.callee.clobbers };
+        let convention = subject.convention;
+        let arguments = RegisterSet::of(convention.integer_arguments)
+            | RegisterSet::of(convention.hidden_arguments)
+            | RegisterSet::vectors(0, convention.vector_arguments.len().saturating_sub(1) as u8, Part::Rest);
+        // A compiler passes arguments to its own functions in any convention's registers.
+        let is_named_import = !call.callee.source.is_in_image() && call.callee.address.is_some();
+        let others = Convention::available_on(subject.program.image().target()).iter().filter(|_| !is_named_import);
+        let arguments = others.fold(arguments, |all, other| all | RegisterSet::of(other.integer_arguments));
+        self.maybe_stale = (self.maybe_stale - changed) | spoiled;
+        self.surely_stale = (self.surely_stale - changed) | spoiled;
+        self.orphaned = (self.orphaned - (changed - spoiled)) | ((self.unread & spoiled) - arguments);
+        self.unread = self.unread - changed;
+        self.written |= changed;
+    }
+}
+
+/// Whether an effect surely depends on the register. Compilers also push, spill and copy ones that hold nothing.
+pub fn depends_on(effect: &Effect, moment: &Moment, register: Register) -> bool {
+    match *effect {
+        _ if matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest)) => false,
+        Effect::Store { to, value: Operand::Register(stored), .. } if stored == register => {
+            moment.accesses.is_empty() || to.registers().any(|used| used == register)
+        }
+        Effect::Set { operation: Operation::Select, .. } => false,
+        _ => true,
+    }
+}
+
+/// The freshness at the start of each block, with every callee in sight taken at its worst.
+pub struct Staleness(pub Vec<(BlockId, Freshness)>);
+
+impl Staleness {
+    pub fn of(subject: &Subject) -> Self {
+        Self::with(subject, &|call| at_worst(subject, call))
+    }
+
+    pub fn with(subject: &Subject, spoiled: &dyn Fn(&Call) -> RegisterSet) -> Self {
+        let has_calls = subject.sites().next().is_some();
+        let through = |block, freshness: &mut Freshness| subject.run_freshness(block, freshness, spoiled, |_, _, _| {});
+        Self(if has_calls { subject.solve(Freshness::default(), through) } else { Vec::new() })
+    }
+}
+
+/// All that a call may spoil, without a look inside its callee.
+pub fn at_worst(subject: &Subject, call: &Call) -> RegisterSet {
+    let convention = call.callee.address.map_or(subject.program.convention(), |at| subject.program.convention_at(at));
+    let results = convention.widest().results;
+    if call.callee.helper.is_some() {
+        RegisterSet::EMPTY
+    } else {
+        call.callee.clobbers - results - subject.program.convention().preserved
+    }
+}
+
+impl Subject<'_> {
+    /// Runs a block. `visit` sees each effect with the freshness before it.
+    pub fn run_freshness(
+        &self,
+        block: BlockId,
+        freshness: &mut Freshness,
+        spoiled: &dyn Fn(&Call) -> RegisterSet,
+        mut visit: impl FnMut(&Moment, &Effect, &Freshness),
+    ) {
+        for moment in self.moments(block) {
+            for effect in moment.effects {
+                visit(&moment, effect, freshness);
+                freshness.apply(effect);
+            }
+            if let Flow::CallTo { target, .. } | Flow::JumpTo(target) = moment.decoded.instruction.flow {
+                visit(&moment, &Effect::Use(target), freshness);
+            }
+            if let Some(call) = moment.call {
+                let stale = freshness.surely_stale;
+                let arguments = self.convention.integer_arguments.iter().enumerate();
+                for (nth, &register) in arguments.filter(|(_, register)| stale.contains(**register)).take(1) {
+                    let name =
+                        self.callee_symbol(call).filter(|_| nth < 3 && call.callee.source == CalleeSource::Unseen);
+                    if name.is_some_and(|name| nth < known::integer_arguments(name)) {
+                        visit(&moment, &Effect::Use(register), freshness);
+                    }
+                }
+                freshness.finish_call(self, call, spoiled(call));
+            }
+        }
+    }
+
+    /// The registers that are stale at every exit, with callees followed to `depth`.
+    pub fn stale_at_exits(&self, depth: u8) -> RegisterSet {
+        let spoiled = |call: &Call| self.link.spoiled_within(self.unit, &call.callee, depth);
+        let mut stale = None;
+        for (block, mut freshness) in Staleness::with(self, &spoiled).0 {
+            self.run_freshness(block, &mut freshness, &spoiled, |_, _, _| {});
+            match &self.analysis.graph.block(block).exit {
+                Exit::TailCall(call) if call.callee.returns => freshness.finish_call(self, call, spoiled(call)),
+                Exit::Return { .. } => {}
+                _ => continue,
+            }
+            stale = Some(stale.unwrap_or(RegisterSet::ALL) & freshness.surely_stale);
+        }
+        stale.unwrap_or_default()
+    }
+}

@@ -1,0 +1,173 @@
+//! DWARF 2 to 5. A unit is read when an address in it is first asked about, and only results are kept.
+
+mod entry;
+mod functions;
+mod lines;
+mod location;
+mod prototype;
+mod sections;
+mod split;
+mod types;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::{Arc, OnceLock};
+
+use gimli::{DebugInfoOffset, Result, UnitOffset};
+use rustc_hash::FxHashSet;
+
+use super::model::{RecordedSignature, SourceFunction, SourceLine};
+use super::outline::{Outline, RangeMap};
+use super::{Format, Warnings, search};
+use crate::abi::types::DataModel;
+use crate::base::memo::Memo;
+use crate::base::units::Address;
+use crate::image::Image;
+use crate::isa::{self, Isa};
+use entry::{File, Unit, live_range};
+use lines::LineTable;
+use sections::Sections;
+
+pub(super) struct Dwarf {
+    program: PathBuf,
+    isa: &'static dyn Isa,
+    warnings: Arc<Warnings>,
+    sections: Sections,
+    /// What `dwz` moved to a file that several programs share.
+    supplement: Option<Sections>,
+    package: OnceLock<Option<Arc<Sections>>>,
+    listed_units: OnceLock<RangeMap<DebugInfoOffset>>,
+    unlisted_units: OnceLock<RangeMap<DebugInfoOffset>>,
+    units: Memo<DebugInfoOffset, Arc<UnitFacts>>,
+}
+
+/// What has been read from one unit so far.
+#[derive(Default)]
+struct UnitFacts {
+    split: OnceLock<Option<Arc<Sections>>>,
+    lines: OnceLock<LineTable>,
+    functions: OnceLock<RangeMap<UnitOffset>>,
+    outlines: Memo<UnitOffset, Option<Arc<Outline>>>,
+    sources: Memo<UnitOffset, Option<Arc<SourceFunction>>>,
+}
+
+impl Dwarf {
+    /// Reads the DWARF of `program` from `holder`, which is the program itself or its debug file.
+    pub fn load(program: &Image, holder: &Image, warnings: Arc<Warnings>) -> Option<Self> {
+        let sections = Sections::of(holder).map_err(|error| warnings.damaged(error)).ok()?;
+        let supplement = search::supplement(holder, &warnings);
+        Some(Self {
+            program: program.path().into(),
+            isa: isa::of(program.target().arch),
+            sections,
+            supplement: supplement.and_then(|image| Sections::of(&image).map_err(|error| warnings.damaged(error)).ok()),
+            warnings,
+            package: OnceLock::new(),
+            listed_units: OnceLock::new(),
+            unlisted_units: OnceLock::new(),
+            units: Memo::default(),
+        })
+    }
+
+    fn unit_at(&self, address: Address) -> Option<(DebugInfoOffset, Arc<UnitFacts>)> {
+        let listed = self.listed_units.get_or_init(|| self.warnings.or_default(self.read_address_table()));
+        let unlisted = || self.unlisted_units.get_or_init(|| self.warnings.or_default(self.read_unit_ranges(listed)));
+        let offset = *listed.get(address).or_else(|| unlisted().get(address))?;
+        Some((offset, self.units.get(offset, Arc::default)))
+    }
+
+    fn read_address_table(&self) -> Result<RangeMap<DebugInfoOffset>> {
+        let mut ranges = Vec::new();
+        for header in self.sections.dwarf().debug_aranges.headers() {
+            let header = header?;
+            for entry in header.entries() {
+                ranges.extend(live_range(entry?.range()).map(|code| (code, header.debug_info_offset())));
+            }
+        }
+        Ok(ranges.into_iter().collect())
+    }
+
+    /// The ranges of the units that the address table leaves out. clang writes no such table.
+    fn read_unit_ranges(&self, listed: &RangeMap<DebugInfoOffset>) -> Result<RangeMap<DebugInfoOffset>> {
+        let listed: FxHashSet<_> = listed.values().collect();
+        let (file, mut ranges) = (File::new(self.sections.dwarf(), None), Vec::new());
+        for header in file.dwarf.units() {
+            let header = header?;
+            let Some(offset) = header.debug_info_offset().filter(|offset| !listed.contains(offset)) else { continue };
+            let code =
+                file.dwarf.unit(header).and_then(|unit| Unit { file: &file, unit: Rc::new(unit) }.root()?.code());
+            ranges.extend(self.warnings.or_default(code).into_iter().map(|code| (code, offset)));
+        }
+        Ok(ranges.into_iter().collect())
+    }
+
+    /// Reads from a unit as it stands in `.debug_info`, which may be a skeleton.
+    fn read_unit<T: Default>(&self, offset: DebugInfoOffset, read: impl FnOnce(&Unit) -> Result<T>) -> T {
+        let supplement = self.supplement.as_ref().map(|sections| File::new(sections.dwarf(), None));
+        let mut dwarf = self.sections.dwarf();
+        dwarf.sup = self.supplement.as_ref().map(|sections| Arc::new(sections.dwarf()));
+        let file = File::new(dwarf, supplement.as_ref());
+        let unit = file.dwarf.unit_header(offset).and_then(|header| file.dwarf.unit(header));
+        self.warnings.or_default(unit.and_then(|unit| read(&Unit { file: &file, unit: Rc::new(unit) })))
+    }
+
+    /// Reads from a unit's entries, wherever they are kept.
+    fn read_entries<T: Default>(
+        &self,
+        offset: DebugInfoOffset,
+        facts: &UnitFacts,
+        read: impl FnOnce(&Unit) -> Result<T>,
+    ) -> T {
+        self.read_unit(offset, |unit| {
+            if unit.unit.dwo_id.is_none() {
+                return read(unit);
+            }
+            let Some(sections) = facts.split.get_or_init(|| self.find_split(unit)) else { return Ok(T::default()) };
+            let Some((dwarf, unit)) = split::open(sections, unit)? else { return Ok(T::default()) };
+            read(&Unit { file: &File::new(dwarf, None), unit: Rc::new(unit) })
+        })
+    }
+
+    fn find_split(&self, skeleton: &Unit) -> Option<Arc<Sections>> {
+        let package = self.package.get_or_init(|| split::find_package(&self.program));
+        if let Some(package) = package.as_ref().filter(|package| split::holds(package, skeleton)) {
+            return Some(package.clone());
+        }
+        split::find_object(skeleton, &self.program).map_err(|name| self.warnings.missing(&name)).ok()
+    }
+
+    fn lines<'f>(&self, offset: DebugInfoOffset, facts: &'f UnitFacts) -> &'f LineTable {
+        facts.lines.get_or_init(|| self.read_unit(offset, LineTable::read))
+    }
+
+    fn function_entry(&self, offset: DebugInfoOffset, facts: &UnitFacts, address: Address) -> Option<UnitOffset> {
+        facts.functions.get_or_init(|| self.read_entries(offset, facts, functions::index)).get(address).copied()
+    }
+}
+
+impl Format for Dwarf {
+    fn line_at(&self, address: Address) -> Option<SourceLine> {
+        let (offset, facts) = self.unit_at(address)?;
+        self.lines(offset, &facts).line_at(address)
+    }
+
+    fn outline_at(&self, address: Address) -> Option<Arc<Outline>> {
+        let (offset, facts) = self.unit_at(address)?;
+        let (entry, lines) = (self.function_entry(offset, &facts, address)?, self.lines(offset, &facts));
+        let read = |unit: &Unit| Ok(Some(Arc::new(functions::outline(&unit.entry(entry)?, lines)?)));
+        facts.outlines.get(entry, || self.read_entries(offset, &facts, read))
+    }
+
+    fn signature_at(&self, address: Address, model: DataModel) -> Option<RecordedSignature> {
+        let (offset, facts) = self.unit_at(address)?;
+        let entry = self.function_entry(offset, &facts, address)?;
+        self.read_entries(offset, &facts, |unit| Ok(Some(prototype::signature(&unit.entry(entry)?, model))))
+    }
+
+    fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
+        let (offset, facts) = self.unit_at(address)?;
+        let (entry, lines) = (self.function_entry(offset, &facts, address)?, self.lines(offset, &facts));
+        let read = |unit: &Unit| Ok(Some(Arc::new(functions::source_function(&unit.entry(entry)?, lines, self.isa)?)));
+        facts.sources.get(entry, || self.read_entries(offset, &facts, read))
+    }
+}

@@ -1,0 +1,127 @@
+//! Source lines, inlined calls and variables, from a file's debug information or from the file that holds it.
+//!
+//! Nothing is read before it is asked for. Damage costs the answers that it touches, and leaves a warning.
+
+mod dwarf;
+mod model;
+mod outline;
+mod pdb;
+mod search;
+mod types;
+mod value;
+mod warnings;
+
+use std::sync::{Arc, OnceLock};
+
+pub use model::{
+    Base, Language, Location, Pointer, RecordedSignature, SourceFrame, SourceFunction, SourceLine, Storage, Variable,
+};
+pub use types::{Member, Shape, Type};
+
+use crate::abi::types::DataModel;
+use crate::base::units::Address;
+use crate::image::Image;
+use crate::isa::{self, effect::Flow};
+use outline::Outline;
+use warnings::Warnings;
+
+/// What the reader of a format answers.
+trait Format: Send + Sync {
+    fn line_at(&self, address: Address) -> Option<SourceLine>;
+    fn outline_at(&self, address: Address) -> Option<Arc<Outline>>;
+    fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>>;
+    fn signature_at(&self, _: Address, _: DataModel) -> Option<RecordedSignature> {
+        None
+    }
+}
+
+/// An image's debug information. Addresses are the image's own.
+pub struct DebugInfo {
+    image: Arc<Image>,
+    separate: Option<Image>,
+    format: OnceLock<Option<Box<dyn Format>>>,
+    warnings: Arc<Warnings>,
+}
+
+impl DebugInfo {
+    /// Looks for the image's separate debug file, and gives the image that file's symbols.
+    pub fn attach(mut image: Image) -> (Arc<Image>, Self) {
+        let warnings = Arc::new(Warnings::about(&image));
+        let separate =
+            if image.has_debug_section(".debug_info") { None } else { search::debug_file(&image, &warnings) };
+        if let Some(separate) = &separate {
+            image.adopt_symbols(separate);
+        }
+        let mut format = OnceLock::new();
+        if let Some(pdb) = pdb::Pdb::find(&image, &warnings) {
+            pdb.name_symbols(&mut image);
+            format = Some(Box::new(pdb) as Box<dyn Format>).into();
+        }
+        let image = Arc::new(image);
+        (image.clone(), Self { image, separate, format, warnings })
+    }
+
+    /// Does now the slow part of the first query, which is inflating sections, so that it can overlap other work.
+    pub fn preload(&self) {
+        self.format();
+    }
+
+    fn format(&self) -> Option<&dyn Format> {
+        let holder = self.separate.as_ref().unwrap_or(&self.image);
+        let load = || -> Option<Box<dyn Format>> {
+            if !holder.has_debug_section(".debug_info") {
+                return Some(Box::new(pdb::Pdb::of_object(&self.image, &self.warnings)?));
+            }
+            Some(Box::new(dwarf::Dwarf::load(&self.image, holder, self.warnings.clone())?))
+        };
+        self.format.get_or_init(load).as_deref()
+    }
+
+    /// The line that the instruction at `address` comes from, in the innermost inlined function.
+    pub fn line_at(&self, address: Address) -> Option<SourceLine> {
+        self.format()?.line_at(address)
+    }
+
+    /// The source functions that are active at `address`: the inlined ones, innermost first, and then the real one.
+    /// It is empty if nothing is known.
+    pub fn frames_at(&self, address: Address) -> Vec<SourceFrame> {
+        let line = self.line_at(address);
+        match self.format().and_then(|format| format.outline_at(address)) {
+            Some(outline) => outline.frames_at(address, line),
+            None if line.is_some() => vec![SourceFrame { function: None, line, inlined: false }],
+            None => Vec::new(),
+        }
+    }
+
+    /// The real function whose code holds `address`, with its variables.
+    pub fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
+        let format = self.format()?;
+        format.function_at(address).or_else(|| format.function_at(self.past_patch_area(address)?))
+    }
+
+    /// The prototype of the real function whose code holds `address`. Only DWARF gives one.
+    pub fn signature_at(&self, address: Address) -> Option<RecordedSignature> {
+        let (format, model) = (self.format()?, DataModel(self.image.target()));
+        format.signature_at(address, model).or_else(|| format.signature_at(self.past_patch_area(address)?, model))
+    }
+
+    /// Where the no-ops at a function's start end. gcc leaves those of `-fpatchable-function-entry` out of its DWARF.
+    fn past_patch_area(&self, start: Address) -> Option<Address> {
+        let end = start + self.image.symbols_at(start).iter().map(|symbol| symbol.size.0).max()?;
+        let mut lifter = isa::of(self.image.target().arch).lifter(self.image.bytes_at(start)?, start);
+        let (mut at, mut effects) = (start, Vec::new());
+        while at < end {
+            let instruction = lifter.lift(self.image.code_address(at), &mut effects)?;
+            if instruction.flow != Flow::Next || !effects.is_empty() {
+                return Some(at);
+            }
+            at = at + u64::from(instruction.length);
+        }
+        None
+    }
+
+    /// What has gone wrong since the last call. Each warning names the file.
+    pub fn take_warnings(&self) -> Vec<String> {
+        self.warnings.take()
+    }
+}

@@ -1,0 +1,144 @@
+//! Functions, the calls between them, and the places where the calls or the frames are not known.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Assumption;
+use crate::analysis::Program;
+use crate::base::units::{Address, ByteSize};
+
+/// An index into a graph's nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub const fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where a function's code is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    /// An index into the programs that the graph was built from.
+    pub file: usize,
+    pub address: Address,
+}
+
+#[derive(Debug, Default)]
+pub struct Node {
+    pub name: String,
+    /// None for a function that no file defines.
+    pub origin: Option<Origin>,
+    pub frame_size: ByteSize,
+    pub dynamic: bool,
+    /// The most that it uses by itself: its frame, its red zone, and what it is assumed to allocate.
+    pub own: ByteSize,
+    /// One for each callee: the deepest call of it.
+    pub calls: Vec<Call>,
+    pub gaps: Vec<Gap>,
+    /// Indexes into the graph's statements.
+    pub(super) assumptions: Vec<u32>,
+    /// The most calls of it that are nested, with the assumption that says so.
+    pub(super) recursion_limit: Option<(u32, u32)>,
+    /// The symbol of a function that no file defines.
+    pub(super) import: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub to: NodeId,
+    pub site: Address,
+    /// How far the callee's CFA lies below the caller's.
+    pub below: ByteSize,
+    pub is_tail: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum GapKind {
+    Recursion,
+    IndirectCall,
+    ExternalCall,
+    DynamicFrame,
+    Undecided,
+}
+
+/// Something that may use more stack than is counted.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[schemars(rename = "DepthGap")]
+pub struct Gap {
+    pub kind: GapKind,
+    /// The function that holds the instruction.
+    pub function: String,
+    pub address: Address,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub section: Option<String>,
+    /// The function that an external call goes to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callee: Option<String>,
+    /// The functions on one cycle of a recursion, from `function` on. Each calls the next, and the last the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cycle: Vec<String>,
+    /// What one turn of that cycle adds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_per_turn: Option<ByteSize>,
+    /// Why code is undecided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    #[serde(skip)]
+    pub site: Origin,
+}
+
+impl Gap {
+    pub(super) fn new(kind: GapKind, function: &str, program: &Program, site: Origin) -> Self {
+        let place = program.image().place(site.address);
+        Self {
+            kind,
+            function: function.into(),
+            address: place.address,
+            section: place.section.map(String::from),
+            callee: None,
+            cycle: Vec::new(),
+            bytes_per_turn: None,
+            reason: None,
+            site,
+        }
+    }
+}
+
+/// The functions that some roots can reach, in files that are taken as one link.
+pub struct CallGraph<'a> {
+    pub programs: &'a [Program<'a>],
+    pub nodes: Vec<Node>,
+    pub(super) assumptions: &'a [Assumption<'a>],
+    /// Empty if every function of the first files is a candidate.
+    pub(super) roots: Vec<NodeId>,
+    /// The nodes before this one are the functions of the first files, if no root was named.
+    pub(super) surveyed: usize,
+    /// For each assumption, the functions that it names as targets or handlers.
+    pub(super) selected: Vec<Vec<NodeId>>,
+}
+
+impl CallGraph<'_> {
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    /// Whether `selector` takes any spelling of the function's name.
+    pub fn is_picked(&self, id: NodeId, selector: &(dyn Fn(&str) -> bool + Sync)) -> bool {
+        let node = self.node(id);
+        let by_symbol = |origin: Origin| has_symbol(&self.programs[origin.file], origin.address, selector);
+        selector(&node.name) || node.import.as_deref().is_some_and(selector) || node.origin.is_some_and(by_symbol)
+    }
+}
+
+pub(super) fn has_symbol(program: &Program, address: Address, selector: &(dyn Fn(&str) -> bool + Sync)) -> bool {
+    let image = program.image();
+    let mut symbols = image.symbols_at(address).iter().map(|symbol| image.name(symbol));
+    symbols.any(|symbol| selector(symbol) || selector(image.plain_name(symbol)))
+}

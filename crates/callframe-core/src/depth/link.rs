@@ -1,0 +1,101 @@
+//! Finds the code that a call reaches, as a linker and a loader would.
+
+use rustc_hash::FxHashMap;
+
+use super::graph::Origin;
+use crate::analysis::{Exit, Program};
+use crate::base::units::Address;
+use crate::image::{Binding, ImageKind, Symbol, SymbolKind};
+
+/// Where a call goes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    Defined(Origin),
+    /// No file defines this symbol.
+    External(String),
+    /// It is chosen at run time.
+    Unknown,
+}
+
+pub struct Linker<'a> {
+    programs: &'a [Program<'a>],
+    /// For each global name, the file that wins, and its symbols of that name: one for each version.
+    globals: FxHashMap<&'a str, (usize, Vec<&'a Symbol>)>,
+}
+
+impl<'a> Linker<'a> {
+    pub fn new(programs: &'a [Program<'a>]) -> Self {
+        let mut globals = FxHashMap::<&str, (usize, Vec<&Symbol>)>::default();
+        for (file, image) in programs.iter().map(Program::image).enumerate() {
+            let is_object = image.kind() == ImageKind::Object;
+            let is_global = |symbol: &&Symbol| {
+                symbol.kind != SymbolKind::Data
+                    && (symbol.binding == Binding::Exported || (is_object && symbol.binding == Binding::Hidden))
+            };
+            for symbol in image.symbols().iter().filter(is_global) {
+                let (winner, symbols) = globals.entry(image.name(symbol)).or_insert((file, Vec::new()));
+                // A static link prefers a strong definition. A loader takes the first that it finds.
+                let overrides = is_object && !symbol.weak && programs[*winner].image().kind() == ImageKind::Object;
+                if *winner == file {
+                    symbols.push(symbol);
+                } else if overrides && symbols.iter().all(|symbol| symbol.weak) {
+                    (*winner, *symbols) = (file, vec![symbol]);
+                }
+            }
+        }
+        Self { programs, globals }
+    }
+
+    /// Where a call from `file` to `address` can end up.
+    pub fn resolve(&self, file: usize, address: Address, mut reach: impl FnMut(Target)) {
+        let (program, image) = (&self.programs[file], self.programs[file].image());
+        let is_stub = image.section_at(address).is_some_and(|section| section.stubs);
+        let address = program.callee(address).address.unwrap_or(address);
+        if let Some(import) = image.import_at(address) {
+            let name = import.name.as_str();
+            // The slot of a local ifunc reads as an import too.
+            let own = || image.symbols().iter().find(|symbol| symbol.resolver && image.name(symbol) == name);
+            return match (self.globals.get(name), image.kind()) {
+                (Some((file, symbols)), _) => symbols.iter().for_each(|symbol| self.enter(*file, symbol, &mut reach)),
+                (None, ImageKind::Executable) if let Some(own) = own() => self.enter(file, own, &mut reach),
+                (None, _) => reach(Target::External(name.into())),
+            };
+        }
+        let symbols = if is_stub || image.kind() == ImageKind::Object { image.symbols_at(address) } else { &[] };
+        let mut stays = symbols.is_empty();
+        for symbol in symbols {
+            let is_replaceable = symbol.binding != Binding::Local && (is_stub || symbol.weak);
+            match self.globals.get(image.name(symbol)).filter(|(winner, _)| is_replaceable && *winner != file) {
+                Some((file, symbols)) => symbols.iter().for_each(|symbol| self.enter(*file, symbol, &mut reach)),
+                None if symbol.resolver => return self.enter(file, symbol, &mut reach),
+                None => stays = true,
+            }
+        }
+        if stays {
+            reach(Target::Defined(Origin { file, address }));
+        }
+    }
+
+    /// An ifunc is any of the functions that its resolver can return.
+    fn enter(&self, file: usize, symbol: &Symbol, reach: &mut impl FnMut(Target)) {
+        let program = &self.programs[file];
+        let chosen = if symbol.resolver { choices(program, symbol.address) } else { Some(vec![symbol.address]) };
+        match chosen {
+            Some(all) => all.into_iter().for_each(|address| reach(Target::Defined(Origin { file, address }))),
+            None => reach(Target::External(program.image().name(symbol).into())),
+        }
+    }
+}
+
+fn choices(program: &Program, resolver: Address) -> Option<Vec<Address>> {
+    let analysis = program.analyse(program.functions().entered_at(program.image(), resolver)?);
+    let result = analysis.convention.results.iter().next()?;
+    let (mut values, mut leaves_otherwise) = (Vec::new(), !analysis.is_complete());
+    program.replay(&analysis, |step| match step.exit {
+        Exit::Return { .. } => values.extend(analysis.terms.alternatives(step.before.get(result))),
+        Exit::TailCall(_) => leaves_otherwise = true,
+        _ => {}
+    });
+    let code = values.into_iter().map(|value| value.as_address().filter(|&address| program.image().is_code(address)));
+    code.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty() && !leaves_otherwise)
+}

@@ -1,0 +1,92 @@
+//! Compressed files and sections.
+
+use std::io::{Cursor, Read};
+
+use crate::base::error::{Error, ErrorKind};
+
+/// The most that one file or section may grow to.
+pub(super) const LARGEST_DECOMPRESSED: u64 = 2 << 30;
+/// The most memory that an xz stream may ask for, in KiB. `xz -9` needs 65 MiB.
+const XZ_MEMORY: u32 = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Codec {
+    Gzip,
+    Xz,
+    Zlib,
+    Zstd,
+}
+
+impl Codec {
+    /// The codec of a whole file, by its first bytes.
+    pub fn of_file(bytes: &[u8]) -> Option<Self> {
+        match bytes {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(Self::Xz),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    /// The first `limit` bytes that `input` stands for.
+    pub fn prefix(self, mut input: &[u8], limit: u64) -> Result<Vec<u8>, Error> {
+        let mut output = Vec::new();
+        let mut drain = |reader: &mut dyn Read| reader.take(limit - output.len() as u64).read_to_end(&mut output);
+        let outcome = match self {
+            Self::Gzip => drain(&mut flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Zlib => drain(&mut flate2::bufread::ZlibDecoder::new(input)),
+            Self::Xz => drain(&mut lzma_rust2::XzReader::new_mem_limit(input, true, XZ_MEMORY)),
+            Self::Zstd => {
+                // Linkers compress a large section as several frames, one after another.
+                let mut total = 0;
+                loop {
+                    let mut frame = ruzstd::decoding::StreamingDecoder::new(&mut input).map_err(Error::malformed)?;
+                    total += drain(&mut frame).map_err(Error::malformed)?;
+                    if total as u64 == limit || Self::of_file(input) != Some(Self::Zstd) {
+                        break Ok(total);
+                    }
+                }
+            }
+        };
+        outcome.map_err(Error::malformed)?;
+        Ok(output)
+    }
+
+    /// The size that the stream claims, or its first frame for zstd. gzip's is not used: in a file that was cut short,
+    /// it is any four bytes.
+    fn stated_size(self, input: &[u8]) -> Option<u64> {
+        match self {
+            Self::Xz => lzma_rust2::xz_uncompressed_size(Cursor::new(input)).ok(),
+            Self::Zstd => Some(ruzstd::decoding::StreamingDecoder::new(input).ok()?.decoder.content_size()),
+            Self::Gzip | Self::Zlib => None,
+        }
+    }
+
+    pub fn decompress(self, input: &[u8]) -> Result<Vec<u8>, Error> {
+        if self.stated_size(input).is_some_and(|size| size >= LARGEST_DECOMPRESSED) {
+            return Err(too_large());
+        }
+        let output = self.prefix(input, LARGEST_DECOMPRESSED)?;
+        if output.len() as u64 == LARGEST_DECOMPRESSED { Err(too_large()) } else { Ok(output) }
+    }
+}
+
+pub(super) fn too_large() -> Error {
+    Error::new(ErrorKind::Limit, format!("it decompresses to {} GiB or more", LARGEST_DECOMPRESSED >> 30))
+        .with_remedy("decompress it first")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The limit is found with no data to decode.
+    #[test]
+    fn a_stated_size_past_the_limit_is_refused() {
+        // A frame header with an eight-byte size and the smallest window (RFC 8878, 3.1.1.1).
+        let frame = |size: u64| [&[0x28, 0xb5, 0x2f, 0xfd, 0xc0, 0][..], &size.to_le_bytes()].concat();
+        let complaint = |size| Codec::Zstd.decompress(&frame(size)).unwrap_err().to_string();
+        assert!(complaint(LARGEST_DECOMPRESSED).contains("2 GiB or more"));
+        assert!(!complaint(LARGEST_DECOMPRESSED - 1).contains("2 GiB or more"));
+    }
+}

@@ -1,0 +1,96 @@
+//! The tables through which the Linux kernel patches and redirects its own code.
+//!
+//! An entry's size depends on the kernel's version and configuration, and the file does not state it. Each entry
+//! starts with relative pointers to code, so the size is the least one at which every entry does.
+
+use crate::base::target::Arch;
+use crate::base::units::Address;
+use crate::image::SymbolKind;
+use crate::image::{Image, SideEntry, SideKind};
+
+const BUG_IS_WARNING: u64 = 1;
+
+/// The import that stands for any paravirtual operation.
+pub const PARAVIRTUAL_CALL: &str = "__paravirt_call";
+
+pub fn read(image: &mut Image) {
+    protect_constants(image);
+    let mut entries = Vec::new();
+    let pair = |at: Address| image.relative_pointer(at).zip(image.relative_pointer(at + 4));
+    for (at, _) in table(image, "__jump_table", &[12, 16], 2) {
+        entries.extend(pair(at).map(|(from, to)| SideEntry { from, kind: SideKind::Jump(to) }));
+    }
+    for (at, _) in table(image, "__ex_table", &[8, 12], 2) {
+        entries.extend(pair(at).map(|(from, to)| SideEntry { from, kind: SideKind::Fault(to) }));
+    }
+    entries.extend(
+        table(image, ".altinstructions", &[12, 13, 14], 1).filter_map(|(at, size)| alternative(image, at, size)),
+    );
+    for (at, size) in table(image, "__bug_table", &[6, 8, 12, 16], 1) {
+        let flags = image.unsigned_at(at + if size < 12 { 4 } else { size - 2 }, 2).unwrap_or(0);
+        let from = image.relative_pointer(at).filter(|_| flags & BUG_IS_WARNING != 0);
+        entries.extend(from.map(|from| SideEntry { from, kind: SideKind::Resumes }));
+    }
+    image.side_entries = entries;
+
+    let mut symbols = std::mem::take(&mut image.symbols.list);
+    symbols.retain(|symbol| !is_marker(image.name(symbol), symbol.kind));
+    image.symbols.list = symbols;
+    image.symbols.sort();
+}
+
+/// Whether a symbol names the padding before a function, or the bounds of a group of them, and so would hide a real name.
+fn is_marker(name: &str, kind: SymbolKind) -> bool {
+    let is_bound = || ["_text_start", "_text_end", "_thunk_array"].iter().any(|suffix| name.ends_with(suffix));
+    ["__pfx_", "__cfi_"].iter().any(|prefix| name.starts_with(prefix))
+        || (kind == SymbolKind::Untyped && name.starts_with("__") && is_bound())
+}
+
+/// vmlinux marks `.rodata` writable, because it also holds the variables that are set during boot.
+fn protect_constants(image: &mut Image) {
+    let boot_data = symbol(image, "__start_ro_after_init");
+    let Some(index) = image.sections().iter().position(|section| section.name == ".rodata" && section.writable) else {
+        return;
+    };
+    let sections = &mut image.memory.sections;
+    let Some(end) = boot_data.filter(|end| sections[index].range.contains(end) && *end > sections[index].range.start)
+    else {
+        return;
+    };
+    let rest = sections[index].split_off(end);
+    sections[index].writable = false;
+    sections.insert(index + 1, rest);
+}
+
+fn symbol(image: &Image, name: &str) -> Option<Address> {
+    image.symbols().iter().find(|symbol| image.name(symbol) == name).map(|symbol| symbol.address)
+}
+
+/// The address and size of each entry of a table whose entries start with `pointers` relative pointers to code.
+fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterator<Item = (Address, u64)> + use<> {
+    let symbol = |prefix: &str| symbol(image, &format!("{prefix}{name}"));
+    // vmlinux merges some tables into other sections.
+    let range =
+        image.section_named(name).map(|at| at.range.clone()).or_else(|| Some(symbol("__start_")?..symbol("__stop_")?));
+    let (start, length) = range.map_or((Address(0), 0), |range| (range.start, range.end - range.start));
+    let entries = move |size: u64| (0..length / size).map(move |index| (start + index * size, size));
+    let leads_to_code = |at: Address| {
+        let section =
+            image.relative_pointer(at).and_then(|to| image.section_at(to).or(image.section_at(to.offset(-1))));
+        section.is_some_and(|section| section.executable)
+    };
+    let fits = |&size: &u64| {
+        length % size == 0 && entries(size).all(|(at, _)| (0..pointers).all(|n| leads_to_code(at + 4 * n)))
+    };
+    sizes.iter().copied().find(fits).into_iter().flat_map(entries)
+}
+
+fn alternative(image: &Image, at: Address, size: u64) -> Option<SideEntry> {
+    let (from, code) = (image.relative_pointer(at)?, image.relative_pointer(at + 4)?);
+    // Linux 6.3 widened the feature field on x86.
+    let lengths = at + if size == 14 && image.target.arch != Arch::Aarch64 { 12 } else { 10 };
+    let (resume, length) = (from + image.unsigned_at(lengths, 1)?, image.unsigned_at(lengths + 1, 1)?);
+    // With no replacement, the original becomes no-ops.
+    let code = if length == 0 { resume..resume } else { code..code + length };
+    (resume > from).then_some(SideEntry { from, kind: SideKind::Replacement { code, resume } })
+}

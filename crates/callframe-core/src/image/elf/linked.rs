@@ -1,0 +1,303 @@
+//! ELF libraries and executables: what the dynamic loader would make of them.
+
+use object::read::elf::{Crel, RelrIterator};
+use object::{LittleEndian as LE, elf};
+
+use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
+use super::relocation::is_descriptor;
+use super::{add_symbols, import};
+use crate::base::bytes::unsigned;
+use crate::base::error::Error;
+use crate::base::target::Arch;
+use crate::base::units::Address;
+use crate::image::Image;
+use crate::image::bytes::{SharedBytes, records};
+use crate::image::imports::{Import, Imports, TLS_DESCRIPTOR};
+use crate::image::memory::{Section, Segment, UNKNOWN_POINTER};
+use crate::image::symbols::Binding;
+
+pub fn read(file: &ElfFile, image: &mut Image) -> Result<(), Error> {
+    let has_sections = file.sections.iter().any(|section| section.has(elf::SHF_ALLOC));
+    image.memory.segments = segments(file);
+    image.memory.set_sections(if has_sections { sections(file)? } else { sections_from_segments(file, image)? });
+    image.memory.fixed = file.kind == elf::ET_EXEC;
+    image.imports = Imports::beside(image.sections(), file.arch);
+    image.entry_point = Some(Address(file.entry)).filter(|entry| entry.0 != 0);
+
+    let dynamic = Dynamic::read(file);
+    let exports = if has_sections { file.symbols(elf::SHT_DYNSYM)? } else { dynamic.symbols(file.arch, image) };
+    let is_loaded = |index| {
+        !has_sections || file.sections.get(index).is_some_and(|at: &super::SectionHeader| at.has(elf::SHF_ALLOC))
+    };
+    let address_of =
+        |symbol: &RawSymbol| symbol.section.filter(|&index| is_loaded(index)).map(|_| Address(symbol.value));
+    add_symbols(image, &exports, Binding::Exported, address_of);
+    match file.symbols(elf::SHT_SYMTAB) {
+        // What a library exports is in its dynamic symbols. A program's globals are its interface to its own parts.
+        Ok(all) if image.kind == crate::image::ImageKind::Library => {
+            add_symbols(image, &all, Binding::Hidden, address_of)
+        }
+        Ok(all) => add_symbols(image, &all, Binding::Exported, address_of),
+        Err(error) => image.warnings.push(format!("the symbol table is {error}")),
+    }
+    image.symbols.sort();
+
+    let got = dynamic.value(elf::DT_PLTGOT).map(Address);
+    let got_section = || image.section_named(".got.plt").or(image.section_named(".got")).map(|at| at.range.start);
+    image.got_base = got.or_else(got_section);
+    let tables = if has_sections { relocation_sections(file) } else { dynamic.relocations(file.arch, image) };
+    bind(&tables, &exports, image);
+    freeze(file, image);
+    add_initializers(&dynamic, image);
+    if !has_sections {
+        find_eh_frame(file, image);
+    }
+    Ok(())
+}
+
+fn segments(file: &ElfFile) -> Vec<Segment> {
+    let loads = file.segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
+    let segments = loads.map(|segment| Segment {
+        range: Address(segment.address)..Address(segment.address.saturating_add(segment.size)),
+        file_offset: segment.offset,
+        file_size: segment.file_size,
+        executable: segment.executable,
+        writable: segment.writable,
+    });
+    segments.collect()
+}
+
+fn sections(file: &ElfFile) -> Result<Vec<Section>, Error> {
+    // Thread-local zeros take no addresses: the next section starts where they do.
+    let loaded = file
+        .sections
+        .iter()
+        .filter(|at| at.has(elf::SHF_ALLOC) && !(at.has(elf::SHF_TLS) && at.kind == elf::SHT_NOBITS));
+    let sections = loaded.map(|header| {
+        let mut section =
+            Section::new(header.name.clone(), Address(header.address), header.size, file.section_bytes(header)?);
+        section.executable = header.has(elf::SHF_EXECINSTR);
+        section.writable = header.has(elf::SHF_WRITE);
+        section.stubs = section.executable && (header.name.starts_with(".plt") || header.name == ".iplt");
+        Ok(section)
+    });
+    sections.collect()
+}
+
+fn sections_from_segments(file: &ElfFile, image: &Image) -> Result<Vec<Section>, Error> {
+    let sections = image.segments().iter().enumerate().map(|(index, segment)| {
+        let bytes = file.data.slice(segment.file_offset, segment.file_size);
+        let bytes = bytes.ok_or_else(|| Error::malformed("a segment ends past the file"))?;
+        let mut section =
+            Section::new(format!("LOAD{index}"), segment.range.start, segment.range.end - segment.range.start, bytes);
+        (section.executable, section.writable) = (segment.executable, segment.writable);
+        Ok(section)
+    });
+    sections.collect()
+}
+
+fn relocation_sections(file: &ElfFile) -> Vec<Relocations> {
+    let tables = file.sections.iter().filter(|at| Relocations::is_table(at.kind) || at.kind == elf::SHT_RELR);
+    let loaded = tables.filter(|table| table.has(elf::SHF_ALLOC));
+    loaded
+        .filter_map(|at| Some(Relocations { arch: file.arch, kind: at.kind, bytes: file.section_bytes(at).ok()? }))
+        .collect()
+}
+
+/// The tags of the dynamic segment.
+struct Dynamic(Vec<(u64, u64)>);
+
+impl Dynamic {
+    fn read(file: &ElfFile) -> Self {
+        let word = file.arch.word_size();
+        let segment = file.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC);
+        let bytes = segment.and_then(|at| file.data.slice(at.offset, at.file_size)).unwrap_or_default();
+        let entries = bytes.chunks(2 * usize::from(word));
+        let entries = entries.map_while(|entry| unsigned(entry, 0, word).zip(unsigned(entry, word.into(), word)));
+        Self(entries.take_while(|&(tag, _)| tag != 0).collect())
+    }
+
+    fn value(&self, tag: elf::DynamicTag) -> Option<u64> {
+        self.0.iter().find(|entry| entry.0 == tag.0 as u64).map(|entry| entry.1)
+    }
+
+    /// The bytes from the address that `tag` gives to the end of their section.
+    fn bytes(&self, tag: elf::DynamicTag, image: &Image) -> Option<SharedBytes> {
+        let address = Address(self.value(tag)?);
+        image.section_at(address).and_then(|section| section.bytes.skip(address - section.range.start))
+    }
+
+    fn symbols(&self, arch: Arch, image: &Image) -> Symbols {
+        let size = self.symbol_count(image).unwrap_or(0).saturating_mul(if arch == Arch::I386 { 16 } else { 24 });
+        let entries = self.bytes(elf::DT_SYMTAB, image).and_then(|bytes| bytes.slice(0, size));
+        Symbols::new(arch, entries.unwrap_or_default(), self.bytes(elf::DT_STRTAB, image).unwrap_or_default())
+    }
+
+    /// Only the hash tables say how many dynamic symbols there are.
+    fn symbol_count(&self, image: &Image) -> Option<u64> {
+        if let Some(table) = self.bytes(elf::DT_HASH, image) {
+            return unsigned(&table, 4, 4);
+        }
+        let table = self.bytes(elf::DT_GNU_HASH, image)?;
+        let count = if image.target.arch == Arch::I386 {
+            let table = object::read::elf::GnuHashTable::<elf::FileHeader32<LE>>::parse(LE, &table).ok()?;
+            table.symbol_table_length(LE).unwrap_or(table.symbol_base())
+        } else {
+            let table = object::read::elf::GnuHashTable::<elf::FileHeader64<LE>>::parse(LE, &table).ok()?;
+            table.symbol_table_length(LE).unwrap_or(table.symbol_base())
+        };
+        Some(count.into())
+    }
+
+    fn relocations(&self, arch: Arch, image: &Image) -> Vec<Relocations> {
+        let of_stubs =
+            if self.value(elf::DT_PLTREL) == Some(elf::DT_REL.0 as u64) { elf::SHT_REL } else { elf::SHT_RELA };
+        let tables = [
+            (elf::DT_RELA, elf::DT_RELASZ, elf::SHT_RELA),
+            (elf::DT_REL, elf::DT_RELSZ, elf::SHT_REL),
+            (elf::DT_RELR, elf::DT_RELRSZ, elf::SHT_RELR),
+            (elf::DT_JMPREL, elf::DT_PLTRELSZ, of_stubs),
+        ];
+        let table = |(start, size, kind)| {
+            Some(Relocations { arch, kind, bytes: self.bytes(start, image)?.slice(0, self.value(size)?)? })
+        };
+        tables.into_iter().filter_map(table).collect()
+    }
+}
+
+/// What a dynamic relocation puts in its slot.
+enum Fill {
+    Nothing,
+    Relative,
+    /// The symbol plus the addend.
+    Symbol,
+    /// The symbol, in a slot of the GOT.
+    Bound,
+    /// What the resolver at the addend returns.
+    Resolved,
+    Descriptor,
+    Unknown,
+}
+
+fn fill(arch: Arch, kind: elf::RelocationType) -> Fill {
+    use Arch::{Aarch64, I386, X86_64};
+    match (arch, kind) {
+        (X86_64, elf::R_X86_64_RELATIVE) | (I386, elf::R_386_RELATIVE) | (Aarch64, elf::R_AARCH64_RELATIVE) => {
+            Fill::Relative
+        }
+        (X86_64, elf::R_X86_64_64) | (I386, elf::R_386_32) | (Aarch64, elf::R_AARCH64_ABS64) => Fill::Symbol,
+        (X86_64, elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT)
+        | (I386, elf::R_386_GLOB_DAT | elf::R_386_JMP_SLOT)
+        | (Aarch64, elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_JUMP_SLOT) => Fill::Bound,
+        (X86_64, elf::R_X86_64_IRELATIVE) | (I386, elf::R_386_IRELATIVE) | (Aarch64, elf::R_AARCH64_IRELATIVE) => {
+            Fill::Resolved
+        }
+        (_, elf::RelocationType(0)) => Fill::Nothing,
+        _ if is_descriptor(arch, kind) => Fill::Descriptor,
+        _ => Fill::Unknown,
+    }
+}
+
+/// Works out each slot that the loader would fill.
+fn bind(tables: &[Relocations], symbols: &Symbols, image: &mut Image) {
+    let (arch, word) = (image.target.arch, image.target.arch.word_size());
+    let stored = |image: &Image, slot| image.unsigned_at(slot, word).map_or(UNKNOWN_POINTER, Address);
+    let mut slots = Vec::new();
+    let mut imported = vec![None; symbols.len()];
+    let mut symbol_value = |index: u32, image: &mut Image| {
+        let symbol = symbols.get(index as usize)?;
+        let is_known = symbol.info.st_type() != elf::STT_GNU_IFUNC && (symbol.section.is_some() || symbol.absolute);
+        Some(if is_known || index == 0 {
+            Address(symbol.value)
+        } else {
+            *imported[index as usize].get_or_insert_with(|| image.imports.add(import(symbols, &symbol, arch)))
+        })
+    };
+    for table in tables {
+        if table.kind == elf::SHT_RELR {
+            slots.extend(packed_slots(table).into_iter().map(|slot| (slot, stored(image, slot))));
+            continue;
+        }
+        slots.reserve(table.bytes.len() / (3 * usize::from(word)));
+        table.for_each(|entry: Crel, explicit| {
+            let slot = Address(entry.r_offset);
+            let addend = if explicit { Address(entry.r_addend as u64) } else { stored(image, slot) };
+            let value = match fill(arch, entry.r_type) {
+                Fill::Nothing => return,
+                Fill::Relative => Some(addend),
+                Fill::Symbol => symbol_value(entry.r_sym, image).map(|symbol| symbol + addend.0),
+                Fill::Bound => {
+                    symbol_value(entry.r_sym, image).map(|symbol| symbol + if explicit { addend.0 } else { 0 })
+                }
+                Fill::Resolved => Some(resolved(addend, image)),
+                Fill::Descriptor => Some(image.imports.add(Import::named(TLS_DESCRIPTOR))),
+                Fill::Unknown => None,
+            };
+            slots.push((slot, value.unwrap_or(UNKNOWN_POINTER)));
+        });
+    }
+    image.memory.set_slots(slots);
+}
+
+fn packed_slots(table: &Relocations) -> Vec<Address> {
+    if table.arch == Arch::I386 {
+        RelrIterator::<elf::FileHeader32<LE>>::new(LE, records(&table.bytes)).map(|slot| Address(slot.into())).collect()
+    } else {
+        RelrIterator::<elf::FileHeader64<LE>>::new(LE, records(&table.bytes)).map(Address).collect()
+    }
+}
+
+/// An import that stands for whichever function the ifunc's `resolver` picks.
+fn resolved(resolver: Address, image: &mut Image) -> Address {
+    image.function_starts.push(resolver);
+    let name = match image.symbols_at(resolver).iter().find(|symbol| symbol.resolver) {
+        Some(symbol) => image.name(symbol).to_owned(),
+        None => format!("ifunc_{:x}", resolver.0),
+    };
+    image.imports.add(Import::named(name))
+}
+
+/// Notes which writable ranges hold pointers that the program never changes.
+fn freeze(file: &ElfFile, image: &mut Image) {
+    let relro = file.segments.iter().filter(|segment| segment.kind == elf::PT_GNU_RELRO);
+    let mut frozen: Vec<_> = relro.map(|at| Address(at.address)..Address(at.address.saturating_add(at.size))).collect();
+    let tables = [".got", ".got.plt", ".data.rel.ro"].iter().filter_map(|name| image.section_named(name));
+    frozen.extend(tables.map(|section| section.range.clone()));
+    if let (Some(got), None) = (image.got_base, image.section_named(".text")) {
+        // With no section headers, the stubs' slots are the run of relocated words after the GOT's three reserved ones.
+        let word = u64::from(image.target.arch.word_size());
+        let size = Dynamic::read(file).value(elf::DT_PLTRELSZ).unwrap_or(0);
+        let count = size / (word * if file.arch == Arch::I386 { 2 } else { 3 });
+        frozen.push(got..got + (count + 3).saturating_mul(word));
+    }
+    image.memory.frozen = frozen;
+}
+
+/// Adds the functions that the loader calls.
+fn add_initializers(dynamic: &Dynamic, image: &mut Image) {
+    let mut starts: Vec<_> =
+        [elf::DT_INIT, elf::DT_FINI].into_iter().filter_map(|tag| dynamic.value(tag)).map(Address).collect();
+    let tags = [
+        (".init_array", elf::DT_INIT_ARRAY, elf::DT_INIT_ARRAYSZ),
+        (".fini_array", elf::DT_FINI_ARRAY, elf::DT_FINI_ARRAYSZ),
+        (".preinit_array", elf::DT_PREINIT_ARRAY, elf::DT_PREINIT_ARRAYSZ),
+    ];
+    for (name, start, size) in tags {
+        let section = || image.section_named(name).map(|at| (at.range.start.0, at.range.end - at.range.start));
+        let Some((start, size)) = dynamic.value(start).zip(dynamic.value(size)).or_else(section) else { continue };
+        let size = size.min(image.bytes_at(Address(start)).map_or(0, |bytes| bytes.len() as u64));
+        let slots = (0..size).step_by(image.target.arch.word_size().into());
+        starts.extend(slots.filter_map(|offset| image.initial_pointer(Address(start) + offset)));
+    }
+    image.function_starts.extend(starts);
+}
+
+/// Follows `PT_GNU_EH_FRAME`. Where the table was removed, it points at zeros.
+fn find_eh_frame(file: &ElfFile, image: &mut Image) {
+    let table = file.segments.iter().find(|segment| segment.kind == elf::PT_GNU_EH_FRAME).and_then(|segment| {
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(segment.address);
+        let header = gimli::EhFrameHdr::new(image.bytes_at(Address(segment.address))?, gimli::LittleEndian);
+        header.parse(&bases, file.arch.word_size()).ok()?.eh_frame_ptr().direct().ok()
+    });
+    image.unwind.eh_frames.extend(table.map(Address));
+}

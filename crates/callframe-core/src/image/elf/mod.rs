@@ -1,0 +1,197 @@
+//! ELF objects, libraries and executables.
+
+mod file;
+mod kernel;
+mod linked;
+mod relocatable;
+mod relocation;
+
+use object::elf;
+
+use super::bytes::{SharedBytes, c_string, text};
+use super::compression::Codec;
+use super::debug::{PartId, StoredSection, parse_debug_link};
+use super::imports::Import;
+use super::symbols::{Binding, Symbol, SymbolKind};
+use super::{Image, ImageKind};
+use crate::base::bytes::unsigned;
+use crate::base::error::Error;
+use crate::base::target::{Arch, Platform, Target};
+use crate::base::units::{Address, ByteSize};
+use file::{ElfFile, RawSymbol, SectionHeader, Symbols};
+
+/// Sections that only the kernel's build makes.
+const KERNEL_SECTIONS: [&str; 9] = [
+    ".modinfo",
+    ".gnu.linkonce.this_module",
+    "__ksymtab_strings",
+    "__bug_table",
+    "__jump_table",
+    "__ex_table",
+    ".orc_unwind",
+    ".discard.addressable",
+    ".export_symbol",
+];
+
+pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
+    let file = ElfFile::parse(data)?;
+    let has_segment = |kind| file.segments.iter().any(|segment| segment.kind == kind);
+    let kind = match file.kind {
+        elf::ET_REL => ImageKind::Object,
+        elf::ET_DYN if !has_segment(elf::PT_INTERP) => ImageKind::Library,
+        elf::ET_DYN | elf::ET_EXEC => ImageKind::Executable,
+        elf::ET_CORE => {
+            return Err(Error::unsupported("this is a core file")
+                .with_remedy("read it with `callframe backtrace --core CORE --exe FILE`"));
+        }
+        _ => return Err(Error::malformed("the ELF file type is unknown")),
+    };
+    let is_kernel = !has_segment(elf::PT_INTERP)
+        && !has_segment(elf::PT_GNU_RELRO)
+        && file.sections.iter().any(|section| KERNEL_SECTIONS.contains(&&*section.name));
+    let platform = if is_kernel { Platform::LinuxKernel } else { Platform::Linux };
+    let mut image = Image::empty(data, Target { arch: file.arch, platform }, kind);
+    let debug_parts = debug_sections(&file, &mut image);
+    match kind {
+        ImageKind::Object => relocatable::read(&file, &debug_parts, &mut image)?,
+        _ => linked::read(&file, &mut image)?,
+    }
+    image
+        .unwind
+        .eh_frames
+        .extend(image.memory.sections.iter().filter(|at| at.name == ".eh_frame").map(|at| at.range.start));
+    if is_kernel {
+        kernel::read(&mut image);
+    }
+    Ok(image)
+}
+
+/// Registers the sections that are not loaded, and finds the links to other debug files. Gives a part for each section.
+fn debug_sections(file: &ElfFile, image: &mut Image) -> Vec<Option<PartId>> {
+    let in_sections = file.sections.iter().filter(|at| at.kind == elf::SHT_NOTE).map(|at| file.section_bytes(at).ok());
+    let in_segments =
+        file.segments.iter().filter(|at| at.kind == elf::PT_NOTE).map(|at| file.data.slice(at.offset, at.file_size));
+    image.debug.build_id = in_sections.chain(in_segments).flatten().find_map(|notes| build_id(&notes));
+    let mut register = |section: &SectionHeader| {
+        let name = section.name.strip_prefix(".zdebug").map_or(section.name.clone(), |rest| format!(".debug{rest}"));
+        if !(name.starts_with(".debug") || name.starts_with(".gnu_debug") || name == ".comment")
+            || section.kind == elf::SHT_NOBITS
+        {
+            return None;
+        }
+        let Some(stored) = stored_section(file, section) else {
+            image.warnings.push(format!("section {name} is damaged"));
+            return None;
+        };
+        if name == ".gnu_debuglink" {
+            image.debug.link = parse_debug_link(&stored.bytes);
+        }
+        Some(image.debug.add(&name, stored))
+    };
+    file.sections.iter().map(&mut register).collect()
+}
+
+fn stored_section(file: &ElfFile, section: &SectionHeader) -> Option<StoredSection> {
+    let bytes = file.section_bytes(section).ok()?;
+    let word = file.arch.word_size();
+    let (codec, size, header_size) = if section.has(elf::SHF_COMPRESSED) {
+        let codec = match elf::CompressionType(unsigned(&bytes, 0, 4)? as u32) {
+            elf::ELFCOMPRESS_ZLIB => Codec::Zlib,
+            elf::ELFCOMPRESS_ZSTD => Codec::Zstd,
+            _ => return None,
+        };
+        (codec, unsigned(&bytes, word.into(), word)?, 3 * u64::from(word))
+    } else if section.name.starts_with(".zdebug") && bytes.starts_with(b"ZLIB") {
+        (Codec::Zlib, unsigned(&bytes, 4, 8)?.swap_bytes(), 12)
+    } else {
+        return Some(StoredSection::plain(bytes));
+    };
+    Some(StoredSection { bytes: bytes.skip(header_size)?, codec: Some(codec), size, relocate: None })
+}
+
+fn build_id(notes: &[u8]) -> Option<Vec<u8>> {
+    let notes = object::read::elf::NoteIterator::<elf::FileHeader64<_>>::new(object::LittleEndian, 4, notes).ok()?;
+    let mut notes = notes.map_while(Result::ok);
+    let note = notes.find(|note| note.name() == b"GNU" && note.n_type(object::LittleEndian) == elf::NT_GNU_BUILD_ID)?;
+    Some(note.desc().to_vec())
+}
+
+/// A symbol's name up to its version suffix, and whether that suffix marks an old version.
+fn unversioned<'a>(table: &'a Symbols, symbol: &RawSymbol) -> (&'a [u8], bool) {
+    let name = c_string(&table.strings, symbol.name.into());
+    match name.contains(&b'@').then(|| name.iter().position(|&byte| byte == b'@')).flatten() {
+        Some(at) if at > 0 => (&name[..at], name.get(at + 1) != Some(&b'@')),
+        _ => (name, false),
+    }
+}
+
+fn has_variant_convention(symbol: &RawSymbol, arch: Arch) -> bool {
+    arch == Arch::Aarch64 && symbol.other.0 & elf::STO_AARCH64_VARIANT_PCS.0 != 0
+}
+
+fn import(table: &Symbols, symbol: &RawSymbol, arch: Arch) -> Import {
+    Import {
+        name: text(unversioned(table, symbol).0),
+        weak: symbol.info.st_bind() == elf::STB_WEAK && symbol.section.is_none(),
+        variant_convention: has_variant_convention(symbol, arch),
+        pops_nothing: false,
+    }
+}
+
+/// Adds the symbols of one table. `global` is the binding of those with default visibility.
+fn add_symbols(
+    image: &mut Image,
+    table: &Symbols,
+    global: Binding,
+    address_of: impl Fn(&RawSymbol) -> Option<Address>,
+) {
+    let (strings, arch) = (image.symbols.add_strings(table.strings.clone()), image.target.arch);
+    let mut mapping = Vec::new();
+    image.symbols.list.reserve(table.len());
+    for (index, raw) in table.iter().enumerate() {
+        let kind = match raw.info.st_type() {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
+            elf::STT_OBJECT => SymbolKind::Data,
+            elf::STT_NOTYPE => SymbolKind::Untyped,
+            _ => continue,
+        };
+        let Some(address) = address_of(&raw) else { continue };
+        let (name, old_version) = unversioned(table, &raw);
+        // The kernel puts a prefix on every symbol of its hypervisor and its EFI stub, these included.
+        let mark = if name.ends_with(b"_$x") || name.ends_with(b"_$d") { &name[name.len() - 2..] } else { name };
+        if let (Arch::Aarch64, [b'$', class @ (b'x' | b'd')] | [b'$', class @ (b'x' | b'd'), b'.', ..]) = (arch, mark) {
+            mapping.push((address, *class == b'd'));
+            continue;
+        }
+        if name.is_empty() || name.starts_with(b".L") || name.starts_with(b"..@") {
+            continue;
+        }
+        let binding = match (raw.info.st_bind(), raw.other.visibility()) {
+            (elf::STB_LOCAL, _) => Binding::Local,
+            (_, elf::STV_HIDDEN | elf::STV_INTERNAL) => Binding::Hidden,
+            _ => global,
+        };
+        let name = image.symbols.name_in(strings, raw.name, name);
+        image.symbols.list.push(Symbol {
+            size: ByteSize(raw.size),
+            weak: raw.info.st_bind() == elf::STB_WEAK,
+            variant_convention: has_variant_convention(&raw, arch),
+            empty: kind == SymbolKind::Function && raw.size == 0,
+            resolver: raw.info.st_type() == elf::STT_GNU_IFUNC,
+            superseded: old_version || table.is_old_version(index),
+            ..Symbol::new(name, address, kind, binding)
+        });
+    }
+    mark_data_in_code(image, mapping);
+}
+
+/// Reads AArch64 mapping symbols: each address, and whether data starts there.
+fn mark_data_in_code(image: &mut Image, mut mapping: Vec<(Address, bool)>) {
+    mapping.sort_unstable_by_key(|&(address, is_data)| (address, !is_data));
+    for (index, &(start, is_data)) in mapping.iter().enumerate() {
+        if let Some(section) = image.section_at(start).filter(|section| is_data && section.executable) {
+            let end = mapping.get(index + 1).map_or(section.range.end, |next| next.0.min(section.range.end));
+            image.data_in_code.extend((start < end).then_some(start..end));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Relocatable ELF objects: lays them out and applies their relocations.
+
+use std::sync::Arc;
+
+use object::elf;
+use object::read::elf::Crel;
+
+use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
+use super::kernel::PARAVIRTUAL_CALL;
+use super::relocation::{Formula, Subject, describe, is_descriptor};
+use super::{add_symbols, import, unversioned};
+use crate::base::bytes::signed;
+use crate::base::error::Error;
+use crate::base::target::{Arch, Platform};
+use crate::base::units::Address;
+use crate::image::debug::PartId;
+use crate::image::imports::{Import, TLS_DESCRIPTOR};
+use crate::image::link::{Field, Linker, page_distance};
+use crate::image::memory::{Section, UNKNOWN_POINTER};
+use crate::image::symbols::Binding;
+use crate::image::{Image, refusal};
+
+pub fn read(file: &ElfFile, debug_parts: &[Option<PartId>], image: &mut Image) -> Result<(), Error> {
+    let symbols = file.symbols(elf::SHT_SYMTAB)?;
+    let has_lto_sections = file.sections.iter().any(|section| section.name.starts_with(".gnu.lto_"));
+    if has_lto_sections && symbols.iter().any(|symbol| unversioned(&symbols, &symbol).0 == b"__gnu_lto_slim") {
+        return Err(refusal::slim_lto_object());
+    }
+    let mut linker = Linker::new(image);
+    let mut sections = lay_out(file, &mut linker)?;
+    let starts: Vec<_> = sections.iter().map(|section| section.as_ref().map(|at| at.range.start)).collect();
+    let defined = |symbol: &RawSymbol| Some((*starts.get(symbol.section?)?)? + symbol.value);
+    let in_debug =
+        |symbol: &RawSymbol| Some(Address(debug_parts.get(symbol.section?)?.as_ref()?.offset) + symbol.value);
+    let values = symbols.iter().map(|symbol| match symbol.section {
+        Some(_) if symbol.info.st_type() != elf::STT_GNU_IFUNC => {
+            defined(&symbol).or_else(|| in_debug(&symbol)).unwrap_or(Address(symbol.value))
+        }
+        None if symbol.absolute || symbol.name == 0 => Address(symbol.value),
+        _ => external(&symbols, &symbol, &linker, image),
+    });
+    let values: Arc<[Address]> = values.collect();
+
+    let mut relocated = vec![false; sections.len()];
+    for table in file.sections.iter().filter(|section| Relocations::is_table(section.kind)) {
+        if relocated.get_mut(table.info).is_none_or(|done| std::mem::replace(done, true)) {
+            continue;
+        }
+        let relocations =
+            file.section_bytes(table).map(|bytes| Relocations { arch: file.arch, kind: table.kind, bytes });
+        if let Some(section) = &mut sections[table.info] {
+            relocate(section, &relocations?, &values, &mut linker, image);
+        } else if let (Some(part), Ok(relocations)) = (&debug_parts[table.info], relocations) {
+            let values = values.clone();
+            image.debug.relocate(part, Box::new(move |bytes| relocate_debug(bytes, &relocations, &values)));
+        }
+    }
+
+    let sections: Vec<_> = sections.into_iter().flatten().collect();
+    let frozen = sections.iter().filter(|section| section.name.starts_with(".data.rel.ro"));
+    image.memory.frozen = frozen.map(|section| section.range.clone()).collect();
+    linker.finish(sections, image);
+    add_symbols(image, &symbols, Binding::Exported, defined);
+    image.symbols.sort();
+    Ok(())
+}
+
+/// A place for each section that is loaded, by index. Code comes first, so that short branches reach the imports.
+fn lay_out(file: &ElfFile, linker: &mut Linker) -> Result<Vec<Option<Section>>, Error> {
+    let mut sections = vec![None; file.sections.len()];
+    for executable in [true, false] {
+        for (header, slot) in file.sections.iter().zip(&mut sections) {
+            let is_code = header.has(elf::SHF_EXECINSTR);
+            if is_code == executable && (is_code || header.has(elf::SHF_ALLOC)) {
+                let bytes = file.section_bytes(header)?;
+                let section = slot.insert(linker.place(header.name.clone(), header.size, header.alignment, bytes)?);
+                section.executable = executable;
+                section.writable = header.has(elf::SHF_WRITE);
+            }
+        }
+    }
+    Ok(sections)
+}
+
+fn external(symbols: &Symbols, symbol: &RawSymbol, linker: &Linker, image: &mut Image) -> Address {
+    let import = import(symbols, symbol, image.target.arch);
+    if import.name == "_GLOBAL_OFFSET_TABLE_" { linker.got_base() } else { image.imports.add(import) }
+}
+
+fn addend(bytes: &[u8], entry: &Crel, explicit: bool, field: Field) -> Option<i64> {
+    match field {
+        _ if explicit => Some(entry.r_addend),
+        Field::Data(size) => signed(bytes, entry.r_offset, size),
+        _ => None,
+    }
+}
+
+fn relocate(
+    section: &mut Section,
+    relocations: &Relocations,
+    values: &[Address],
+    linker: &mut Linker,
+    image: &mut Image,
+) {
+    let (arch, got) = (relocations.arch, linker.got_base());
+    let mut bytes = section.bytes.to_vec();
+    let mut apply = |entry: Crel, explicit: bool, linker: &mut Linker| {
+        let (mut formula, field, subject) = describe(arch, entry.r_type)?;
+        let mut symbol = match subject {
+            Subject::Symbol => *values.get(entry.r_sym as usize)?,
+            Subject::Loader if is_descriptor(arch, entry.r_type) => image.imports.add(Import::named(TLS_DESCRIPTOR)),
+            Subject::Loader => UNKNOWN_POINTER,
+        };
+        // With no base register in the instruction's ModRM byte, an i386 GOT reference is absolute.
+        let before = (entry.r_offset as usize).checked_sub(1).and_then(|at| bytes.get(at));
+        if arch == Arch::I386 && entry.r_type == elf::R_386_GOT32X && before.is_some_and(|byte| byte & 0xc7 == 5) {
+            formula = Formula::Slot;
+        }
+        let (mut addend, place) = (addend(&bytes, &entry, explicit, field)?, section.range.start + entry.r_offset);
+        if image.target.platform == Platform::LinuxKernel && arch == Arch::X86_64 {
+            // A module calls through `pv_ops`. Linux 6.8 adds an alternative that calls a placeholder.
+            let name = image.import_at(symbol).map(|import| &*import.name);
+            let through_table = name == Some("pv_ops") && before == Some(&0x15);
+            if through_table || name == Some("BUG_func") {
+                (symbol, addend) = (image.imports.add(Import::named(PARAVIRTUAL_CALL)), -4);
+                formula = if through_table { Formula::SlotRelative } else { formula };
+            }
+        }
+        let target = symbol.offset(addend);
+        // AArch64 keeps the addend inside the slot, and x86 adds it to the slot's address.
+        let mut slot = || match (arch, subject) {
+            (Arch::Aarch64, Subject::Symbol) => linker.got_slot(target),
+            (Arch::Aarch64, Subject::Loader) => linker.got_slot(symbol),
+            _ => linker.got_slot(symbol).offset(addend),
+        };
+        let value = match formula {
+            Formula::Keep => return Some(()),
+            Formula::Absolute => target.0,
+            Formula::Relative => target - place,
+            Formula::Page => page_distance(target, place),
+            Formula::FromGot => target - got,
+            Formula::GotRelative => got.offset(addend) - place,
+            Formula::Slot => slot().0,
+            Formula::SlotRelative => slot() - place,
+            Formula::SlotPage => page_distance(slot(), place),
+            Formula::SlotFromGot => slot() - got,
+            Formula::SlotFromGotPage => slot().0 - (got.0 & !0xfff),
+        };
+        field.write(&mut bytes, entry.r_offset, value)?;
+        if let (Formula::Absolute, Field::Data(size)) = (formula, field) {
+            linker.note_pointer(place, size, target);
+        }
+        Some(())
+    };
+    relocations.for_each(|entry, explicit| apply(entry, explicit, linker).unwrap_or_else(|| linker.note_unapplied()));
+    section.bytes = bytes.into();
+}
+
+fn relocate_debug(bytes: &mut [u8], relocations: &Relocations, values: &[Address]) {
+    relocations.for_each(|entry, explicit| {
+        if let Some((Formula::Absolute, field, _)) = describe(relocations.arch, entry.r_type)
+            && let Some(symbol) = values.get(entry.r_sym as usize)
+            && let Some(addend) = addend(bytes, &entry, explicit, field)
+        {
+            field.write(bytes, entry.r_offset, symbol.offset(addend).0);
+        }
+    });
+}

@@ -1,0 +1,185 @@
+//! ELF, PE/COFF, Mach-O and archives as one [`Image`]: code, symbols, pointers, unwind tables and debug sections.
+//!
+//! Every image looks like a linked file. A relocatable object's sections are laid out at made-up addresses with
+//! their relocations applied, and each undefined symbol gets an address outside all sections.
+
+mod bytes;
+mod compression;
+mod debug;
+mod directory;
+mod elf;
+mod imports;
+mod link;
+mod macho;
+mod memory;
+mod names;
+mod open;
+mod producer;
+mod refusal;
+mod side_entry;
+mod symbols;
+mod toolchain;
+mod unwind;
+mod windows;
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+pub use bytes::SharedBytes;
+pub use debug::PdbLink;
+pub use directory::{Listing, binaries_under};
+pub use imports::{Import, TLS_DESCRIPTOR};
+pub use memory::{Place, Section, Segment};
+pub use names::demangle;
+pub use open::{from_bytes, open, open_debug_file};
+pub use producer::Producer;
+pub use refusal::awaits_linking;
+pub use side_entry::{SideEntry, SideKind};
+pub use symbols::{Binding, Symbol, SymbolKind};
+pub use toolchain::parent_name;
+pub use unwind::{
+    CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange,
+    VECTOR_GRANULES,
+};
+pub use windows::microsoft::{bytes_popped_by, convention_named_by};
+
+use crate::base::target::Target;
+use crate::base::units::{Address, CodeAddress};
+use crate::system::{self, System};
+
+/// How far a file has been linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ImageKind {
+    Object,
+    Library,
+    Executable,
+}
+
+/// One object, library or executable.
+pub struct Image {
+    path: PathBuf,
+    member: Option<String>,
+    /// The whole file, member or slice, decompressed.
+    data: SharedBytes,
+    target: Target,
+    kind: ImageKind,
+    base: Address,
+    entry_point: Option<Address>,
+    got_base: Option<Address>,
+    memory: memory::Memory,
+    symbols: symbols::SymbolTable,
+    imports: imports::Imports,
+    unwind: unwind::Tables,
+    debug: debug::DebugData,
+    function_starts: Vec<Address>,
+    side_entries: Vec<SideEntry>,
+    data_in_code: Vec<Range<Address>>,
+    /// Where the mode of the code changes, in order.
+    mode_changes: Vec<CodeAddress>,
+    warnings: Vec<String>,
+}
+
+impl Image {
+    /// An image with nothing in it, for a reader to fill.
+    fn empty(data: &SharedBytes, target: Target, kind: ImageKind) -> Self {
+        Self {
+            path: PathBuf::new(),
+            member: None,
+            data: data.clone(),
+            target,
+            kind,
+            base: Address(0),
+            entry_point: None,
+            got_base: None,
+            memory: memory::Memory::default(),
+            symbols: symbols::SymbolTable::default(),
+            imports: imports::Imports::default(),
+            unwind: unwind::Tables::default(),
+            debug: debug::DebugData::default(),
+            function_starts: Vec::new(),
+            side_entries: Vec::new(),
+            data_in_code: Vec::new(),
+            mode_changes: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Puts in order the lists that a reader gathered.
+    fn finish(&mut self) {
+        let mut starts = std::mem::take(&mut self.function_starts);
+        starts.retain(|&start| self.is_code(start));
+        starts.sort_unstable();
+        starts.dedup();
+        self.function_starts = starts;
+        self.entry_point = self.entry_point.filter(|&entry| self.is_code(entry));
+        self.side_entries.sort_by_key(|entry| entry.from);
+        self.data_in_code.sort_by_key(|range| range.start);
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The name of the archive member, or the instruction set of the slice of a universal file.
+    pub fn member(&self) -> Option<&str> {
+        self.member.as_deref()
+    }
+
+    /// The bytes of the file, member or slice as they are stored, once decompressed.
+    pub fn file_bytes(&self) -> &SharedBytes {
+        &self.data
+    }
+
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    pub fn system(&self) -> &'static System {
+        system::of(self.target)
+    }
+
+    pub fn kind(&self) -> ImageKind {
+        self.kind
+    }
+
+    pub fn entry_point(&self) -> Option<Address> {
+        self.entry_point
+    }
+
+    /// A Rust program's own `main` is `crate::main`, which the other one reaches through a pointer.
+    pub fn rust_main(&self) -> Option<&Symbol> {
+        let mut code = self.symbols().iter().filter(|it| self.name(it).contains("main") && self.is_code(it.address));
+        code.find(|it| demangle(self.name(it)).strip_suffix("::main").is_some_and(|krate| !krate.contains(':')))
+    }
+
+    /// What the relative addresses of PE and Mach-O count from. It is 0 for ELF.
+    pub fn base(&self) -> Address {
+        self.base
+    }
+
+    /// What GOT-relative offsets count from.
+    pub fn got_base(&self) -> Option<Address> {
+        self.got_base
+    }
+
+    /// Function starts that the format states apart from symbols and unwind ranges, in order.
+    pub fn function_starts(&self) -> &[Address] {
+        &self.function_starts
+    }
+
+    /// Ranges of executable sections that the file marks as data, in order.
+    pub fn data_in_code(&self) -> &[Range<Address>] {
+        &self.data_in_code
+    }
+
+    /// Parts of the file that could not be read, and were left out.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+impl std::fmt::Debug for Image {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Image").field("path", &self.path).field("member", &self.member).finish_non_exhaustive()
+    }
+}

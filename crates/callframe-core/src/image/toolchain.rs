@@ -1,0 +1,83 @@
+//! The habits of compilers and linkers: what their names and sections say about the code.
+
+use std::ops::Range;
+
+use super::{Binding, Image, ImageKind, Symbol};
+use crate::base::bytes::signed;
+use crate::base::target::{Arch, Platform};
+use crate::base::units::Address;
+
+/// The name of the function that a compiler split this part from: `f.cold`, `f.cold.1`, `f.__part.2`.
+pub fn parent_name(symbol: &str) -> Option<&str> {
+    let stem = symbol.trim_end_matches(|c: char| c.is_ascii_digit());
+    let stem = if stem.len() < symbol.len() { stem.strip_suffix('.')? } else { stem };
+    [".cold", ".__part", ".eh"].into_iter().find_map(|suffix| stem.strip_suffix(suffix))
+}
+
+impl Image {
+    /// Whether `symbol` names code that was split off a function, and still runs in its frame.
+    pub fn names_a_part(&self, symbol: &Symbol) -> bool {
+        // Apple's compiler outlines cold code as real functions, under the names that others give to parts.
+        self.target.platform != Platform::Apple
+            && symbol.binding == Binding::Local
+            && parent_name(self.name(symbol)).is_some()
+    }
+
+    /// Whether only nasm's local labels name `address`. Mach-O has no types to tell `_f.loop` from a function.
+    pub fn is_a_label(&self, address: Address) -> bool {
+        let is_label = |symbol: &Symbol| {
+            let name = self.name(symbol);
+            symbol.binding == Binding::Local && name.contains('.') && parent_name(name).is_none()
+        };
+        self.target.platform == Platform::Apple
+            && self.symbols_at(address).first().is_some_and(is_label)
+            && self.unwind_range_at(address).is_none()
+    }
+
+    /// Whether `symbol` names the variable that the stack protector copies into each frame.
+    pub fn names_the_canary(&self, symbol: &str) -> bool {
+        ["__stack_chk_guard", "__security_cookie", "__guard_local"].contains(&self.plain_name(symbol))
+    }
+
+    /// Whether no function is left to be found. An object names all of its own, and Apple's linker lists them.
+    pub fn lists_every_function(&self) -> bool {
+        self.kind == ImageKind::Object || (self.target.platform == Platform::Apple && !self.function_starts.is_empty())
+    }
+
+    /// Whether a compiler wrote its name into the file, as assemblers do not.
+    pub fn is_signed_by_a_compiler(&self) -> bool {
+        self.has_debug_section(".comment")
+    }
+
+    /// Whether each unwind record that is not chained starts a function, as a funclet's does inside its parent's symbol.
+    pub fn records_start_functions(&self) -> bool {
+        self.target.platform == Platform::Windows && self.target.arch == Arch::X86_64
+    }
+
+    /// The start of a jump table that leads into `code`, if one follows it but for alignment.
+    ///
+    /// MSVC, and LLVM for Apple's x86-64, put a function's tables right after its last instruction.
+    #[inline]
+    pub fn jump_table_after(&self, code: Range<Address>) -> Option<Address> {
+        let start = Address(code.end.0.checked_next_multiple_of(4)?);
+        let (origin, least_entries) = match (self.target.platform, self.target.arch) {
+            (Platform::Windows, Arch::I386) => (Address(0), 2),
+            (Platform::Windows, Arch::X86_64) => (self.base, 2),
+            // Small negative numbers are common in code too, and LLVM makes no shorter table.
+            (Platform::Apple, Arch::X86_64) => (start, 4),
+            _ => return None,
+        };
+        let bytes = self.bytes_at(start)?;
+        let target = |index: u64| {
+            let entry = signed(bytes, 4 * index, 4)?;
+            Some(origin.offset(if origin == start { entry } else { (entry as u32).into() }))
+        };
+        let is_label = |target: Address| code.start < target && target <= start;
+        (0..least_entries).all(|index| target(index).is_some_and(is_label)).then_some(start)
+    }
+
+    /// Whether `address` is among the constants where a compiler puts its jump tables.
+    pub fn is_among_constants(&self, address: Address) -> bool {
+        self.section_at(address).is_some_and(|section| section.name == ".rodata")
+    }
+}

@@ -1,0 +1,137 @@
+//! Unwind tables of every format.
+//!
+//! The analysis may use a table's ranges, landing pads and argument sizes. Its rules are only for those who judge or
+//! follow the table itself.
+
+mod catch;
+mod compact;
+mod dwarf;
+mod dwarf_rows;
+mod expression;
+mod lsda;
+mod row;
+mod windows;
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+pub use expression::Expression;
+pub use row::{CfaRule, Coverage, FrameState, Recovered, RegisterRule, TableRow, VECTOR_GRANULES};
+
+use super::Image;
+use crate::base::address_index::AddressIndex;
+use crate::base::error::Error;
+use crate::base::units::{Address, ByteSize};
+
+/// The code that one record of an unwind table describes. It need not be a whole function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UnwindRange {
+    pub range: Range<Address>,
+    /// The start of the function that a chained `.pdata` record is part of.
+    pub parent: Option<Address>,
+    /// The kernel enters this code on return from a signal handler.
+    pub signal_frame: bool,
+    record: Record,
+    /// The table of call sites, in the Itanium C++ format.
+    lsda: Option<Address>,
+}
+
+/// Where a range's rules are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Record {
+    Dwarf(dwarf::FdeId),
+    /// The address of its `UNWIND_INFO`.
+    Windows(Address),
+    /// The encoding itself.
+    Compact(u32),
+}
+
+/// Calls in `range` come to `landing_pad` when an exception passes through them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CallSite {
+    pub range: Range<Address>,
+    pub landing_pad: Address,
+}
+
+#[derive(Default)]
+pub(super) struct Tables {
+    /// Where each `.eh_frame` starts.
+    pub eh_frames: Vec<Address>,
+    /// The tables of `RUNTIME_FUNCTION` entries.
+    pub pdata: Vec<Range<Address>>,
+    debug_frame: OnceLock<super::SharedBytes>,
+    ranges: OnceLock<(Vec<UnwindRange>, AddressIndex)>,
+}
+
+impl Image {
+    /// The ranges of all the file's unwind records, in order.
+    pub fn unwind_ranges(&self) -> &[UnwindRange] {
+        &self.indexed_unwind_ranges().0
+    }
+
+    /// The ranges that start at or before `address`, and the others.
+    pub fn unwind_ranges_around(&self, address: Address) -> (&[UnwindRange], &[UnwindRange]) {
+        let (ranges, index) = self.indexed_unwind_ranges();
+        ranges.split_at(index.partition_point(ranges, address, |at| at.range.start <= address))
+    }
+
+    fn indexed_unwind_ranges(&self) -> &(Vec<UnwindRange>, AddressIndex) {
+        self.unwind.ranges.get_or_init(|| {
+            let mut ranges = Vec::new();
+            // Of two records for one address, the first stands, as it does for the system's unwinder.
+            windows::add_ranges(self, &mut ranges);
+            compact::add_ranges(self, &mut ranges);
+            dwarf::add_ranges(self, &mut ranges);
+            ranges.retain(|at| !at.range.is_empty() && self.section_at(at.range.start).is_some_and(|at| at.executable));
+            ranges.sort_by_cached_key(|at| at.range.start);
+            ranges.dedup_by_key(|at| at.range.start);
+            let index = AddressIndex::new(&ranges, |at| at.range.start);
+            (ranges, index)
+        })
+    }
+
+    /// The unwind record that covers `address`.
+    pub fn unwind_range_at(&self, address: Address) -> Option<&UnwindRange> {
+        self.unwind_ranges_around(address).0.last().filter(|at| address < at.range.end)
+    }
+
+    /// The call sites of `range` that have a landing pad, in order. On Windows, one range may have several pads.
+    pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
+        let sites = match range.record {
+            Record::Windows(info) => windows::handlers(self, range, info).map(|handlers| handlers.sites),
+            _ => range.lsda.and_then(|table| lsda::call_sites(self, table, range.range.start)),
+        };
+        let mut sites = sites.unwrap_or_default();
+        sites.retain(|site| self.is_code(site.landing_pad));
+        sites.sort_by_key(|site| (site.range.start, site.landing_pad));
+        sites.dedup();
+        sites
+    }
+
+    /// The functions that the system calls to handle an exception in the one at `function`, with its frame still up.
+    pub fn funclets_of(&self, function: Address) -> Vec<Address> {
+        let handlers = self.unwind_range_at(function).and_then(|range| match range.record {
+            Record::Windows(info) => windows::handlers(self, range, info),
+            _ => None,
+        });
+        // A funclet shares its parent's tables.
+        handlers.map(|handlers| handlers.funclets).filter(|funclets| !funclets.contains(&function)).unwrap_or_default()
+    }
+
+    /// From each address on, the bytes of pushed arguments that the unwinder drops before it enters a landing pad.
+    pub fn arguments_sizes(&self, range: &UnwindRange) -> Vec<(Address, ByteSize)> {
+        match range.record {
+            Record::Dwarf(fde) => dwarf::arguments_sizes(self, fde),
+            Record::Windows(_) | Record::Compact(_) => Vec::new(),
+        }
+    }
+
+    /// The rules of one record, in order and with no gaps. The error does not name the file.
+    pub fn unwind_rows(&self, range: &UnwindRange) -> Result<Vec<TableRow>, Error> {
+        match range.record {
+            Record::Dwarf(fde) => dwarf_rows::rows(&dwarf::program(self, fde)?),
+            Record::Windows(info) => windows::rows(self, &range.range, info),
+            Record::Compact(encoding) => compact::rows(self, &range.range, encoding),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! PE libraries and executables, at the address that they prefer.
+
+use object::read::coff::Symbol as _;
+use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
+use object::{LittleEndian as LE, Object, pe};
+
+use super::{add_symbols, directories, section_name, set_permissions, target};
+use crate::base::bytes::unsigned;
+use crate::base::error::Error;
+use crate::base::target::Arch;
+use crate::base::units::Address;
+use crate::image::bytes::{SharedBytes, text};
+use crate::image::debug::{PdbLink, StoredSection, parse_debug_link};
+use crate::image::imports::Imports;
+use crate::image::memory::{Section, Segment};
+use crate::image::symbols::Binding;
+use crate::image::{Image, ImageKind};
+
+pub fn is_image(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"MZ") && unsigned(bytes, 0x3c, 4).and_then(|header| unsigned(bytes, header, 4)) == Some(0x4550)
+}
+
+pub fn read(data: &SharedBytes) -> Result<Image, Error> {
+    match object::read::pe::optional_header_magic(&**data)? {
+        pe::IMAGE_NT_OPTIONAL_HDR64_MAGIC => read_as::<pe::ImageNtHeaders64>(data),
+        _ => read_as::<pe::ImageNtHeaders32>(data),
+    }
+}
+
+fn read_as<Pe: ImageNtHeaders>(data: &SharedBytes) -> Result<Image, Error> {
+    let bytes: &[u8] = data;
+    let file = PeFile::<Pe>::parse(bytes)?;
+    let (header, optional) = (file.nt_headers().file_header(), file.nt_headers().optional_header());
+    let is_library = header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
+    let mut image = Image::empty(
+        data,
+        target(header.machine.get(LE))?,
+        if is_library { ImageKind::Library } else { ImageKind::Executable },
+    );
+    image.base = Address(optional.image_base());
+    image.entry_point = Some(image.base + optional.address_of_entry_point().into());
+    let symbols = file.nt_headers().symbols(bytes).unwrap_or_default();
+
+    let mut sections = Vec::new();
+    for header in file.section_table().iter() {
+        let name = section_name(header, symbols.strings());
+        let ((start, size), (offset, stored)) = (header.pe_address_range(), header.pe_file_range());
+        let bytes = if stored == 0 { Some(SharedBytes::default()) } else { data.slice(offset.into(), stored.into()) };
+        if name == ".gnu_debuglink" {
+            image.debug.link = bytes.and_then(|bytes| parse_debug_link(&bytes));
+        } else if name.starts_with(".debug_") {
+            image.debug.add(&name, StoredSection::plain(bytes.unwrap_or_default()));
+        } else {
+            let bytes = bytes.ok_or_else(|| Error::malformed(format_args!("section {name} ends past the file")))?;
+            let mut section = Section::new(name, image.base + start.into(), size.into(), bytes);
+            set_permissions(&mut section, header);
+            let Section { executable, writable, .. } = section;
+            let (range, file_offset, file_size) = (section.range.clone(), offset.into(), stored.into());
+            image.memory.segments.push(Segment { range, file_offset, file_size, executable, writable });
+            sections.push(section);
+        }
+    }
+    image.memory.set_sections(sections);
+    image.imports = Imports::beside(image.sections(), image.target.arch);
+
+    let base = image.base;
+    add_symbols(&mut image, &symbols, Binding::Hidden, |symbol| {
+        symbol.address(base.0, &file.section_table()).ok().flatten().map(Address)
+    });
+    directories::read(&file, &mut image);
+    image.symbols.sort();
+    if let Some(table) =
+        file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION).filter(|_| image.target.arch == Arch::X86_64)
+    {
+        let (start, size) = table.address_range();
+        image.unwind.pdata.push(base + start.into()..base + start.into() + size.into());
+    }
+    // With no string table, a section's name is cut to eight bytes.
+    let eh_frame = image.section_named(".eh_frame").or(image.section_named(".eh_fram")).map(|at| at.range.start);
+    image.unwind.eh_frames.extend(eh_frame);
+    let pdb = file.pdb_info().ok().flatten();
+    image.debug.pdb = pdb.map(|pdb| PdbLink { path: text(pdb.path()), guid: pdb.guid(), age: pdb.age() });
+    Ok(image)
+}

@@ -1,0 +1,116 @@
+//! AArch64: the base set with its extensions, Advanced SIMD and SVE.
+
+mod lift;
+mod operands;
+mod text;
+mod word;
+
+use std::sync::LazyLock;
+
+use super::effect::{Effect, Instruction};
+use super::{Isa, Lifter, Link, Roles};
+use crate::base::register::aarch64::{SP, x};
+use crate::base::register::{Bank, DwarfRegister, Part, Register, RegisterSet};
+use crate::base::target::Arch;
+use crate::base::units::{Address, CodeAddress};
+use word::Word;
+
+/// The A64 instruction set.
+pub struct Aarch64;
+
+const LINK: Register = x(30);
+const FPCR: Register = Register::control(0);
+
+static ROLES: Roles = Roles {
+    stack_pointer: SP,
+    frame_pointer: x(29),
+    link: Link::Register(LINK),
+    general_count: 32,
+    all: RegisterSet::span(x(0), SP)
+        .union(RegisterSet::of(&[FPCR]))
+        .union(RegisterSet::span(Register::predicate(0), Register::predicate(15)))
+        .union(RegisterSet::vectors(0, 31, Part::Rest)),
+    instruction_alignment: 4,
+    base_alignment: 16,
+    word: 8,
+    part_size: 8,
+    address_page: 4096,
+    has_guards: false,
+    stub_base: None,
+};
+
+static NAMES: LazyLock<[String; Register::COUNT]> = LazyLock::new(|| {
+    std::array::from_fn(|index| match Register::from_index(index).bank() {
+        Bank::General(31) => "sp".into(),
+        Bank::General(number) => format!("x{number}"),
+        Bank::Vector(number, _) => format!("v{number}"),
+        Bank::Predicate(number) => format!("p{number}"),
+        Bank::Control(0) => "fpcr".into(),
+        Bank::Control(_) | Bank::Temporary(_) | Bank::X87(_) => "?".into(),
+    })
+});
+
+impl Isa for Aarch64 {
+    fn arch(&self) -> Arch {
+        Arch::Aarch64
+    }
+
+    fn roles(&self) -> &'static Roles {
+        &ROLES
+    }
+
+    fn lifter<'a>(&self, code: &'a [u8], start: Address) -> Box<dyn Lifter + 'a> {
+        Box::new(Aarch64Lifter { bytes: code, start })
+    }
+
+    fn disassemble(
+        &self,
+        code: &[u8],
+        CodeAddress { address, .. }: CodeAddress,
+        name: &dyn Fn(Address) -> Option<String>,
+    ) -> Option<String> {
+        text::disassemble(Word::first_of(code)?, address, name)
+    }
+
+    fn register_name(&self, register: Register) -> &'static str {
+        &NAMES[register.index()]
+    }
+
+    fn dwarf_number(&self, register: Register) -> Option<DwarfRegister> {
+        match register.bank() {
+            Bank::General(number) => Some(DwarfRegister(number.into())),
+            Bank::Predicate(number) => Some(DwarfRegister(48 + u16::from(number))),
+            Bank::Vector(number, _) => Some(DwarfRegister(64 + u16::from(number))),
+            _ => None,
+        }
+    }
+
+    fn dwarf_register(&self, DwarfRegister(number): DwarfRegister) -> Option<Register> {
+        match number {
+            0..32 => Some(x(number as u8)),
+            48..64 => Some(Register::predicate(number as u8 - 48)),
+            // DWARF numbers z0 to z31 apart from v0 to v31, which they extend.
+            64..128 => Some(Register::vector(number as u8, Part::Low)),
+            _ => None,
+        }
+    }
+
+    fn return_address_column(&self) -> DwarfRegister {
+        DwarfRegister(30)
+    }
+}
+
+struct Aarch64Lifter<'a> {
+    bytes: &'a [u8],
+    start: Address,
+}
+
+impl Lifter for Aarch64Lifter<'_> {
+    fn lift(&mut self, CodeAddress { address, .. }: CodeAddress, effects: &mut Vec<Effect>) -> Option<Instruction> {
+        if !address.0.is_multiple_of(4) {
+            return None;
+        }
+        let word = Word::first_of(self.bytes.get(usize::try_from(address - self.start).ok()?..)?)?;
+        lift::lift(word, address, effects)
+    }
+}

@@ -1,0 +1,136 @@
+//! Instruction sets: each lifts machine code to [`effect`]s and owns its idioms. None knows a file format.
+
+pub mod aarch64;
+pub mod effect;
+pub mod x86;
+
+use crate::base::register::{DwarfRegister, Register, RegisterSet};
+use crate::base::target::Arch;
+use crate::base::units::{Address, CodeAddress, DecodeMode};
+use effect::{Effect, Instruction, Sink};
+
+/// Turns the instructions in one run of bytes into effects. It allocates nothing for an instruction.
+pub trait Lifter {
+    /// Appends the effects of the instruction that starts `at`. Appends nothing and gives `None` if there is no valid
+    /// instruction there, or if the address is outside the lifter's bytes.
+    fn lift(&mut self, at: CodeAddress, effects: &mut Vec<Effect>) -> Option<Instruction>;
+}
+
+/// Where a call leaves its return address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    Stack,
+    Register(Register),
+}
+
+/// The registers that exist, their sizes, and those that have a fixed job.
+#[derive(Clone, Copy, Debug)]
+pub struct Roles {
+    pub stack_pointer: Register,
+    pub frame_pointer: Register,
+    /// Where a function finds its return address. A call may name another place.
+    pub link: Link,
+    /// Bytes in a general register.
+    pub word: u8,
+    /// Bytes in the low part of a vector register, and in the high part.
+    pub part_size: u8,
+    /// General registers are numbered from 0 up to this count, sp among them.
+    pub general_count: u8,
+    /// Every register that exists, temporaries apart.
+    pub all: RegisterSet,
+    /// Every instruction starts at a multiple of this.
+    pub instruction_alignment: u8,
+    /// What sp must be a multiple of when it is the base of a load or store. It is 1 where any value will do.
+    pub base_alignment: u8,
+    /// The size of the pages from whose start code builds an address, in a second instruction. 0 if it never does.
+    pub address_page: u64,
+    /// Whether any instruction can have a guard.
+    pub has_guards: bool,
+    /// The register that holds the GOT's address in a position-independent PLT stub.
+    pub stub_base: Option<Register>,
+}
+
+impl Roles {
+    /// Bytes that a call pushes, so sp at a function's first instruction is this far below the CFA.
+    pub fn pushed_by_call(&self) -> u8 {
+        if self.link == Link::Stack { self.word } else { 0 }
+    }
+
+    /// Every general register, sp among them.
+    pub fn general(&self) -> impl Iterator<Item = Register> + Clone + use<> {
+        (0..self.general_count).map(Register::general)
+    }
+
+    /// Whether a constant can be only the first half of an address.
+    pub fn is_page(&self, address: Address) -> bool {
+        address.0.checked_rem(self.address_page) == Some(0)
+    }
+}
+
+/// All that the rest of the library knows about an instruction set.
+pub trait Isa: Sync {
+    fn arch(&self) -> Arch;
+
+    fn roles(&self) -> &'static Roles;
+
+    /// The roles in code of this mode. Arm and Thumb have different frame pointers.
+    fn roles_in(&self, _mode: DecodeMode) -> &'static Roles {
+        self.roles()
+    }
+
+    /// The instruction that a pointer to code leads to.
+    fn code_address(&self, pointer: Address) -> CodeAddress {
+        CodeAddress::usual(pointer)
+    }
+
+    /// A lifter for `code`, whose first byte is at `start`.
+    fn lifter<'a>(&self, code: &'a [u8], start: Address) -> Box<dyn Lifter + 'a>;
+
+    /// The first instruction of `code` as text. `name` gives a name for a branch or call target.
+    fn disassemble(&self, code: &[u8], at: CodeAddress, name: &dyn Fn(Address) -> Option<String>) -> Option<String>;
+
+    /// The lower-case, full-width name: `rbx`, `xmm6`, `v8`. All parts of a vector register share it.
+    fn register_name(&self, register: Register) -> &'static str;
+
+    /// The register's number in DWARF.
+    fn dwarf_number(&self, register: Register) -> Option<DwarfRegister>;
+
+    /// The column of the return address in a DWARF unwind table.
+    fn return_address_column(&self) -> DwarfRegister;
+
+    /// Whether the first instruction of `code` faults unless its memory operand is aligned to 16 bytes or more.
+    fn demands_alignment(&self, _code: &[u8]) -> bool {
+        false
+    }
+
+    /// The register with this DWARF number. For a vector register, its low part.
+    fn dwarf_register(&self, number: DwarfRegister) -> Option<Register> {
+        self.roles().all.iter().find(|&register| self.dwarf_number(register) == Some(number))
+    }
+
+    /// The register with this name. For a vector register, its low part.
+    fn register_named(&self, name: &str) -> Option<Register> {
+        self.roles().all.iter().find(|&register| self.register_name(register) == name)
+    }
+}
+
+/// A short cut for the commonest instructions: lifts the one at the start of `code`, or pushes nothing and gives `None`.
+///
+/// It is compiled into its caller, so a sink that acts on each effect at once need not ask what kind it is. It leaves
+/// returns and indirect transfers, whose effects say where they go, to a [`Lifter`].
+#[inline(always)]
+pub fn lift_common(arch: Arch, code: &[u8], address: Address, sink: &mut impl Sink) -> Option<Instruction> {
+    match arch {
+        Arch::X86_64 => x86::common::lift(code.first_chunk()?, address, sink),
+        Arch::I386 | Arch::Aarch64 => None,
+    }
+}
+
+/// The instruction set of an architecture.
+pub fn of(arch: Arch) -> &'static dyn Isa {
+    match arch {
+        Arch::X86_64 => &x86::X86_64,
+        Arch::I386 => &x86::I386,
+        Arch::Aarch64 => &aarch64::Aarch64,
+    }
+}

@@ -1,0 +1,85 @@
+//! x86-64 and i386, decoded by iced-x86.
+//!
+//! The commonest forms are read from their bytes, other usual instructions are lifted one by one, and the rest from
+//! iced's tables of what each reads and writes.
+//!
+//! A constant that is moved, stored or compared is zero-extended from its operand's size, as an absolute address is.
+//! One that is combined with a register (`add`, `and`, a displacement) is sign-extended.
+
+mod alignment;
+pub mod common;
+mod control;
+mod integer;
+mod lifter;
+mod operand;
+mod registers;
+mod retpoline;
+mod stack;
+mod state;
+mod string;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod text;
+mod vector;
+
+pub use retpoline::{Retpoline, retpoline};
+
+use super::{Isa, Lifter, Roles};
+use crate::base::register::{DwarfRegister, Register};
+use crate::base::target::Arch;
+use crate::base::units::{Address, CodeAddress};
+
+/// x86 in one of its two modes.
+pub struct X86 {
+    long_mode: bool,
+}
+
+pub static X86_64: X86 = X86 { long_mode: true };
+pub static I386: X86 = X86 { long_mode: false };
+
+impl X86 {
+    fn bitness(&self) -> u32 {
+        u32::from(self.arch().word_size()) * 8
+    }
+}
+
+impl Isa for X86 {
+    fn arch(&self) -> Arch {
+        if self.long_mode { Arch::X86_64 } else { Arch::I386 }
+    }
+
+    fn roles(&self) -> &'static Roles {
+        if self.long_mode { &registers::ROLES_64 } else { &registers::ROLES_32 }
+    }
+
+    fn lifter<'a>(&self, code: &'a [u8], start: Address) -> Box<dyn Lifter + 'a> {
+        Box::new(lifter::X86Lifter::new(self.bitness(), code, start))
+    }
+
+    fn disassemble(
+        &self,
+        code: &[u8],
+        CodeAddress { address, .. }: CodeAddress,
+        name: &dyn Fn(Address) -> Option<String>,
+    ) -> Option<String> {
+        text::disassemble(self.bitness(), code, address, name)
+    }
+
+    fn register_name(&self, register: Register) -> &'static str {
+        registers::name(register, self.long_mode)
+    }
+
+    fn dwarf_number(&self, register: Register) -> Option<DwarfRegister> {
+        let number = if self.long_mode { registers::dwarf_number_64 } else { registers::dwarf_number_32 };
+        number(register).map(DwarfRegister)
+    }
+
+    fn return_address_column(&self) -> DwarfRegister {
+        DwarfRegister(if self.long_mode { 16 } else { 8 })
+    }
+
+    fn demands_alignment(&self, code: &[u8]) -> bool {
+        alignment::is_demanded(self.bitness(), code)
+    }
+}

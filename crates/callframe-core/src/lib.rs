@@ -1,0 +1,20 @@
+//! The internals of callframe. Any release may change anything here: depend on the `callframe` crate instead.
+
+pub mod abi;
+pub mod analysis;
+pub mod base;
+pub mod check;
+pub mod debuginfo;
+pub mod depth;
+pub mod diff;
+pub mod frame;
+pub mod image;
+pub mod isa;
+pub mod listing;
+pub mod locate;
+pub mod parameters;
+pub mod process;
+pub mod system;
+pub mod trace;
+pub mod unwind;
+pub mod walk;

@@ -1,0 +1,228 @@
+//! Where a compiled function's parameters arrive, from the prototype in its debug information.
+//!
+//! gcc does not record `stdcall`, `regparm` or `ms_abi`, and compilers give local functions conventions of their own.
+//! So a placement counts only if it fits what the file shows: where parameters are on entry, and what the code pops.
+
+use std::sync::Arc;
+
+use crate::abi::placement::{self, Call, Home, Options, Unplaceable, register_name};
+use crate::abi::types::{ConventionAttributes, DataModel, Kind, Prototype, RecordLayout, Signature, Type, records_in};
+use crate::analysis::{Analysis, Program, State, Value};
+use crate::base::register::Register;
+use crate::base::target::{Arch, Platform, Target};
+use crate::base::units::{ByteSize, CfaOffset};
+use crate::debuginfo::{Base, DebugInfo, Language, Pointer, SourceFunction, Storage};
+
+const FUNCLET_PREFIXES: [&str; 4] = ["?catch$", "?dtor$", "?fin$", "?filt$"];
+
+/// A compiled function's placement, and the records that it takes and returns.
+pub struct Parameters {
+    pub call: Call,
+    pub types: Vec<RecordLayout>,
+}
+
+/// Places the parameters of an analysed function.
+pub fn of(
+    program: &Program,
+    debug: &DebugInfo,
+    analysis: &Analysis,
+    options: Options,
+) -> Result<Parameters, Unplaceable> {
+    let refuse = |why: &str| Err(Unplaceable(why.into()));
+    let (address, target) = (analysis.function.address, program.image().target());
+    if program.image().is_resolver(address) {
+        return refuse(
+            "it is an ifunc, so its code only picks the function that callers get; name that function, or give its declaration instead",
+        );
+    }
+    let Some((source, recorded)) = debug.function_at(address).zip(debug.signature_at(address)) else {
+        return refuse(match debug.function_at(address) {
+            Some(_) if target.platform == Platform::Windows => {
+                "prototypes are not read from a PDB or CodeView; give its declaration instead"
+            }
+            _ => "no DWARF describes it; compile it with -g, or give its declaration instead",
+        });
+    };
+    let symbol = program.symbol_at(address);
+    if symbol.is_some_and(|name| FUNCLET_PREFIXES.iter().any(|prefix| name.starts_with(prefix))) {
+        return refuse("it is a funclet, which the exception runtime calls without the parameters of its source");
+    }
+    match source.language {
+        Language::C | Language::Cxx => {}
+        Language::Rust => {
+            return refuse(
+                "Rust has no stable calling convention, and DWARF does not say which functions are `extern \"C\"`; for one that is, give its C declaration instead",
+            );
+        }
+        Language::Other => {
+            return refuse("it is not written in C or C++, so its language gives it no known convention");
+        }
+    }
+    let Some(signature) = recorded.signature else {
+        return refuse("the debug information has no types; compile it with -g, not -g1 or -gline-tables-only");
+    };
+    let is_clone = symbol.is_some_and(|name| {
+        [".isra", ".constprop", ".part", ".cold", ".specialized"].iter().any(|mark| name.contains(mark))
+    });
+    if is_clone || analysis.function.is_part {
+        return refuse(
+            "it is a copy or a part that the optimiser made, and need not take the parameters of its source",
+        );
+    }
+    let by_gcc = recorded.producer.starts_with("GNU");
+    check_rules_apply(&signature, target, symbol.unwrap_or_default(), by_gcc)?;
+
+    let sightings = sightings(program, analysis, &source, signature.parameters.len());
+    let callee = program.callee(address);
+    let pops = callee.pops.filter(|_| callee.returns && target.arch == Arch::I386);
+    let fits = |call: &Call| {
+        pops.is_none_or(|pops| i64::from(pops) == call.callee_pops.0 as i64)
+            && sightings.iter().all(|seen| seen.fits(call))
+    };
+    let place = |convention: ConventionAttributes| {
+        let signature = Arc::new(Signature { convention, ..signature.clone() });
+        let name = if source.language == Language::Cxx { without_parameters(&source.name) } else { &source.name };
+        placement::place(&Prototype { name: name.into(), symbol: symbol.map(Into::into), signature }, target, options)
+    };
+    let mut stated = signature.convention.clone();
+    if analysis.convention != crate::abi::Convention::default_for(target) {
+        stated = ConventionAttributes::selecting(analysis.convention);
+    }
+    let mut call = place(stated)?;
+    if !fits(&call) {
+        let Some(other) = alternatives(target.arch).filter_map(|convention| place(convention).ok()).find(fits) else {
+            return refuse(
+                "its code does not take its parameters as any known convention would; the compiler may have given it a private one",
+            );
+        };
+        call = other;
+        call.notes.push(
+            "the convention is not recorded; this is the one that fits the code and the parameters' locations".into(),
+        );
+    }
+    if let Some(disagreement) = call.disagreements.first().filter(|_| !by_gcc) {
+        let (_, how) = disagreement.split_once("; ").unwrap_or_default();
+        return refuse(&format!("gcc did not compile it, and compilers differ here: {how}"));
+    }
+    if source.language == Language::Cxx {
+        call.name = source.name.to_string();
+    }
+    let used = signature.parameters.iter().map(|parameter| &parameter.ty).chain([&signature.result]);
+    Ok(Parameters { call, types: records_in(DataModel(target), used) })
+}
+
+/// `ns::f` for `ns::f(int) const`, and for a template's `int ns::f<int>(int)`.
+fn without_parameters(name: &str) -> &str {
+    let (mut depth, mut end) = (0, None);
+    let close = name.rfind(')').map_or(0, |at| at + 1);
+    for (at, c) in name[..close].char_indices().rev() {
+        depth += i32::from(matches!(c, ')' | '>')) - i32::from(matches!(c, '(' | '<'));
+        match end {
+            None if depth == 0 && name[..at].contains("operator") => return &name[..at],
+            None if depth == 0 => end = Some(at),
+            Some(end) if depth == 0 && c == ' ' => return &name[at + 1..end],
+            _ => {}
+        }
+    }
+    &name[..end.unwrap_or(name.len())]
+}
+
+/// Refuses what the rules of the six targets do not cover.
+fn check_rules_apply(signature: &Signature, target: Target, symbol: &str, by_gcc: bool) -> Result<(), Unplaceable> {
+    let mut types = signature.parameters.iter().map(|parameter| &parameter.ty).chain([&signature.result]);
+    let is_record = |ty: &Type| matches!(ty.kind, Kind::Record(_));
+    let on_windows = target.platform == Platform::Windows;
+    Err(Unplaceable(if let Some(ty) = types.clone().find(|ty| is_record(ty) && ty.body().is_none()) {
+        let remedy = if by_gcc { "-femit-class-debug-always" } else { "-fstandalone-debug" };
+        format!("the debug information only declares `{}`; compile with {remedy}", ty.spelling)
+    } else if symbol.starts_with('?') && types.clone().any(is_record) {
+        "Microsoft's C++ has rules of its own for classes, which callframe does not know".into()
+    } else if on_windows && target.arch == Arch::Aarch64 && signature.variadic {
+        "the rules for variadic functions on Windows ARM64 are not known to callframe".into()
+    } else if on_windows && target.arch == Arch::I386 && by_gcc && types.any(is_record) {
+        "MinGW passes and returns structures on i386 by rules of its own, which callframe does not know".into()
+    } else {
+        return Ok(());
+    }))
+}
+
+/// The conventions that a function may have without its debug information saying so, the likeliest first.
+fn alternatives(arch: Arch) -> impl Iterator<Item = ConventionAttributes> {
+    let choices: &[(&str, u8)] = match arch {
+        Arch::X86_64 => &[("ms_abi", 0), ("sysv_abi", 0)],
+        Arch::I386 => {
+            &[("cdecl", 0), ("stdcall", 0), ("fastcall", 0), ("thiscall", 0), ("cdecl", 3), ("cdecl", 2), ("cdecl", 1)]
+        }
+        Arch::Aarch64 => &[],
+    };
+    choices
+        .iter()
+        .map(|&(name, count)| ConventionAttributes { name: Some(name), regparm: (count > 0).then_some(count) })
+}
+
+/// Where the file shows some of a parameter to be when the function is entered.
+struct Sighting {
+    parameter: usize,
+    home: Home,
+}
+
+impl Sighting {
+    fn fits(&self, call: &Call) -> bool {
+        let mut pieces = call.parameters[self.parameter].location.pieces.iter();
+        pieces.any(|piece| match (&piece.home, &self.home) {
+            (Home::Stack(start), Home::Stack(seen)) => (*start..*start + piece.size).contains(seen),
+            (Home::Register(_), Home::Stack(seen)) => *seen < call.home_area,
+            (Home::Register(name), Home::Register(seen)) => {
+                name == seen || name.get(1..) == seen.get(1..) && name.contains("mm")
+            }
+            (Home::Stack(_), Home::Register(_)) => false,
+        })
+    }
+}
+
+fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, count: usize) -> Vec<Sighting> {
+    let (address, arch) = (analysis.function.address, program.image().target().arch);
+    // Unoptimised code gives only the slot that a parameter is spilled to, so the first store there tells. On i386 a
+    // call that loads the program counter may end the first block before the spills.
+    let (mut stores, mut settled) = (Vec::new(), State::blank(analysis.roles));
+    program.replay_blocks(analysis, analysis.blocks().into_iter().take(2), |step| {
+        for access in step.accesses.iter().filter(|access| access.is_store) {
+            stores.push((access.at, step.after.read(access.at)));
+            settled.clone_from(step.after);
+        }
+    });
+    let is_kept = |register: Register| stores.is_empty() || settled.get(register) == Value::entry(register);
+    let in_register = |register: Register| {
+        (!analysis.convention.preserved.contains(register)).then(|| Home::Register(register_name(arch, register, 0)))
+    };
+    let mut sightings = Vec::new();
+    for (parameter, variable) in source.parameters().enumerate().take(count) {
+        for location in variable.locations_at(address) {
+            let home = match location.storage {
+                Storage::Register(register) if location.code.is_some() || is_kept(register) => in_register(register),
+                Storage::Memory(Pointer { base, offset }) => {
+                    let slot = match base {
+                        Base::Cfa => Value::at_cfa(CfaOffset(0)),
+                        Base::FrameRegister(register) if location.code.is_none() => settled.get(register),
+                        _ => continue,
+                    }
+                    .plus(offset);
+                    match slot.as_cfa_offset() {
+                        Some(CfaOffset(offset @ 0..)) => Some(Home::Stack(ByteSize(offset as u64))),
+                        Some(_) => stores
+                            .iter()
+                            .find(|(at, _)| *at == slot)
+                            .and_then(|(_, value)| value.as_entry())
+                            .and_then(in_register),
+                        None => None,
+                    }
+                }
+                _ => None,
+            };
+            // A value with no bytes may be said to be anywhere.
+            sightings
+                .extend(home.filter(|_| variable.ty.size > Some(ByteSize(1))).map(|home| Sighting { parameter, home }));
+        }
+    }
+    sightings
+}

@@ -1,0 +1,54 @@
+//! The dynamic loader's own list of libraries. It is the only list in a core file or gdb stub of qemu-user.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use super::{Memory, path_from};
+use crate::base::target::Arch;
+use crate::base::units::Address;
+
+/// Bounds the walk along a list that may be damaged.
+const MOST_ENTRIES: usize = 1 << 14;
+const LONGEST_PATH: u64 = 4096;
+
+pub(super) struct Link {
+    pub bias: u64,
+    /// Empty where the name is in a page that was not kept.
+    pub path: PathBuf,
+    /// Where the library's dynamic section is in the process.
+    pub dynamic: Address,
+}
+
+/// Follows `DT_DEBUG` in the program's dynamic section, which is at `dynamic` in the process.
+pub(super) fn links(arch: Arch, memory: &dyn Memory, dynamic: Range<Address>) -> Vec<Link> {
+    const DT_DEBUG: u64 = 21;
+    let word = u64::from(arch.word_size());
+    let field = |record: u64, index: u64| memory.word(arch, Address(record) + index * word);
+    let entries = (dynamic.start.0..dynamic.end.0).step_by(2 * word as usize).take(MOST_ENTRIES);
+    let debug = entries.filter(|&entry| field(entry, 0) == Some(DT_DEBUG)).find_map(|entry| field(entry, 1));
+
+    // Each record also points back at the one before it, which rules out a cycle.
+    let (mut links, mut previous) = (Vec::new(), 0);
+    let mut next = debug.and_then(|debug| field(debug, 1));
+    while let Some(record) = next.filter(|&record| field(record, 4) == Some(previous) && links.len() < MOST_ENTRIES) {
+        let (Some(bias), Some(name), Some(dynamic)) = (field(record, 0), field(record, 1), field(record, 2)) else {
+            break;
+        };
+        links.push(Link { bias, path: path_at(memory, Address(name)).unwrap_or_default(), dynamic: Address(dynamic) });
+        (previous, next) = (record, field(record, 3));
+    }
+    links
+}
+
+pub(super) fn path_at(memory: &dyn Memory, address: Address) -> Option<PathBuf> {
+    let mut path = Vec::new();
+    for at in 0..LONGEST_PATH {
+        let mut byte = [0];
+        memory.read(address + at, &mut byte)?;
+        if byte == [0] {
+            return Some(path_from(&path));
+        }
+        path.push(byte[0]);
+    }
+    None
+}

@@ -1,0 +1,91 @@
+//! The registers and memory of a core file or a live process. It knows nothing of frames.
+
+mod auxv;
+mod core_file;
+pub mod debuggee;
+mod elf_layout;
+mod link_map;
+#[cfg(target_os = "linux")]
+pub mod live;
+mod memory;
+mod modules;
+#[cfg(target_os = "linux")]
+pub mod procfs;
+mod registers;
+mod signal;
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+pub use auxv::Auxv;
+pub use memory::{Memory, MemoryBlock};
+pub use modules::{FileSearch, Module, Origin, find_modules};
+pub use registers::Registers;
+pub use signal::{FatalSignal, Signal};
+
+use crate::base::target::Arch;
+use crate::base::units::{Address, ByteSize};
+
+/// A stopped or dead process.
+pub struct Process {
+    pub arch: Arch,
+    /// The thread that crashed, or else the main one, comes first.
+    pub threads: Vec<Thread>,
+    /// Sorted by address.
+    pub mappings: Vec<Mapping>,
+    pub auxv: Auxv,
+    pub memory: Box<dyn Memory>,
+    /// The signal that ended it.
+    pub signal: Option<Signal>,
+    /// The bits of a code pointer that hold an AArch64 authentication code, if the kernel said.
+    pub signature_mask: Option<u64>,
+    /// How much is cut from the end of a core file.
+    pub missing: ByteSize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    pub id: u32,
+    pub name: Option<String>,
+    pub registers: Registers,
+}
+
+/// A run of pages.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub range: Range<Address>,
+    pub executable: bool,
+    /// The file behind it, and the offset of the first page in that file.
+    pub file: Option<(PathBuf, u64)>,
+}
+
+impl Mapping {
+    /// The one of the sorted `mappings` that holds `address`.
+    pub fn holding(mappings: &[Self], address: Address) -> Option<&Self> {
+        let after = mappings.partition_point(|mapping| mapping.range.start <= address);
+        mappings[..after].last().filter(|mapping| mapping.range.contains(&address))
+    }
+}
+
+impl Process {
+    pub fn modules(&self, search: FileSearch) -> Vec<Module> {
+        find_modules(self.arch, &*self.memory, &self.mappings, &self.auxv, search)
+    }
+}
+
+/// The little-endian number in up to eight bytes.
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+fn words(arch: Arch, bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.chunks_exact(arch.word_size().into()).map(number)
+}
+
+/// A path as Linux stores it.
+fn path_from(bytes: &[u8]) -> PathBuf {
+    #[cfg(unix)]
+    return <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into();
+    #[cfg(not(unix))]
+    return String::from_utf8_lossy(bytes).into_owned().into();
+}

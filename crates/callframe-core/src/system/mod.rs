@@ -1,0 +1,97 @@
+//! What each operating system adds to an instruction set and its conventions. A system has one file.
+
+mod apple;
+mod kernel;
+mod linux;
+mod routines;
+mod windows;
+
+use crate::base::register::Register;
+use crate::base::target::{Arch, Platform, Target};
+use crate::base::units::ByteSize;
+use crate::isa::effect::Effect;
+
+/// The facts of one operating system on one instruction set.
+pub struct System {
+    /// Recognises a helper by its symbol, or where it has none, by the code at its start.
+    pub helper: fn(Target, Option<&str>, &[u8]) -> Option<Helper>,
+    /// The system's own functions that never return, besides those of the C and C++ libraries.
+    pub never_return: &'static [&'static str],
+    /// The displacement from the thread's base at which it keeps the stack canary, if no global variable does.
+    pub canary_offset: Option<i64>,
+    /// The register that holds the number of a system call, and the numbers that end a thread or a process.
+    pub exit_calls: Option<(Register, [i64; 2])>,
+    /// Whether a program's entry point has no caller, and so no return address.
+    pub jumps_to_entry_point: bool,
+    /// Whether this is a kernel, whose code is patched as it runs and keeps nothing in vector registers.
+    pub is_kernel: bool,
+    /// Whether the callees that pop their arguments are common.
+    pub callees_often_pop: bool,
+    /// The size of the guard page, where the stack grows only if each page is touched in turn.
+    pub guard_page: Option<ByteSize>,
+    /// Whether compilers may point the frame pointer into the middle of the frame.
+    pub frame_pointer_is_any_base: bool,
+    pub unwinding: Unwinding,
+    pub ignores_case_in_file_names: bool,
+}
+
+/// How a system's exceptions find their way up the stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unwinding {
+    /// By tables that a function may lack.
+    OptionalTables,
+    /// By tables that every function but a leaf with no frame must have.
+    RequiredTables,
+    /// By a chain of handlers, whose head is at this displacement from the thread's base.
+    HandlerChain(i64),
+}
+
+/// A well-known routine that keeps a private convention.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Helper {
+    /// Calling it has just these effects, as seen from the caller after the return: `__chkstk`, `__fentry__`.
+    Effects(Vec<Effect>),
+    /// A call or jump to it goes to the address in this register: a retpoline, a control-flow guard dispatcher.
+    GoesTo(Register),
+    /// A jump to it is a return: `__x86_return_thunk`.
+    Returns,
+}
+
+/// An instruction set with no system on it.
+const fn bare(arch: Arch) -> System {
+    System {
+        helper: match arch {
+            Arch::X86_64 | Arch::I386 => routines::x86::recognise,
+            Arch::Aarch64 => routines::aarch64::recognise,
+        },
+        never_return: &[],
+        canary_offset: None,
+        exit_calls: None,
+        jumps_to_entry_point: false,
+        is_kernel: false,
+        callees_often_pop: false,
+        guard_page: None,
+        frame_pointer_is_any_base: false,
+        unwinding: Unwinding::OptionalTables,
+        ignores_case_in_file_names: false,
+    }
+}
+
+/// The system of a target.
+pub fn of(target: Target) -> &'static System {
+    macro_rules! on {
+        ($system:path) => {
+            match target.arch {
+                Arch::X86_64 => const { &$system(Arch::X86_64) },
+                Arch::I386 => const { &$system(Arch::I386) },
+                Arch::Aarch64 => const { &$system(Arch::Aarch64) },
+            }
+        };
+    }
+    match target.platform {
+        Platform::Linux => on!(linux::system),
+        Platform::LinuxKernel => on!(kernel::system),
+        Platform::Windows => on!(windows::system),
+        Platform::Apple => on!(apple::system),
+    }
+}

@@ -1,0 +1,4 @@
+//! The routines of runtimes that keep a private convention. Most are the same on each system of an instruction set.
+
+pub mod aarch64;
+pub mod x86;

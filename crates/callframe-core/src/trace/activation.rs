@@ -1,0 +1,80 @@
+//! What is known about a call that has not returned yet.
+
+use std::sync::Arc;
+
+use super::recording::FrameId;
+use super::variables::Placed;
+use crate::base::register::{Bank, Part, Register, RegisterSet};
+use crate::base::units::Address;
+use crate::debuginfo::SourceFunction;
+use crate::process::Registers;
+
+/// Vector registers from this number on carry no arguments and are not preserved, so they are not recorded.
+pub const VECTORS: u8 = 16;
+
+/// The recorded registers.
+#[derive(Clone)]
+pub struct State {
+    pub general: Registers,
+    /// The low 64 bits of each.
+    pub vectors: [u64; VECTORS as usize],
+}
+
+impl State {
+    pub fn get(&self, register: Register) -> Option<u64> {
+        match register.bank() {
+            Bank::Vector(number, Part::Low) => self.vectors.get(usize::from(number)).copied(),
+            _ => self.general.get(register),
+        }
+    }
+}
+
+/// Where the value in a register came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// It is what this register held when the function was entered.
+    Entry(Register),
+    ReturnAddress,
+    Canary,
+    Other,
+}
+
+pub struct Activation {
+    pub id: FrameId,
+    pub function: Arc<str>,
+    pub cfa: Address,
+    /// `None` at the program's entry point, which nothing called.
+    pub return_address: Option<Address>,
+    /// The return address, in words.
+    pub return_place: String,
+    pub entry: State,
+    /// The registers that it must give back as it found them.
+    pub owed: RegisterSet,
+    pub sources: [Source; Register::COUNT],
+    /// The registers that it has saved and not restored yet.
+    pub saved: RegisterSet,
+    /// The lowest slot that holds a save or the return address.
+    pub lowest_save: Address,
+    pub has_return_slot: bool,
+    pub frame_pointer: Option<Address>,
+    /// The lowest byte that it has written below sp.
+    pub red_zone: Option<Address>,
+    /// Whether it has made room for its locals, or called something, so that a later move of sp is no prologue.
+    pub is_set_up: bool,
+    /// The registers at the end of the prologue, which some variables are placed from.
+    pub body: Option<Registers>,
+    /// The declaration, and the bias of the addresses in it.
+    pub source: Option<(Arc<SourceFunction>, u64)>,
+    /// The variables that are on the stack now.
+    pub placed: Vec<Placed>,
+}
+
+impl Activation {
+    pub fn source_of(&self, register: Register) -> Source {
+        self.sources[register.index()]
+    }
+
+    pub fn set_source(&mut self, register: Register, source: Source) {
+        self.sources[register.index()] = source;
+    }
+}

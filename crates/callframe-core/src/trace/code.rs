@@ -1,0 +1,292 @@
+//! The code in the process: its names, lines and instructions. Addresses are those of the process.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::evaluate::Evaluator;
+use super::recording::CodeLine;
+use crate::base::units::Address;
+use crate::base::units::CodeAddress;
+use crate::debuginfo::{DebugInfo, SourceFunction, SourceLine};
+use crate::image::{self, Binding, Image, Symbol, SymbolKind};
+use crate::isa::effect::{Effect, Flow, Instruction};
+use crate::isa::{self, Isa};
+use crate::process::{Memory, Module, Origin};
+
+const LONGEST_INSTRUCTION: usize = 15;
+/// A longer function is listed only where it ran.
+const LONGEST_LISTING: u64 = 32 << 10;
+const LONGEST_STUB: usize = 6;
+
+/// An instruction, as the process holds it.
+pub struct Decoded {
+    pub instruction: Instruction,
+    pub effects: Vec<Effect>,
+    bytes: Vec<u8>,
+}
+
+/// A loaded file.
+#[derive(Clone, Copy)]
+pub struct File<'a> {
+    pub image: &'a Image,
+    pub debug: &'a DebugInfo,
+    pub bias: u64,
+}
+
+impl<'a> File<'a> {
+    pub fn own(&self, address: Address) -> Address {
+        Address(address.0.wrapping_sub(self.bias))
+    }
+
+    fn name(&self, symbol: &Symbol) -> String {
+        image::demangle(self.image.name(symbol)).into_owned()
+    }
+}
+
+struct Library {
+    module: Module,
+    opened: OnceCell<Option<(Arc<Image>, DebugInfo)>>,
+}
+
+impl Library {
+    fn file(&self) -> Option<File<'_>> {
+        let open = || match &self.module.origin {
+            Origin::File(path) => image::open(path).ok()?.pop()?.ok(),
+            Origin::Bytes(bytes) => image::from_bytes(&self.module.path, bytes.clone()).ok(),
+            Origin::Unusable(..) => None,
+        };
+        let (image, debug) = self.opened.get_or_init(|| open().map(DebugInfo::attach)).as_ref()?;
+        Some(File { image, debug, bias: self.module.bias })
+    }
+}
+
+pub struct Code<'a> {
+    pub isa: &'static dyn Isa,
+    pub program: File<'a>,
+    libraries: Vec<Library>,
+    /// Where calls have gone. In assembly nothing else tells a function from a label inside one.
+    entries: BTreeSet<Address>,
+    decoded: FxHashMap<Address, Option<Rc<Decoded>>>,
+    landing_pads: FxHashMap<Address, Option<Address>>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(program: File<'a>, modules: Vec<Module>) -> Self {
+        let libraries = modules.into_iter().filter(|module| !module.is_program);
+        Self {
+            isa: isa::of(program.image.target().arch),
+            program,
+            libraries: libraries.map(|module| Library { module, opened: OnceCell::new() }).collect(),
+            entries: BTreeSet::new(),
+            decoded: FxHashMap::default(),
+            landing_pads: FxHashMap::default(),
+        }
+    }
+
+    pub fn in_program(&self, address: Address) -> bool {
+        self.program.image.is_code(self.program.own(address))
+    }
+
+    pub fn file_at(&self, address: Address) -> Option<File<'_>> {
+        if self.in_program(address) {
+            return Some(self.program);
+        }
+        let file = self.libraries.iter().find(|library| library.module.range.contains(&address))?.file()?;
+        file.image.is_code(file.own(address)).then_some(file)
+    }
+
+    pub fn is_stub(&self, address: Address) -> bool {
+        self.file_at(address).and_then(|file| Some(file.image.section_at(file.own(address))?.stubs)) == Some(true)
+    }
+
+    pub fn line_at(&self, address: Address) -> Option<SourceLine> {
+        self.file_at(address).and_then(|file| file.debug.line_at(file.own(address)))
+    }
+
+    /// Whether the code has lines. A library's separate debug file does not count, or the C library would.
+    pub fn has_lines(&self, address: Address) -> bool {
+        let is_users = |file: File| self.in_program(address) || file.image.has_debug_section(".debug_line");
+        self.file_at(address).is_some_and(is_users) && self.line_at(address).is_some()
+    }
+
+    /// The function at `address` as its source declares it, and the bias of its addresses.
+    pub fn source_function(&self, address: Address) -> Option<(Arc<SourceFunction>, u64)> {
+        let file = self.file_at(address)?;
+        Some((file.debug.function_at(file.own(address))?, file.bias))
+    }
+
+    pub fn note_entry(&mut self, address: Address) {
+        self.entries.insert(address);
+    }
+
+    /// The name and start of the function that holds `address`.
+    pub fn function_at(&self, address: Address) -> Option<(String, Address)> {
+        let file = self.file_at(address)?;
+        let (own, symbols) = (file.own(address), file.image.symbols());
+        let section_start = file.image.section_at(own)?.range.start;
+        let starts_function = |symbol: &&Symbol| {
+            symbol.kind == SymbolKind::Function
+                || symbol.binding != Binding::Local
+                || self.entries.contains(&(symbol.address + file.bias))
+        };
+        let before = symbols[..symbols.partition_point(|symbol| symbol.address <= own)].iter().rev();
+        let nearest = before.take_while(|symbol| symbol.address >= section_start).find(starts_function);
+        if let Some(symbol) = nearest.filter(|symbol| symbol.size.0 == 0 || own - symbol.address < symbol.size.0) {
+            return Some((file.name(&file.image.symbols_at(symbol.address)[0]), symbol.address + file.bias));
+        }
+        let entered = || self.entries.range(section_start + file.bias..=address).next_back().map(|&at| file.own(at));
+        let start = file.image.unwind_range_at(own).map(|unwind| unwind.range.start).or_else(entered)?;
+        Some((format!("sub_{:x}", start.0), start + file.bias))
+    }
+
+    /// `main+0x1d`, or just the number.
+    pub fn place(&self, address: Address) -> String {
+        match self.function_at(address) {
+            Some((name, start)) if start == address => name,
+            Some((name, start)) => format!("{name}+{:#x}", address - start),
+            None => address.to_string(),
+        }
+    }
+
+    /// Whether a jump to `address` leaves for another function. A split-off cold part is no other function.
+    pub fn starts_function(&self, address: Address) -> bool {
+        let is_start = |(name, start): (String, Address)| start == address && !name.contains(".cold");
+        self.is_stub(address) || self.function_at(address).is_some_and(is_start)
+    }
+
+    /// Whether the routine at `address` keeps a convention of its own.
+    pub fn is_helper(&self, address: Address) -> bool {
+        self.file_at(address).is_some_and(|file| {
+            let (image, own) = (file.image, file.own(address));
+            let symbol = image.symbols_at(own).first().map(|symbol| image.name(symbol));
+            symbol.is_some_and(|symbol| symbol.contains("get_pc_thunk"))
+                || (image.system().helper)(image.target(), symbol, image.bytes_at(own).unwrap_or_default()).is_some()
+        })
+    }
+
+    /// The symbol that the stub at `address` leads to.
+    pub fn stub_target(&self, address: Address) -> Option<&str> {
+        let file = self.file_at(address).filter(|_| self.is_stub(address))?;
+        let (image, mut at) = (file.image, file.own(address));
+        let mut registers = crate::process::Registers::new(at);
+        if let Some((base, got)) = self.isa.roles().stub_base.zip(image.got_base()) {
+            registers.set(base, got.0);
+        }
+        let word_size = self.isa.arch().word_size();
+        let mut evaluator = Evaluator::new(&registers, word_size);
+        let (mut lifter, mut effects) = (self.isa.lifter(image.bytes_at(at)?, at), Vec::new());
+        for _ in 0..LONGEST_STUB {
+            let instruction = lifter.lift(CodeAddress::usual(at), &mut effects)?;
+            for effect in effects.drain(..) {
+                if let Effect::Load { from, extent, .. } = effect {
+                    let target = Address(image.constant(evaluator.range(from, extent)?.start, word_size)?);
+                    let defined = || image.symbols_at(target).first().map(|symbol| image.name(symbol));
+                    return image.import_at(target).map(|import| import.name.as_str()).or_else(defined);
+                }
+                evaluator.apply(&effect);
+            }
+            at = Some(at + instruction.length.into()).filter(|_| instruction.flow == Flow::Next)?;
+        }
+        None
+    }
+
+    /// What a call to `address` is a call to.
+    pub fn callee_name(&self, address: Address) -> String {
+        self.stub_target(address).map_or_else(|| self.place(address), |symbol| image::demangle(symbol).into_owned())
+    }
+
+    /// The function that the stub at `address` leads to, if it is in a library that has its own lines.
+    pub fn library_function(&self, address: Address) -> Option<Address> {
+        let name = self.stub_target(address)?;
+        let files = self.libraries.iter().filter_map(Library::file);
+        files.filter(|file| file.image.has_debug_section(".debug_line")).find_map(|file| {
+            let is_it = |symbol: &&Symbol| symbol.binding == Binding::Exported && file.image.name(symbol) == name;
+            Some(file.image.symbols().iter().find(is_it).filter(|symbol| !symbol.resolver)?.address + file.bias)
+        })
+    }
+
+    /// Where an exception goes on if the call with this return address throws it.
+    pub fn landing_pad(&mut self, return_address: Address) -> Option<Address> {
+        if let Some(&known) = self.landing_pads.get(&return_address) {
+            return known;
+        }
+        let call = return_address.offset(-1);
+        let pad = self.file_at(call).and_then(|file| {
+            let sites = file.image.call_sites(file.image.unwind_range_at(file.own(call))?);
+            Some(sites.iter().find(|site| site.range.contains(&file.own(call)))?.landing_pad + file.bias)
+        });
+        *self.landing_pads.entry(return_address).or_insert(pad)
+    }
+
+    /// The instruction at `address`, which is about to run and so will be listed.
+    pub fn decode(&mut self, address: Address, memory: &dyn Memory) -> Option<Rc<Decoded>> {
+        self.decoded.entry(address).or_insert_with(|| decode(self.isa, address, memory).map(Rc::new)).clone()
+    }
+
+    pub fn is_indirect_jump(&self, address: Address, memory: &dyn Memory) -> bool {
+        let flow = decode(self.isa, address, memory).map(|decoded| decoded.instruction.flow);
+        matches!(flow, Some(Flow::JumpTo(_) | Flow::Return(_)))
+    }
+
+    /// The disassembly of every function in which an instruction was decoded.
+    pub fn listing(&self) -> BTreeMap<Address, CodeLine> {
+        let mut listing = BTreeMap::new();
+        for (&address, decoded) in &self.decoded {
+            listing.insert(address, self.code_line(address, decoded.as_ref().map(|decoded| &decoded.bytes[..])));
+        }
+        let functions: BTreeSet<Address> = listing.keys().filter_map(|&at| Some(self.function_at(at)?.1)).collect();
+        for start in functions {
+            self.list_function(start, &mut listing);
+        }
+        listing
+    }
+
+    fn list_function(&self, start: Address, listing: &mut BTreeMap<Address, CodeLine>) -> Option<()> {
+        let Range { start, end } = self.extent(start)?;
+        let file = self.file_at(start)?;
+        let bytes = file.image.bytes_at(file.own(start))?;
+        let (mut lifter, mut at) = (self.isa.lifter(bytes, start), start);
+        while at < end {
+            let next = at + lifter.lift(CodeAddress::usual(at), &mut Vec::new())?.length.into();
+            // Data among the code can put a sweep out of step with the instructions that really ran.
+            if let Some((&ran, _)) = listing.range(at + 1..next).next() {
+                at = ran;
+                continue;
+            }
+            listing.entry(at).or_insert_with(|| self.code_line(at, bytes.get((at - start) as usize..)));
+            at = next;
+        }
+        Some(())
+    }
+
+    /// The function's bytes, if the file says where it ends.
+    fn extent(&self, start: Address) -> Option<Range<Address>> {
+        let file = self.file_at(start)?;
+        let own = file.own(start);
+        let stated = file.image.symbols_at(own).iter().map(|symbol| symbol.size.0).find(|&size| size > 0);
+        let size = stated.or_else(|| Some(file.image.unwind_range_at(own)?.range.end - own))?;
+        (size <= LONGEST_LISTING).then(|| start..start + size)
+    }
+
+    fn code_line(&self, address: Address, bytes: Option<&[u8]>) -> CodeLine {
+        let name = |target| self.file_at(target).map(|_| self.callee_name(target));
+        let text = bytes.and_then(|bytes| self.isa.disassemble(bytes, CodeAddress::usual(address), &name));
+        CodeLine {
+            function: self.function_at(address).map_or_else(|| format!("sub_{:x}", address.0), |(name, _)| name).into(),
+            text: text.unwrap_or_else(|| "(no instruction)".into()),
+            line: self.line_at(address),
+        }
+    }
+}
+
+fn decode(isa: &dyn Isa, address: Address, memory: &dyn Memory) -> Option<Decoded> {
+    let bytes = (1..=LONGEST_INSTRUCTION).rev().find_map(|length| memory.bytes(address, length))?;
+    let mut effects = Vec::new();
+    let instruction = isa.lifter(&bytes, address).lift(CodeAddress::usual(address), &mut effects)?;
+    Some(Decoded { instruction, effects, bytes })
+}

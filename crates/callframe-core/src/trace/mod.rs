@@ -1,0 +1,116 @@
+//! Records a real run of a program, an instruction at a time, as frames and labelled stack slots.
+//!
+//! Nothing here is worked out ahead of the run. Addresses come from the real registers, names from debug information,
+//! and a slot is a saved register because that register's entry value was seen to be stored there.
+
+mod activation;
+mod code;
+mod evaluate;
+mod mirror;
+mod observer;
+mod recorder;
+mod recording;
+mod stack;
+mod start;
+mod values;
+mod variables;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+pub use recording::{
+    CodeLine, Ending, Flag, FlagKind, Frame, FrameId, Moment, Phase, Recording, Slot, SlotKind, SlotState, Step,
+};
+pub use values::register_text;
+
+use crate::abi::convention::Convention;
+use crate::base::error::Error;
+use crate::base::register::{Bank, Part, Register};
+use crate::base::target::{Arch, Platform};
+use crate::base::units::Address;
+use crate::debuginfo::DebugInfo;
+use crate::image::{Image, ImageKind};
+use crate::isa;
+use crate::process::debuggee::{self, Launch};
+use crate::process::{FileSearch, find_modules};
+use activation::{State, VECTORS};
+use code::{Code, File};
+use observer::Observer;
+use recorder::Recorder;
+
+/// Where Debian's and Ubuntu's cross packages put the AArch64 C library.
+const CROSS_SYSROOT: &str = "/usr/aarch64-linux-gnu";
+
+/// Which calls are followed. The rest run at full speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Those to code with line information.
+    Lines,
+    /// Those to code in the program's own file.
+    Program,
+    All,
+}
+
+pub struct Options<'a> {
+    pub arguments: &'a [OsString],
+    /// The function to start at, as an address in the file. By default it is `main`, or else the entry point.
+    pub start: Option<Address>,
+    pub max_steps: usize,
+    /// By default `Lines` if the first function has lines, and otherwise `Program`.
+    pub scope: Option<Scope>,
+    /// The names of functions that are never followed.
+    pub over: &'a [String],
+    pub convention: Option<&'static Convention>,
+    /// Where an emulated program's loader and libraries are.
+    pub sysroot: Option<&'a Path>,
+    /// Sends the program's standard output to standard error.
+    pub divert_output: bool,
+}
+
+/// Refuses a file that is no Linux program.
+pub fn check_runnable(image: &Image) -> Result<(), Error> {
+    let refusal = match (image.target().platform, image.kind()) {
+        (Platform::Linux, ImageKind::Object) => Error::unsupported("it is an object file").with_remedy("link it first"),
+        (Platform::Linux, _) if image.entry_point().is_some() => return Ok(()),
+        (Platform::Linux, _) => Error::unsupported("it is a library").with_remedy("trace a program that calls it"),
+        _ => Error::unsupported("it is not a Linux program").with_remedy("`show --steps` needs no run"),
+    };
+    Err(refusal.in_file(image.path()))
+}
+
+/// Runs the program in `image`, and records the first call of `options.start`.
+pub fn record(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording, Error> {
+    check_runnable(image)?;
+    run(image, debug, options).map_err(|error| error.in_file(image.path()))
+}
+
+fn run(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording, Error> {
+    let (arch, program) = (image.target().arch, image.path());
+    let inherited = std::env::var_os("QEMU_LD_PREFIX");
+    let sysroot = options.sysroot.or(inherited.as_deref().map(Path::new)).or(Some(Path::new(CROSS_SYSROOT)));
+    let sysroot = sysroot.filter(|_| arch == Arch::Aarch64);
+    let launch = Launch { program, arguments: options.arguments, sysroot, divert_output: options.divert_output };
+    let mut debuggee = debuggee::start(arch, launch)?;
+
+    let auxv = debuggee.auxv()?;
+    let bias = auxv.entry_point.zip(image.entry_point()).map_or(0, |(loaded, stated)| loaded - stated);
+    let is_called = start::reach(&mut *debuggee, image, bias, options.start)?;
+    let modules = find_modules(arch, &*debuggee, &[], &auxv, FileSearch { program: Some(program), sysroot });
+
+    let is_recorded =
+        |register: &Register| matches!(register.bank(), Bank::General(_) | Bank::Vector(..VECTORS, Part::Low));
+    let registers: Vec<Register> = isa::of(arch).roles().all.iter().filter(is_recorded).collect();
+    let vectors: Vec<u8> = (0..VECTORS).filter(|&n| registers.contains(&Register::vector(n, Part::Low))).collect();
+    let mut state = State { general: debuggee.registers()?, vectors: Default::default() };
+    for &number in &vectors {
+        state.vectors[usize::from(number)] = debuggee.vector(number)?;
+    }
+    // glibc clears the lowest byte of the kernel's random word, and musl the second.
+    let random = auxv.random.and_then(|address| debuggee.word(arch, address));
+    let canaries = random.map(|word| vec![word & !0xff, word & !0xff00, word]).unwrap_or_default();
+
+    let code = Code::new(File { image, debug, bias }, modules);
+    let convention = options.convention.unwrap_or_else(|| Convention::default_for(image.target()));
+    let observer = Observer::new(code, convention, (registers, state), canaries, is_called, &*debuggee);
+    Ok(Recorder::new(debuggee, observer, options, vectors).run()?)
+}

@@ -1,0 +1,259 @@
+//! Calls and returns: the frames that they make and end, and what a function owes its caller.
+
+use std::sync::Arc;
+
+use super::Observer;
+use super::sentence::list;
+use crate::base::register::{Part, Register, RegisterSet};
+use crate::base::target::Arch;
+use crate::base::units::Address;
+use crate::debuginfo::Shape;
+use crate::isa::Link;
+use crate::process::Memory;
+use crate::trace::activation::{Activation, Source, State};
+use crate::trace::code::Decoded;
+use crate::trace::recording::{Flag, FlagKind, Frame, FrameId, Phase, SlotKind};
+use crate::trace::stack::{Guard, Label};
+
+/// How many stack words are taken to be the arguments of a call that is not recorded.
+const ARGUMENT_WORDS: u64 = 8;
+
+impl Observer<'_> {
+    pub(super) fn enter_first(&mut self, cfa: Address, is_called: bool, memory: &dyn Memory) {
+        let return_address = is_called.then(|| match self.roles.link {
+            Link::Stack => Address(self.stack.number(&(self.sp()..cfa))),
+            Link::Register(link) => Address(self.state.get(link).unwrap_or_default()),
+        });
+        let place = return_address.map(|address| format!("into {}", self.code.place(address)));
+        self.enter(cfa, return_address, place.unwrap_or_default(), memory);
+    }
+
+    fn enter(&mut self, cfa: Address, return_address: Option<Address>, return_place: String, memory: &dyn Memory) {
+        let (pc, sp) = (self.state.general.pc, self.sp());
+        self.code.note_entry(pc);
+        let function: Arc<str> = self.code.callee_name(pc).into();
+        let caller = self.activations.last().map(|frame| frame.id);
+        self.frames.push(Frame { function: function.clone(), caller, cfa, depth: self.activations.len() });
+        let mut frame = Activation {
+            id: FrameId(self.frames.len() - 1),
+            function,
+            cfa,
+            return_address,
+            return_place,
+            entry: self.state.clone(),
+            owed: if self.code.is_helper(pc) { RegisterSet::EMPTY } else { self.convention.preserved },
+            sources: std::array::from_fn(|index| Source::Entry(Register::from_index(index))),
+            saved: RegisterSet::EMPTY,
+            lowest_save: sp,
+            has_return_slot: self.roles.link == Link::Stack,
+            frame_pointer: None,
+            red_zone: None,
+            is_set_up: false,
+            body: None,
+            source: self.code.source_function(pc),
+            placed: Vec::new(),
+        };
+        match self.roles.link {
+            Link::Register(link) => frame.set_source(link, Source::ReturnAddress),
+            Link::Stack if return_address.is_some() => {
+                self.stack.store(&(sp..cfa), memory);
+                self.stack.label(sp..cfa, return_label(&frame, self.stack.number(&(sp..cfa))));
+            }
+            Link::Stack => {}
+        }
+        self.activations.push(frame);
+    }
+
+    pub(super) fn call(&mut self, before: &State, call: &Decoded, tail: bool, memory: &dyn Memory) -> (Phase, String) {
+        if tail && let Some(former) = self.activations.pop() {
+            self.settle_floor(memory);
+            self.enter(former.cfa, former.return_address, former.return_place, memory);
+            self.place_variables(memory);
+            let (callee, former) = (self.innermost(), former.function);
+            return (
+                Phase::Call,
+                format!("Jumps to {callee}, a tail call: it will return straight to {former}'s caller."),
+            );
+        }
+        let (site, cfa) = (before.general.pc, Address(before.get(self.roles.stack_pointer).unwrap_or_default()));
+        let return_address = site + call.instruction.length.into();
+        self.prepare_call(false);
+        self.settle_floor(memory);
+        let site = self.code.line_at(site).map_or_else(|| self.code.place(site), |line| line.to_string());
+        self.enter(cfa, Some(return_address), format!("call at {site}"), memory);
+        self.place_variables(memory);
+        let callee = self.innermost();
+        let sentence = match self.roles.link {
+            Link::Stack => format!("Calls {callee}: pushes the return address, {return_address}, and jumps."),
+            Link::Register(link) => {
+                let link = self.name(link);
+                format!("Calls {callee}: puts the return address, {return_address}, in {link}, and pushes nothing.")
+            }
+        };
+        (Phase::Call, sentence)
+    }
+
+    /// After a call the caller's red zone is gone, and its scratch registers hold something else.
+    fn prepare_call(&mut self, is_helper: bool) {
+        let Some(frame) = self.activations.last_mut().filter(|_| !is_helper) else { return };
+        (frame.red_zone, frame.is_set_up) = (None, true);
+        (self.roles.all - self.convention.preserved).iter().for_each(|one| frame.set_source(one, Source::Other));
+    }
+
+    pub(super) fn over(
+        &mut self,
+        before: &State,
+        callee: &str,
+        tail: bool,
+        is_helper: bool,
+        memory: &dyn Memory,
+    ) -> (Phase, String) {
+        let sp = Address(before.get(self.roles.stack_pointer).unwrap_or_default());
+        let word = u64::from(self.word_size);
+        let words = (0..ARGUMENT_WORDS).map(|index| self.stack.number(&(sp + index * word..sp + (index + 1) * word)));
+        let pointers: Vec<u64> = match self.convention.integer_arguments {
+            [] => words.collect(),
+            registers => registers.iter().filter_map(|&register| before.get(register)).collect(),
+        };
+        self.prepare_call(is_helper);
+        self.catch_up(memory);
+        if is_helper {
+            let changes = self.changes_since(before);
+            if let Some(frame) = self.activations.last_mut() {
+                changes.iter().for_each(|&(register, _)| frame.set_source(register, Source::Other));
+            }
+            self.settle_floor(memory);
+            let sets = list(changes.iter().map(|&(register, _)| self.name(register).to_owned()));
+            let sets = if sets.is_empty() { sets } else { format!(" that sets {sets}") };
+            return (Phase::Body, format!("Calls {callee}, a helper routine{sets}."));
+        }
+        pointers.into_iter().for_each(|pointer| self.stack.assume_set(Address(pointer)));
+        self.check_preserved(callee, before, self.convention.preserved, false);
+        let changed = self.current.changed.iter().filter(|tile| tile.label.ty.is_some());
+        let changed = list(changed.map(|tile| tile.label.text.to_string()).take(4));
+        let changes = if changed.is_empty() { changed } else { format!(", changes {changed},") };
+        if tail && let Some(frame) = self.activations.pop() {
+            self.check_preserved(&frame.function, &frame.entry, frame.owed, true);
+            self.settle_floor(memory);
+            let caller = self.caller_name();
+            return (
+                Phase::Return,
+                format!("Jumps to {callee}, which runs unrecorded{changes} and returns to {caller}."),
+            );
+        }
+        self.settle_floor(memory);
+        self.place_variables(memory);
+        (Phase::UnrecordedCall, format!("Calls {callee}, which runs unrecorded{changes} and returns."))
+    }
+
+    pub(super) fn unwind(&mut self, callee: &str, memory: &dyn Memory) -> (Phase, String) {
+        let count = self.drop_abandoned_frames();
+        self.settle_floor(memory);
+        self.catch_up(memory);
+        self.prepare_call(false);
+        self.place_variables(memory);
+        let discards = match count {
+            0 => String::new(),
+            1 => " discards a frame and".into(),
+            _ => format!(" discards {count} frames and"),
+        };
+        (Phase::Return, format!("Calls {callee}, which{discards} goes on at {}.", self.place(self.state.general.pc)))
+    }
+
+    /// Ends the calls that a jump to an outer frame has left behind, and counts them.
+    pub(super) fn drop_abandoned_frames(&mut self) -> usize {
+        let (sp, here) = (self.sp(), self.code.function_at(self.state.general.pc).map(|(_, start)| start));
+        let above =
+            self.activations.iter().take_while(|frame| frame.cfa > sp || frame.return_address.is_none()).count();
+        // On i386, sp may be below a dead frame's CFA, because `setjmp`'s argument is still pushed.
+        let own = self.activations[..above].iter().rposition(|frame| Some(frame.entry.general.pc) == here);
+        self.activations.drain(own.map_or(above, |index| index + 1)..).count()
+    }
+
+    /// Ends the innermost call if the jump just made was its return. `is_written_so` is true of a `ret`.
+    pub(super) fn try_return(&mut self, is_written_so: bool, memory: &dyn Memory) -> Option<String> {
+        let (pc, sp) = (self.state.general.pc, self.sp());
+        let frame = self.activations.last()?;
+        let expected = frame.return_address?;
+        // With the frame still up, a `ret` to real code is a way of jumping.
+        let is_stray = pc != expected && is_written_so && (sp >= frame.cfa || self.code.file_at(pc).is_none());
+        if !(is_stray || pc == expected && (is_written_so || sp >= frame.cfa)) {
+            return None;
+        }
+        let frame = self.activations.pop()?;
+        self.settle_floor(memory);
+        if is_stray {
+            let (function, place) = (&frame.function, self.code.place(pc));
+            let message = format!("{function} returned to {place}, but its return address was {expected}.");
+            self.current.flags.push(Flag { kind: FlagKind::StrayReturn, message });
+            return Some(format!("Returns to {place}, which is not its caller."));
+        }
+        self.check_preserved(&frame.function, &frame.entry, frame.owed, true);
+        let changes = self.changes_since(&frame.entry);
+        if let Some(caller) = self.activations.last_mut() {
+            changes.iter().for_each(|&(register, _)| caller.set_source(register, Source::Other));
+        }
+        self.place_variables(memory);
+        let how = match self.roles.link {
+            Link::Stack if sp > frame.cfa => {
+                format!("pops the return address and {} bytes of arguments", sp - frame.cfa)
+            }
+            Link::Stack => "pops the return address and jumps there".to_owned(),
+            Link::Register(_) => "jumps to the return address, and pops nothing".to_owned(),
+        };
+        Some(format!("Returns to {}{}: {how}.", self.caller_name(), self.result(&frame).unwrap_or_default()))
+    }
+
+    /// ` with 3 in rax`, for a result that is a plain number in one register.
+    fn result(&self, frame: &Activation) -> Option<String> {
+        let result = &frame.source.as_ref()?.0.result;
+        let size = result.size.filter(|size| size.0 <= self.word_size.into())?;
+        let register = match *result.shape {
+            Shape::Float if self.convention.arch != Arch::I386 => Register::vector(0, Part::Low),
+            Shape::Integer { .. }
+            | Shape::Character { .. }
+            | Shape::Boolean
+            | Shape::Pointer { .. }
+            | Shape::Enumeration { .. } => Register::general(0),
+            _ => return None,
+        };
+        let value = result.value_text(&self.state.get(register)?.to_le_bytes()[..size.0 as usize]);
+        Some(format!(" with {value} in {}", self.name(register)))
+    }
+
+    /// Flags each register in `owed` that no longer holds what it did in `entry`.
+    fn check_preserved(&mut self, function: &str, entry: &State, owed: RegisterSet, was_recorded: bool) {
+        for (register, _) in self.changes_since(entry).into_iter().filter(|&(register, _)| owed.contains(register)) {
+            let [was, is] = [entry, &self.state].map(|state| self.value_text(state, register));
+            let writer = self.last_writers.get(&register).filter(|_| was_recorded);
+            let writer = writer.map(|&at| format!(", from the instruction at {}", self.place(at))).unwrap_or_default();
+            let name = self.name(register);
+            let message = format!("{function} must preserve {name}: it was {was}, and is now {is}{writer}.");
+            self.current.flags.push(Flag { kind: FlagKind::ClobberedRegister, message });
+            // The callers that left the register alone are not to blame as well.
+            for caller in self.activations.iter_mut().rev().take_while(|caller| !caller.saved.contains(register)) {
+                caller.owed.remove(register);
+            }
+        }
+    }
+
+    fn innermost(&self) -> Arc<str> {
+        self.activations.last().map(|frame| frame.function.clone()).unwrap_or_default()
+    }
+
+    /// The function that has just been returned to.
+    fn caller_name(&self) -> String {
+        let pc = self.state.general.pc;
+        let outside = || self.code.function_at(pc).map_or_else(|| pc.to_string(), |(name, _)| name);
+        self.activations.last().map_or_else(outside, |frame| frame.function.to_string())
+    }
+}
+
+/// The label of a slot that holds a frame's return address as `value`, which may be signed.
+pub(super) fn return_label(frame: &Activation, value: u64) -> Label {
+    Label {
+        detail: frame.return_place.clone(),
+        guard: Some(Guard { value, owner: frame.function.clone() }),
+        ..Label::new(SlotKind::ReturnAddress, "return address")
+    }
+}

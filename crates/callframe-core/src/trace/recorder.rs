@@ -1,0 +1,297 @@
+//! Drives the program: an instruction at a time where it is recorded, and at full speed elsewhere.
+
+use std::io;
+
+use super::activation::State;
+use super::code::Decoded;
+use super::observer::{Observer, Passage};
+use super::recording::{Ending, FlagKind, Recording};
+use super::{Options, Scope};
+use crate::base::register::{Bank, Register};
+use crate::base::units::Address;
+use crate::isa::Link;
+use crate::isa::effect::{Effect, Flow, StateChange};
+use crate::process::Signal;
+use crate::process::debuggee::{Debuggee, End, Stop};
+
+/// Functions that go on at a place where no breakpoint can wait for them. These lists leave out leading underscores.
+const JUMPERS: [&str; 6] = ["longjmp", "siglongjmp", "longjmp_chk", "libc_siglongjmp", "libc_longjmp", "setcontext"];
+/// Functions that go on at a landing pad.
+const THROWERS: [&str; 5] =
+    ["cxa_throw", "cxa_rethrow", "Unwind_Resume", "Unwind_RaiseException", "Unwind_Resume_or_Rethrow"];
+/// Functions that let other code use their frames or registers before they return.
+const SWITCHERS: [&str; 2] = ["swapcontext", "vfork"];
+/// How many instructions a jumper is followed for.
+const LONGEST_JUMP: usize = 100_000;
+/// The processor has four breakpoints, and the return address takes one.
+const MOST_LANDING_PADS: usize = 3;
+const SIGTRAP: u32 = 5;
+
+/// Why a step did not finish.
+enum Halt {
+    Ended(End),
+    Failed(io::Error),
+}
+
+impl From<io::Error> for Halt {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub struct Recorder<'a> {
+    debuggee: Box<dyn Debuggee>,
+    observer: Observer<'a>,
+    options: &'a Options<'a>,
+    scope: Scope,
+    vectors: Vec<u8>,
+    /// The function that the step under way is running at full speed.
+    callee: Option<String>,
+    /// The last signal of the step under way, and where it struck.
+    signal: Option<(Signal, Address)>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(debuggee: Box<dyn Debuggee>, observer: Observer<'a>, options: &'a Options, vectors: Vec<u8>) -> Self {
+        let has_lines = observer.code.has_lines(observer.state.general.pc);
+        let scope = options.scope.unwrap_or(if has_lines { Scope::Lines } else { Scope::Program });
+        Self { debuggee, observer, options, scope, vectors, callee: None, signal: None }
+    }
+
+    pub fn run(mut self) -> io::Result<Recording> {
+        while !self.observer.activations.is_empty() || self.is_astray() {
+            if self.observer.steps.len() >= self.options.max_steps {
+                return Ok(self.observer.into_recording(Ending::StepLimit, None));
+            }
+            (self.callee, self.signal) = (None, None);
+            match self.step() {
+                Ok(()) => {}
+                Err(Halt::Ended(end)) => return Ok(self.end_with(end)),
+                Err(Halt::Failed(_)) if self.debuggee.is_interrupted() => return Ok(self.end_with(End::Interrupted)),
+                // Another thread may have ended the program between two requests.
+                Err(Halt::Failed(error)) if error.kind() != io::ErrorKind::Other => {
+                    let end = self.debuggee.finish().map_err(|_| error)?;
+                    return Ok(self.end_with(end));
+                }
+                Err(Halt::Failed(error)) => return Err(error),
+            }
+        }
+        // Its buffered output is written only when it exits.
+        let end = self.debuggee.finish()?;
+        Ok(self.observer.into_recording(Ending::Returned, Some(end)))
+    }
+
+    /// Whether the first function has just returned to something that is not code, so that a crash comes next.
+    fn is_astray(&self) -> bool {
+        let flags = self.observer.steps.last().map_or(&[][..], |step| &step.flags);
+        flags.iter().any(|flag| flag.kind == FlagKind::StrayReturn)
+            && self.observer.code.file_at(self.observer.state.general.pc).is_none()
+    }
+
+    fn end_with(mut self, end: End) -> Recording {
+        let inside = self.callee.as_ref().map(|callee| format!("Calls {callee}, and before that returns the program"));
+        let subject = inside.unwrap_or_else(|| "The program".into());
+        let struck = self.signal.filter(|(signal, _)| end == End::Killed(signal.number));
+        let (ending, sentence) = match end {
+            End::Exited(status) => (Ending::Exited, format!("{subject} exits with status {status}.")),
+            End::Interrupted => (Ending::Interrupted, format!("{subject} is stopped by Ctrl-C.")),
+            End::Killed(number) => {
+                let name = Signal { number, fault_address: None }.name();
+                let cause = match struck {
+                    Some((_, pc)) if self.observer.code.file_at(pc).is_none() => format!(": there is no code at {pc}"),
+                    Some((Signal { fault_address: Some(address), .. }, _)) => format!(" on touching {address}"),
+                    _ => String::new(),
+                };
+                (Ending::Crashed, format!("{subject} is killed by {name}{cause}."))
+            }
+        };
+        self.observer.last_step(sentence, self.callee.as_deref());
+        let fault_address = struck.and_then(|(signal, _)| signal.fault_address);
+        Recording { fault_address, ..self.observer.into_recording(ending, Some(end)) }
+    }
+
+    fn step(&mut self) -> Result<(), Halt> {
+        let pc = self.observer.state.general.pc;
+        let decoded = self.observer.code.decode(pc, &*self.debuggee);
+        let passage = match &decoded {
+            Some(decoded) => self.execute(pc, decoded)?,
+            None => self.single_step().map(|()| Passage::Plain)?,
+        };
+        let mut after = State { general: self.debuggee.registers()?, vectors: self.observer.state.vectors };
+        let is_written = |number: u8| {
+            let writes = |effect: &Effect| matches!(effect.written().map(Register::bank), Some(Bank::Vector(n, _)) if n == number);
+            self.callee.is_some() || decoded.as_ref().is_none_or(|decoded| decoded.effects.iter().any(writes))
+        };
+        for &number in self.vectors.iter().filter(|&&number| is_written(number)) {
+            after.vectors[usize::from(number)] = self.debuggee.vector(number)?;
+        }
+        if let Some((signal, _)) = self.signal {
+            self.observer.remark(format!("Meanwhile it gets {}; any handler runs unrecorded.", signal.name()));
+        }
+        self.observer.step(decoded.as_deref(), passage, after, &*self.debuggee);
+        Ok(())
+    }
+
+    fn execute(&mut self, pc: Address, decoded: &Decoded) -> Result<Passage, Halt> {
+        let (next, sp) = (pc + decoded.instruction.length.into(), self.observer.sp());
+        // qemu's step over a system call takes the next instruction too.
+        if decoded.effects.contains(&Effect::Change(StateChange::SystemCall)) && decoded.instruction.flow == Flow::Next
+        {
+            return self.run_until(&[next], Address(0)).map(|_| Passage::Plain);
+        }
+        self.single_step()?;
+        let may_repeat = decoded.effects.iter().any(is_unbounded);
+        if decoded.instruction.flow == Flow::Next && !may_repeat {
+            return Ok(Passage::Plain);
+        }
+        let target = self.debuggee.registers()?.pc;
+        match decoded.instruction.flow {
+            // A step makes just one round of a `rep` instruction.
+            Flow::Next if target == pc => self.run_until(&[next], Address(0)).map(|_| Passage::Plain),
+            // qemu takes a breakpoint instruction for the debugger's own.
+            Flow::Trap if target == pc => Err(Halt::Ended(End::Killed(SIGTRAP))),
+            Flow::Call { .. } | Flow::CallTo { .. } if target != next || self.observer.code.starts_function(target) => {
+                self.call(target, next, sp, false)
+            }
+            Flow::Jump(_) | Flow::JumpTo(_) | Flow::Branch { .. }
+                if target != next || decoded.instruction.flow == Flow::Jump(next) =>
+            {
+                match self.tail_call_to(target) {
+                    Some((return_address, cfa)) => self.call(target, return_address, cfa, true),
+                    None => Ok(Passage::Plain),
+                }
+            }
+            _ => Ok(Passage::Plain),
+        }
+    }
+
+    /// The return address and CFA that a jump to `target` hands on, if it is a tail call.
+    fn tail_call_to(&self, target: Address) -> Option<(Address, Address)> {
+        let (frame, code) = (self.observer.activations.last()?, &self.observer.code);
+        let return_address = frame.return_address.filter(|&address| address != target)?;
+        let pushed = if code.isa.roles().link == Link::Stack { code.isa.arch().word_size() } else { 0 };
+        let is_torn_down = self.observer.sp() + pushed.into() == frame.cfa;
+        let leaves =
+            || target != frame.entry.general.pc && (code.starts_function(target) || code.file_at(target).is_none());
+        (is_torn_down && leaves()).then_some((return_address, frame.cfa))
+    }
+
+    /// Decides what to do about the call that has just arrived at `target`.
+    fn call(&mut self, target: Address, return_address: Address, cfa: Address, tail: bool) -> Result<Passage, Halt> {
+        let code = &self.observer.code;
+        let callee = code.callee_name(target);
+        let bare = callee.trim_start_matches('_');
+        let (is_jumper, is_thrower) = (JUMPERS.contains(&bare), THROWERS.contains(&bare));
+        // These break the rules of a call by design, so following them would raise false flags.
+        let is_wanted = !(is_jumper || is_thrower || SWITCHERS.contains(&bare) || self.options.over.contains(&callee));
+        // A call through a wild pointer is followed, so that the crash is a step of its own.
+        if is_wanted && self.records(target) || self.debuggee.bytes(target, 1).is_none() {
+            return Ok(Passage::Into { tail });
+        }
+        let (is_helper, entry) = (code.is_helper(target), code.library_function(target).filter(|_| is_wanted));
+        self.callee = Some(callee.clone());
+        if let Some(entry) = entry.filter(|_| self.scope == Scope::Lines) {
+            if self.run_until(&[entry, return_address], Address(0))? == entry {
+                return Ok(Passage::Into { tail });
+            }
+        } else if is_jumper {
+            return self.follow_jumper(cfa).map(|()| Passage::Unwound { callee });
+        } else {
+            let mut targets = self.landing_pads(return_address);
+            if !targets.contains(&return_address) {
+                targets.push(return_address);
+            }
+            // A helper such as a stack probe may come back with sp lowered.
+            if self.run_until(&targets, if is_helper { Address(0) } else { cfa })? != return_address || is_thrower {
+                return Ok(Passage::Unwound { callee });
+            }
+        }
+        Ok(Passage::Over { callee, tail, is_helper: is_helper && !tail })
+    }
+
+    /// The nearest places at which an exception from the call under way would enter the recorded frames.
+    fn landing_pads(&mut self, return_address: Address) -> Vec<Address> {
+        let outer = self.observer.activations.iter().skip(1).rev().filter_map(|frame| frame.return_address);
+        let mut pads = Vec::new();
+        for address in std::iter::once(return_address).chain(outer) {
+            if pads.len() < MOST_LANDING_PADS {
+                pads.extend(self.observer.code.landing_pad(address).filter(|pad| !pads.contains(pad)));
+            }
+        }
+        pads
+    }
+
+    fn records(&self, address: Address) -> bool {
+        let code = &self.observer.code;
+        match self.scope {
+            Scope::Lines => code.has_lines(address),
+            Scope::Program => code.in_program(address) && !code.is_stub(address),
+            Scope::All => true,
+        }
+    }
+
+    /// Steps, recording nothing, until a jump lands in a frame at or above `cfa`.
+    fn follow_jumper(&mut self, cfa: Address) -> Result<(), Halt> {
+        let (arch, mut last_pc) = (self.observer.code.isa.arch(), self.debuggee.registers()?.pc);
+        for _ in 0..LONGEST_JUMP {
+            self.single_step()?;
+            let (registers, code) = (self.debuggee.registers()?, &self.observer.code);
+            let (sp, from) = (registers.sp(arch).unwrap_or_default(), std::mem::replace(&mut last_pc, registers.pc));
+            // Where a call pushes nothing, a stub or a tail call on the way in has sp at the CFA too.
+            let is_on_the_way_in =
+                || code.isa.roles().link != Link::Stack && sp == cfa && code.starts_function(last_pc);
+            if sp >= cfa && code.is_indirect_jump(from, &*self.debuggee) && !is_on_the_way_in() {
+                return Ok(());
+            }
+        }
+        Err(Halt::Ended(self.debuggee.finish()?))
+    }
+
+    /// Runs one instruction, after the handlers of any signals that come first.
+    fn single_step(&mut self) -> Result<(), Halt> {
+        loop {
+            match self.debuggee.step()? {
+                Stop::Paused => return Ok(()),
+                Stop::Ended(end) => return Err(Halt::Ended(end)),
+                Stop::Signal(signal) => {
+                    let (pc, sp) = self.note_signal(signal)?;
+                    self.run_until(&[pc], sp)?;
+                    // A trap has already moved on to the next instruction.
+                    if signal.number == SIGTRAP {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Runs at full speed to one of `targets`, and says which. Visits with sp below `lowest_sp` are by deeper calls.
+    fn run_until(&mut self, targets: &[Address], lowest_sp: Address) -> Result<Address, Halt> {
+        loop {
+            match self.debuggee.run_to(targets)? {
+                Stop::Ended(end) => return Err(Halt::Ended(end)),
+                Stop::Signal(signal) => drop(self.note_signal(signal)?),
+                Stop::Paused => {
+                    let registers = self.debuggee.registers()?;
+                    if registers.sp(self.observer.code.isa.arch()) >= Some(lowest_sp) {
+                        return Ok(registers.pc);
+                    }
+                    self.single_step()?;
+                }
+            }
+        }
+    }
+
+    /// Takes a last look at the program, which the signal may kill. Gives its pc and sp.
+    fn note_signal(&mut self, signal: Signal) -> io::Result<(Address, Address)> {
+        let registers = self.debuggee.registers()?;
+        self.signal = Some((signal, registers.pc));
+        self.observer.catch_up(&*self.debuggee);
+        Ok((registers.pc, registers.sp(self.observer.code.isa.arch()).unwrap_or_default()))
+    }
+}
+
+fn is_unbounded(effect: &Effect) -> bool {
+    use crate::isa::effect::Extent::Unbounded;
+    matches!(effect, Effect::Load { extent: Unbounded, .. } | Effect::Store { extent: Unbounded, .. })
+}

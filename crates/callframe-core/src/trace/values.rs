@@ -1,0 +1,59 @@
+//! Values of no known type, as text.
+
+use std::ops::Range;
+
+use super::evaluate::sign_extend;
+use crate::base::register::Register;
+
+/// These are taken for counts, and the rest for addresses or bit patterns. An i386 stack starts just below them.
+const SMALL: Range<i64> = -4096..100_000;
+
+/// A number of `size` bytes: in decimal if it is small, and otherwise in hex.
+pub fn number_text(value: u64, size: u8) -> String {
+    let signed = if size < 4 { value as i64 } else { sign_extend(value, size) };
+    if SMALL.contains(&signed) { signed.to_string() } else { format!("{value:#x}") }
+}
+
+/// What a general register holds, or the low 64 bits of a vector register.
+pub fn register_text(register: Register, value: u64, word_size: u8) -> String {
+    if register.is_general() {
+        return number_text(value, word_size);
+    }
+    let is_ordinary = |number: f64| (1e-6..1e12).contains(&number.abs());
+    match (f64::from_bits(value), u32::try_from(value).map(f32::from_bits)) {
+        (double, _) if is_ordinary(double) => format!("{double:?}"),
+        (_, Ok(single)) if is_ordinary(single.into()) => format!("{single:?}f"),
+        _ => number_text(value, 8),
+    }
+}
+
+/// Memory: a number if it is a word or less, and otherwise its first bytes.
+pub fn bytes_text(bytes: &[u8]) -> String {
+    if bytes.len() <= 8 {
+        return number_text(little_endian(bytes), bytes.len() as u8);
+    }
+    let shown: Vec<String> = bytes.iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+    shown.join(" ") + " ..."
+}
+
+pub fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().take(8).rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::register::Part;
+
+    #[test]
+    fn small_numbers_are_decimal_and_vectors_are_floats() {
+        assert_eq!(number_text(0xffff_fffd, 4), "-3");
+        assert_eq!(number_text(0xffff_fffd, 8), "0xfffffffd");
+        assert_eq!(number_text(0xffff_d6d0, 4), "0xffffd6d0");
+        assert_eq!(bytes_text(&[0xff]), "255");
+        let vector = |bits| register_text(Register::vector(0, Part::Low), bits, 8);
+        assert_eq!(vector(2.5f64.to_bits()), "2.5");
+        assert_eq!(vector(2.5f32.to_bits().into()), "2.5f");
+        assert_eq!(vector(7), "7");
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds a function's variables on the stack, from their debug information and the real registers.
+
+use std::ops::Range;
+
+use super::activation::Activation;
+use super::recording::SlotKind;
+use super::stack::{Label, Stack};
+use crate::base::units::Address;
+use crate::debuginfo::{Base, Location, Pointer, Storage, Variable};
+use crate::isa::Roles;
+use crate::process::Registers;
+
+/// A variable's index in its function, and its bytes.
+pub type Placed = (usize, Range<Address>);
+
+/// The bytes that each variable has on the stack just before the instruction at `registers.pc`, lowest first.
+pub fn locate(frame: &Activation, registers: &Registers, roles: &Roles) -> Vec<Placed> {
+    let Some((function, bias)) = &frame.source else { return Vec::new() };
+    let pc = Address(registers.pc.0.wrapping_sub(*bias));
+    let range = |variable: &Variable, location: &Location| {
+        let Storage::Memory(Pointer { base, offset }) = location.storage else { return None };
+        let base = match base {
+            Base::Cfa => frame.cfa.0,
+            Base::Register(register) if location.code.is_some() => registers.get(register)?,
+            // gcc may name a scratch register for a whole scope, though it holds the address only for a moment.
+            Base::Register(register) if register != roles.stack_pointer && register != roles.frame_pointer => {
+                let is_kept = |&value: &u64| frame.saved.contains(register) && Address(value) < frame.cfa;
+                registers.get(register).filter(is_kept)?
+            }
+            Base::Register(register) | Base::FrameRegister(register) => match frame.frame_pointer {
+                Some(address) if register == roles.frame_pointer => address.0,
+                _ => frame.body.as_ref()?.get(register)?,
+            },
+            Base::AlignedStack => return None,
+        };
+        // A piece has no type to show its value by.
+        let size = variable.ty.size.filter(|size| size.0 > 0 && location.piece.is_none())?;
+        let start = Address(base).offset(offset);
+        Some(start..Address(start.0.checked_add(size.0)?))
+    };
+    let named = function.variables.iter().enumerate().filter(|(_, variable)| !variable.name.is_empty());
+    let mut placed: Vec<_> = named
+        .filter_map(|(index, variable)| Some((index, variable.locations_at(pc).find_map(|at| range(variable, at))?)))
+        .collect();
+    placed.sort_by_key(|(_, range)| range.start);
+    placed
+}
+
+/// Labels the variables that `frame.placed` lacks. Gives each argument that the caller wrote, and the step that did.
+pub fn label(frame: &Activation, placed: &[Placed], stack: &mut Stack) -> Vec<(String, usize)> {
+    let Some((function, _)) = &frame.source else { return Vec::new() };
+    let mut arguments = Vec::new();
+    for (group, range) in overlapping(placed) {
+        let tiles = stack.tiles_in(&range);
+        if group.iter().all(|one| frame.placed.contains(one)) || tiles.iter().any(|tile| tile.label.guard.is_some()) {
+            continue;
+        }
+        let variables: Vec<&Variable> = group.iter().map(|&(index, _)| &function.variables[index]).collect();
+        let mut names: Vec<&str> = variables.iter().map(|variable| variable.name.as_str()).collect();
+        names.dedup();
+        let (first, mut label) = (variables[0], Label::new(SlotKind::Variable, names.join(" or ")));
+        if variables.iter().all(|other| other.ty.name == first.ty.name) && group.iter().all(|one| one.1 == range) {
+            (label.ty, label.detail) = (Some(first.ty.clone()), first.ty.name.clone());
+        } else {
+            label.detail = "they share these bytes".into();
+        }
+        if range.start >= frame.cfa {
+            // Above the CFA, all but the arguments is the caller's to name.
+            if !first.is_parameter || tiles.iter().any(|tile| tile.label.kind == SlotKind::Variable) {
+                continue;
+            }
+            label.kind = SlotKind::IncomingArgument;
+            label.detail = format!("{}, argument of {}", label.detail, frame.function);
+            for tile in tiles.iter().filter(|tile| tile.label.kind == SlotKind::Unnamed) {
+                arguments.extend(stack.slot(tile).written_at.map(|step| (label.text.to_string(), step)));
+                stack.rename_in_hindsight(tile.range.start, &format!("argument for {}", frame.function));
+            }
+        }
+        stack.label(range, label);
+    }
+    arguments
+}
+
+/// Groups variables that share bytes, with the bytes of each group.
+fn overlapping(mut placed: &[Placed]) -> Vec<(&[Placed], Range<Address>)> {
+    let mut groups = Vec::new();
+    while let Some((_, first)) = placed.first() {
+        let (mut range, mut count) = (first.clone(), 1);
+        while let Some((_, next)) = placed.get(count).filter(|(_, next)| next.start < range.end) {
+            (range.end, count) = (range.end.max(next.end), count + 1);
+        }
+        groups.push((&placed[..count], range));
+        placed = &placed[count..];
+    }
+    groups
+}

@@ -1,0 +1,190 @@
+//! Reads the rule at each instruction from its state.
+
+use super::rule::{IndirectCfa, Location, Named, Rule};
+use super::signing::Signing;
+use crate::analysis::{Analysis, AnchorId, AnchorKind, Call, Decoded, Exit, Program, State, Value};
+use crate::base::register::{Register, RegisterSet};
+use crate::isa::effect::{Effect, Operand, Operation};
+use crate::isa::{Isa, Link, Roles};
+
+/// Visits each reached instruction with the rule that holds before it, in the order of [`Analysis::blocks`].
+pub fn for_each_rule(program: &Program, analysis: &Analysis, mut visit: impl FnMut(&Decoded, &Rule)) {
+    let reader = Reader::new(program, analysis);
+    let signing = Signing::of(program, analysis);
+    let mut rule = Rule::default();
+    program.replay(analysis, |step| {
+        reader.read(step.before, &mut rule);
+        if let Exit::Call(call) = step.exit {
+            reader.outlast(call, step.before, &mut rule);
+        }
+        rule.return_signed = signing.is_signed_at(step.decoded.address);
+        visit(step.decoded, &rule);
+    });
+}
+
+/// The return address and each preserved register, with the value that stands for what the caller left in it.
+pub fn tracked(isa: &dyn Isa, analysis: &Analysis) -> Vec<(Named, Value)> {
+    let registers = analysis.convention.preserved.iter().filter(|&register| register == register.whole());
+    let registers = registers.map(|register| (named(isa, register), Value::entry(register)));
+    [(Named::RETURN_ADDRESS, Value::RETURN_ADDRESS)].into_iter().chain(registers).collect()
+}
+
+pub fn named(isa: &dyn Isa, register: Register) -> Named {
+    Named { name: isa.register_name(register), register: Some(register) }
+}
+
+struct Reader<'a> {
+    analysis: &'a Analysis,
+    isa: &'static dyn Isa,
+    roles: &'static Roles,
+    /// sp, the frame pointer, and then the other general registers.
+    general: Vec<(Register, Named)>,
+    tracked: Vec<(Named, Value)>,
+    /// The registers that the function relies on to find its frame.
+    bases: RegisterSet,
+}
+
+impl<'a> Reader<'a> {
+    fn new(program: &Program, analysis: &'a Analysis) -> Self {
+        let (isa, roles) = (program.isa(), program.isa().roles());
+        let mut general: Vec<Register> = roles.general().collect();
+        general.sort_by_key(|&register| (register != roles.stack_pointer, register != roles.frame_pointer));
+        let general = general.into_iter().map(|register| (register, named(isa, register))).collect();
+        let mut reader =
+            Self { analysis, isa, roles, general, tracked: tracked(isa, analysis), bases: RegisterSet::EMPTY };
+        reader.bases = reader.find_bases(program);
+        reader
+    }
+
+    /// Those that sp is restored from, and those that lead to the CFA while sp and the frame pointer do not.
+    fn find_bases(&self, program: &Program) -> RegisterSet {
+        let (graph, sp) = (&self.analysis.graph, self.roles.stack_pointer);
+        let mut bases = RegisterSet::of(&[sp]);
+        if self.roles.link != Link::Stack {
+            bases.insert(self.roles.frame_pointer);
+        }
+        let instructions = graph.reached().flat_map(|(id, _)| graph.instructions(id));
+        for effect in instructions.flat_map(|decoded| graph.effects(decoded)) {
+            match *effect {
+                Effect::Set { to, operation: Operation::Copy, right: Operand::Register(from), .. }
+                | Effect::Set { to, left: from, .. }
+                    if to == sp =>
+                {
+                    bases.insert(from);
+                }
+                _ => {}
+            }
+        }
+        if self.analysis.terms.anchors().next().is_some() {
+            program.replay(self.analysis, |step| {
+                let is_exact = |register: &Register| step.before.get(*register).as_cfa_offset().is_some();
+                match (is_exact(&sp), is_exact(&self.roles.frame_pointer)) {
+                    (true, _) => {}
+                    (_, true) => bases.insert(self.roles.frame_pointer),
+                    _ => bases |= self.general.iter().map(|entry| entry.0).filter(is_exact).collect(),
+                }
+            });
+        }
+        bases
+    }
+
+    fn read(&self, state: &State, rule: &mut Rule) {
+        rule.cfa.0.clear();
+        for &(register, name) in &self.general {
+            let value = state.get(register);
+            let is_chained = || register == self.roles.frame_pointer && state.read(value) == Value::entry(register);
+            if let Some(offset) = value.as_cfa_offset().filter(|_| self.bases.contains(register) || is_chained()) {
+                rule.cfa.0.push((name, -offset.0));
+            }
+        }
+        rule.cfa_indirect = rule.cfa.is_empty().then(|| self.indirect_cfa(state)).flatten();
+
+        rule.saved.0.clear();
+        rule.saved_at.0.clear();
+        rule.in_register.0.clear();
+        for &(name, value) in &self.tracked {
+            let mut slots = state.slots().filter(|slot| slot.value == value && self.is_live(state, slot.at, value));
+            match slots.find_map(|slot| Some((slot.at, self.locate(state, slot.at, true)?))) {
+                Some((at, location)) => match at.as_cfa_offset() {
+                    Some(offset) => rule.saved.0.push((name, offset)),
+                    None => rule.saved_at.0.push((name, location)),
+                },
+                None => {
+                    rule.in_register.0.extend(self.holder(state, value).map(|holder| (name, named(self.isa, holder))))
+                }
+            }
+        }
+    }
+
+    /// The rule at a call also serves while the callee runs, when a register that it changes leads nowhere.
+    fn outlast(&self, call: &Call, state: &State, rule: &mut Rule) {
+        let is_changed = |base: &(Named, i64)| base.0.register.is_some_and(|base| call.callee.clobbers.contains(base));
+        if call.callee.helper.is_some() || !rule.cfa.0.iter().any(is_changed) {
+            return;
+        }
+        if !rule.cfa.0.iter().all(is_changed) {
+            rule.cfa.0.retain(|base| !is_changed(base));
+        } else if let Some(stored) = self.stored_cfa(state) {
+            rule.cfa.0.clear();
+            rule.cfa_indirect = Some(stored);
+        }
+    }
+
+    fn holder(&self, state: &State, value: Value) -> Option<Register> {
+        match self.roles.link {
+            Link::Register(link) if state.get(link) == value => Some(link),
+            _ => state.register_holding(value),
+        }
+    }
+
+    /// A slot below sp has been popped, unless it is in the red zone and the value is nowhere else.
+    fn is_live(&self, state: &State, at: Value, value: Value) -> bool {
+        let sp = state.get(self.roles.stack_pointer);
+        let below = if at.has_base_of(sp) {
+            sp.offset() - at.offset()
+        } else if sp.as_cfa_offset().is_some() {
+            // The part of the frame that the slot was in may be gone, so a register is the safer answer.
+            i64::from(self.holder(state, value).is_some())
+        } else {
+            0
+        };
+        below <= 0 || (below <= self.analysis.convention.red_zone.0 as i64 && self.holder(state, value).is_none())
+    }
+
+    /// A stack address as an anchor that is not scaled, and a number of SVE granules from it.
+    fn unscaled(&self, value: Value) -> Option<(AnchorId, i32)> {
+        let anchor = value.anchor()?;
+        Some(match self.analysis.terms.anchor(anchor).kind {
+            AnchorKind::Scaled { from, units } => (from, units),
+            _ => (anchor, 0),
+        })
+    }
+
+    /// How to reach a stack address: from the CFA if that may be used, or else from a register.
+    fn locate(&self, state: &State, at: Value, from_cfa: bool) -> Option<Location> {
+        let (anchor, granules) = self.unscaled(at)?;
+        if from_cfa && anchor == AnchorId::CFA {
+            return Some(Location { register: None, offset: at.offset(), granules });
+        }
+        // The frame pointer moves less often than sp does.
+        let (sp_and_frame_pointer, others) = self.general.split_at(2);
+        sp_and_frame_pointer.iter().rev().chain(others).find_map(|&(register, name)| {
+            let base = state.get(register);
+            let (_, base_granules) = self.unscaled(base).filter(|base| base.0 == anchor)?;
+            let granules = granules.wrapping_sub(base_granules);
+            Some(Location { register: Some(name), offset: at.offset() - base.offset(), granules })
+        })
+    }
+
+    fn indirect_cfa(&self, state: &State) -> Option<IndirectCfa> {
+        let scaled = self.locate(state, Value::stack(AnchorId::CFA, 0), false);
+        scaled.map(|location| IndirectCfa { location, load_and_add: None }).or_else(|| self.stored_cfa(state))
+    }
+
+    fn stored_cfa(&self, state: &State) -> Option<IndirectCfa> {
+        state.slots().find_map(|slot| {
+            let load_and_add = Some(-slot.value.as_cfa_offset()?.0);
+            Some(IndirectCfa { location: self.locate(state, slot.at, false)?, load_and_add })
+        })
+    }
+}

@@ -1,0 +1,296 @@
+//! What a walk asks of the code, answered lazily and only once. Addresses are the process's, not a file's.
+
+mod modules;
+mod outline;
+
+use std::cell::{OnceCell, RefCell};
+use std::hash::Hash;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+pub(super) use modules::LazyModule;
+pub use modules::Modules;
+pub(super) use outline::{Callee, Outline};
+
+use super::link::Link;
+use super::rule::{Rule, StateRule, TableRule};
+use crate::analysis::{Analysis, Exit, Options, Program, State, Value};
+use crate::base::target::Arch;
+use crate::base::units::{Address, CfaOffset};
+use crate::image::{Binding, CfaRule, TableRow};
+use crate::{isa, locate};
+
+const MOST_FUNCTIONS_SEARCHED: usize = 10_000;
+
+/// What kind of memory an address is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Region {
+    Known,
+    /// Code, or what may be code, with no file to read it from.
+    Foreign,
+    NotCode,
+}
+
+/// What holds just before one instruction.
+#[derive(Default)]
+pub(super) struct Site {
+    pub table: Option<TableRule>,
+    pub code: Option<StateRule>,
+    /// The slot that holds the canary.
+    pub canary: Option<Value>,
+    pub frame_pointer_above_sp: Option<i64>,
+    /// Whether it is in the function that a program starts with.
+    pub is_outermost: bool,
+}
+
+impl Site {
+    pub fn rules(&self) -> impl Iterator<Item = &dyn Rule> {
+        let table = self.table.iter().map(|rule| rule as &dyn Rule);
+        table.chain(self.code.iter().map(|rule| rule as &dyn Rule))
+    }
+}
+
+/// The answers to one question.
+pub(super) struct Memo<Key, Answer>(RefCell<FxHashMap<Key, Answer>>);
+
+impl<Key, Answer> Default for Memo<Key, Answer> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<Key: Hash + Eq, Answer: Clone> Memo<Key, Answer> {
+    pub fn get(&self, key: Key, work_out: impl FnOnce() -> Answer) -> Answer {
+        if let Some(answer) = self.0.borrow().get(&key) {
+            return answer.clone();
+        }
+        let answer = work_out();
+        self.0.borrow_mut().insert(key, answer.clone());
+        answer
+    }
+}
+
+/// A function that has been analysed.
+pub(super) struct Studied {
+    pub analysis: Analysis,
+    pub outline: Rc<Outline>,
+}
+
+/// An address's file.
+pub(super) struct InFile<'c, 'a> {
+    pub module: &'a LazyModule,
+    pub program: &'c Program<'a>,
+    pub bias: u64,
+    /// The address in the file.
+    pub address: Address,
+}
+
+pub(super) struct Code<'a> {
+    pub modules: &'a Modules,
+    /// Whether to leave to a large file's table what would be slow to learn from its code.
+    pub is_hurried: bool,
+    programs: Vec<OnceCell<Program<'a>>>,
+    main: OnceCell<Option<Address>>,
+    entered: Memo<Address, Option<Rc<Studied>>>,
+    /// By the start of the function or part that holds an address.
+    holding: Memo<Address, Option<Rc<Studied>>>,
+    rows: Memo<Address, Rc<[TableRow]>>,
+    sites: Memo<Address, Rc<Site>>,
+    exports: Memo<usize, Rc<FxHashMap<&'a str, Address>>>,
+    pub links: Memo<(Address, Address), Link>,
+    pub signal_contexts: Memo<Address, Option<u64>>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(modules: &'a Modules) -> Self {
+        Self {
+            modules,
+            is_hurried: true,
+            programs: modules.iter().map(|_| OnceCell::new()).collect(),
+            main: OnceCell::new(),
+            entered: Memo::default(),
+            holding: Memo::default(),
+            rows: Memo::default(),
+            sites: Memo::default(),
+            exports: Memo::default(),
+            links: Memo::default(),
+            signal_contexts: Memo::default(),
+        }
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.modules.arch
+    }
+
+    pub fn module_at(&self, address: Address) -> Option<&'a LazyModule> {
+        Some(&self.modules.list[self.modules.index_of(address)?])
+    }
+
+    pub fn in_file(&self, address: Address) -> Option<InFile<'_, 'a>> {
+        let index = self.modules.index_of(address)?;
+        let module = &self.modules.list[index];
+        let image = &module.open()?.image;
+        let program = self.programs[index].get_or_init(|| Program::new(image, Options::default()));
+        Some(InFile { module, program, bias: module.module.bias, address: module.unbiased(address) })
+    }
+
+    pub fn region(&self, address: Address) -> Region {
+        match self.module_at(address).map(|module| Some(module.open()?.image.is_code(module.unbiased(address)))) {
+            Some(Some(true)) => Region::Known,
+            Some(None) => Region::Foreign,
+            Some(Some(false)) | None => Region::NotCode,
+        }
+    }
+
+    pub fn bytes_at(&self, address: Address) -> Option<&'a [u8]> {
+        let module = self.module_at(address)?;
+        module.open()?.image.bytes_at(module.unbiased(address))
+    }
+
+    fn study(file: &InFile, analysis: Analysis) -> Rc<Studied> {
+        Rc::new(Studied { outline: Rc::new(Outline::new(file.program, &analysis, file.bias)), analysis })
+    }
+
+    fn entered_at(&self, entry: Address) -> Option<Rc<Studied>> {
+        self.entered.get(entry, || {
+            let file = self.in_file(entry)?;
+            let function = file.program.functions().entered_at(file.program.image(), file.address)?;
+            Some(Self::study(&file, file.program.analyse(function)))
+        })
+    }
+
+    /// The function whose frame is up at `address`. For a split-off part, that is its parent.
+    pub fn holding(&self, address: Address) -> Option<Rc<Studied>> {
+        let file = self.in_file(address)?;
+        let (functions, image) = (file.program.functions(), file.program.image());
+        let part = functions.containing(file.address);
+        self.holding.get(part.map_or(address, |part| part.address + file.bias), || {
+            // Finding the parent of a part with no name takes a pass over the whole file, and a table does without it.
+            let is_large = self.is_hurried && functions.all().len() > MOST_FUNCTIONS_SEARCHED;
+            let tabled =
+                part.filter(|part| is_large && part.binding.is_none() && image.unwind_range_at(part.address).is_some());
+            match tabled.map(|part| part.address + file.bias) {
+                Some(start) => self.entered_at(start).filter(|_| self.starts_without_frame(start)),
+                None => {
+                    let analysis = file.program.analyse_holding(file.address)?;
+                    Some(Self::study(&file, true_parent(&file, &analysis).unwrap_or(analysis)))
+                }
+            }
+        })
+    }
+
+    fn starts_without_frame(&self, start: Address) -> bool {
+        let pushed = self.pushed_return_slot().map_or(0, |slot| -slot.0);
+        let row = self.in_file(start).and_then(|file| self.table_row(&file));
+        row.is_some_and(|row| matches!(row.cfa, CfaRule::Register { offset, .. } if offset == pushed))
+    }
+
+    pub fn outline(&self, entry: Address) -> Option<Rc<Outline>> {
+        Some(self.entered_at(entry)?.outline.clone())
+    }
+
+    pub fn outline_holding(&self, address: Address) -> Option<Rc<Outline>> {
+        Some(self.holding(address)?.outline.clone())
+    }
+
+    /// What holds before the instruction that has a byte at `address`.
+    pub fn site(&self, address: Address) -> Rc<Site> {
+        self.sites.get(address, || Rc::new(self.in_file(address).map(|file| self.read_site(&file)).unwrap_or_default()))
+    }
+
+    fn read_site(&self, file: &InFile) -> Site {
+        let (image, roles) = (file.program.image(), file.program.isa().roles());
+        let state = self.state(file);
+        let stack_address = |register| Some(state.as_ref()?.get(register)).filter(|value| value.is_stack());
+        let pointers = stack_address(roles.frame_pointer).zip(stack_address(roles.stack_pointer));
+        let function = file.program.functions().containing(file.address);
+        // A library's entry point may be any of its functions.
+        let entry_point = image.entry_point().filter(|_| file.module.module.is_program || file.module.module.is_loader);
+        Site {
+            table: self.table_row(file).map(|row| TableRule::new(row, file.program.convention())),
+            code: state.as_ref().map(|state| StateRule::new(state, roles)),
+            canary: state.as_ref().and_then(|state| state.slot_holding(Value::CANARY)),
+            frame_pointer_above_sp: pointers
+                .filter(|(fp, sp)| fp.has_base_of(*sp))
+                .map(|(fp, sp)| fp.offset() - sp.offset()),
+            is_outermost: function.is_some_and(|function| entry_point == Some(function.address)),
+        }
+    }
+
+    fn state(&self, file: &InFile) -> Option<State> {
+        const LONGEST_INSTRUCTION: i64 = 15;
+        if file.program.image().section_at(file.address)?.stubs {
+            return Some(State::at_entry(file.program.isa().roles()));
+        }
+        let analysis = &self.holding(file.address + file.bias)?.analysis;
+        let mut starts =
+            (0..LONGEST_INSTRUCTION).filter_map(|back| analysis.graph.instruction_at(file.address.offset(-back)));
+        let instruction = starts.find(|instruction| file.address < instruction.end())?;
+        file.program.state_at(analysis, instruction.address)
+    }
+
+    fn table_row(&self, file: &InFile) -> Option<TableRow> {
+        let image = file.program.image();
+        let range = image.unwind_range_at(file.address)?;
+        let rows = self.rows.get(range.range.start + file.bias, || image.unwind_rows(range).unwrap_or_default().into());
+        rows.iter().find(|row| row.range.contains(&file.address)).cloned()
+    }
+
+    /// Where the call that ends at `return_address` goes, if one does.
+    pub fn call_before(&self, return_address: Address) -> Option<Callee> {
+        let last_byte = return_address.offset(-1);
+        let function = self.outline_holding(last_byte);
+        if let Some(call) = function.as_ref().and_then(|function| function.call_returning_to(return_address)) {
+            return Some(call.callee.clone());
+        }
+        // The analysis may not have reached it.
+        let file = self.in_file(last_byte).filter(|_| self.site(last_byte).code.is_none())?;
+        let call = locate::call_ending_at(file.program, file.address + 1)?;
+        Some(Callee::at(file.program, file.bias, call.target))
+    }
+
+    /// The functions that `callee` may be. An import is sought only in the files that are open.
+    pub fn definitions(&self, callee: &Callee) -> Vec<Address> {
+        let name = match callee {
+            Callee::At(entry) => return vec![*entry],
+            Callee::Import(name) => name,
+            Callee::Unknown => return Vec::new(),
+        };
+        let definition = |(index, lazy): (usize, &'a LazyModule)| {
+            let image = &lazy.if_open()?.image;
+            let exports = self.exports.get(index, || {
+                let exported = image.symbols().iter().filter(|it| it.binding == Binding::Exported && !it.resolver);
+                Rc::new(exported.map(|symbol| (image.name(symbol), symbol.address)).collect())
+            });
+            Some(*exports.get(&**name)? + lazy.module.bias)
+        };
+        self.modules.list.iter().enumerate().filter_map(definition).collect()
+    }
+
+    /// Where a call leaves its return address, if that is on the stack.
+    pub fn pushed_return_slot(&self) -> Option<CfaOffset> {
+        (isa::of(self.arch()).roles().link == isa::Link::Stack).then(|| CfaOffset(-i64::from(self.arch().word_size())))
+    }
+
+    /// The program's `main`, if it has that symbol.
+    pub fn main(&self) -> Option<Address> {
+        *self.main.get_or_init(|| {
+            let program = self.modules.iter().find(|lazy| lazy.module.is_program)?;
+            let image = &program.open()?.image;
+            Some(image.symbols().iter().find(|symbol| image.name(symbol) == "main")?.address + program.module.bias)
+        })
+    }
+}
+
+/// A nameless part that only calls `abort` passes for a function. Only a jump into it with a frame up says otherwise.
+fn true_parent(file: &InFile, own: &Analysis) -> Option<Analysis> {
+    let returns = own.graph.reached().any(|(_, block)| matches!(block.exit, Exit::Return { .. } | Exit::TailCall(_)));
+    if returns || own.function.binding.is_some() || file.program.image().unwind_range_at(file.address).is_some() {
+        return None;
+    }
+    let start = own.function.address;
+    let survey = file.program.survey(&(), |other| other.graph.reached().any(|(_, block)| block.start == start));
+    let parent = survey.iter().find(|entry| entry.result && entry.function != own.function)?;
+    Some(file.program.analyse(parent.function))
+}

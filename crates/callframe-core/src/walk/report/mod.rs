@@ -1,0 +1,164 @@
+//! Gives a walk's addresses their names, source lines and variables.
+
+mod model;
+mod overrun;
+mod slots;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub use model::{Backtrace, CodePlace, DamageTrace, FrameSlots, FrameTrace, LoadedFile, SlotValue, ThreadTrace};
+
+use super::code::{Code, LazyModule, Memo};
+use super::step::Stepper;
+use super::{Damage, End, Frame, Stack, Walker};
+use crate::base::units::{Address, ByteSize, CfaOffset};
+use crate::debuginfo::{SourceFrame, SourceLine};
+use crate::isa;
+use crate::process::{Mapping, Process, Signal, Thread};
+
+/// How many frames of a recursion get their slots.
+const MOST_DRAWINGS: usize = 16;
+const UNKNOWN_FUNCTION: &str = "??";
+
+/// Describes `stacks`, which are those of the process's threads.
+///
+/// Memory is read only for a stack that has damage, or `with_slots`.
+pub fn describe(walker: &Walker, process: &Process, stacks: &[Stack], with_slots: bool) -> Backtrace {
+    let describer = Describer {
+        stepper: walker.stepper(&*process.memory),
+        places: Memo::default(),
+        layouts: Memo::default(),
+        with_slots,
+    };
+    let threads = process.threads.iter().zip(stacks).map(|(thread, stack)| describer.thread(thread, stack)).collect();
+    let file = |lazy: &LazyModule| LoadedFile {
+        path: lazy.module.path.display().to_string(),
+        start: lazy.module.range.start,
+        end: lazy.module.range.end,
+        load_bias: Address(lazy.module.bias),
+        problem: lazy.problem(),
+    };
+    Backtrace {
+        arch: process.arch,
+        signal: process.signal.map(Into::into),
+        stack_overflow: process.signal.zip(stacks.first()).is_some_and(|(it, stack)| is_overflow(process, it, stack)),
+        missing_bytes: process.missing,
+        threads,
+        modules: walker.code.modules.iter().map(file).collect(),
+    }
+}
+
+fn is_overflow(process: &Process, signal: Signal, stack: &Stack) -> bool {
+    /// As much as one instruction of a frame uses below sp.
+    const REACH: i64 = 256;
+    // A stack that is used up ends in pages that no core file holds, or in none at all.
+    let is_beyond_stack = |address: Address| {
+        let holder = Mapping::holding(&process.mappings, address).map(|mapping| mapping.range.start);
+        let stack = stack.frames.iter().take(3).filter_map(|frame| frame.cfa).next_back();
+        stack.and_then(|cfa| Mapping::holding(&process.mappings, cfa)).is_some_and(|it| Some(it.range.start) != holder)
+    };
+    let overflow = |frame: &Frame| {
+        let own = frame.sp?.offset(-REACH)..frame.cfa?;
+        // qemu does not say which address it was.
+        Some(signal.fault_address.map_or_else(|| is_beyond_stack(own.start), |address| own.contains(&address)))
+    };
+    signal.number == Signal::SEGV && stack.frames.first().and_then(overflow).unwrap_or(false)
+}
+
+struct Describer<'w, 'a> {
+    stepper: Stepper<'w, 'a>,
+    places: Memo<(Address, Address), Arc<[Arc<CodePlace>]>>,
+    layouts: Memo<Address, Arc<crate::frame::Frame>>,
+    with_slots: bool,
+}
+
+impl Describer<'_, '_> {
+    fn thread(&self, thread: &Thread, stack: &Stack) -> ThreadTrace {
+        let mut frames = Vec::with_capacity(stack.frames.len());
+        let mut drawings = FxHashMap::<Address, usize>::default();
+        for frame in &stack.frames {
+            let count = drawings.entry(frame.pc).and_modify(|count| *count += 1).or_insert(1);
+            let is_drawn = self.with_slots && *count <= MOST_DRAWINGS;
+            let places = self.places.get((frame.pc, frame.instruction()), || self.places_of(frame));
+            frames.extend(places.iter().enumerate().map(|(at, place)| FrameTrace {
+                place: place.clone(),
+                pc: frame.pc,
+                sp: frame.sp,
+                cfa: frame.cfa,
+                found_by: frame.found_by,
+                recovered: frame.recovered,
+                after_gap: frame.after_gap && at == 0,
+                pc_uncertain: frame.pc_is_uncertain,
+                drawn: (is_drawn && !place.inlined).then(|| self.slots_of(frame).map(Box::new)).flatten(),
+            }));
+        }
+        ThreadTrace {
+            id: thread.id,
+            name: thread.name.clone(),
+            complete: stack.end == End::Outermost && !stack.frames.iter().any(|frame| frame.after_gap),
+            stopped_because: (stack.end != End::Outermost).then(|| stack.end.to_string()),
+            frames,
+            damage: self.damage(stack),
+        }
+    }
+
+    /// The inlined functions, innermost first, and then the real one.
+    fn places_of(&self, frame: &Frame) -> Arc<[Arc<CodePlace>]> {
+        let (code, instruction) = (self.stepper.code, frame.instruction());
+        let module = code.module_at(instruction).inspect(|module| module.has_frames.set(true));
+        let place = |function: String, line: Option<&SourceLine>, inlined| CodePlace {
+            function,
+            offset: None,
+            inlined,
+            signal_return: frame.is_signal_return,
+            module: module.map(|lazy| lazy.module.path.display().to_string()),
+            file: line.map(|line| line.file.to_string()),
+            line: line.map(|line| line.line),
+        };
+        let source = module.and_then(|lazy| Some(lazy.open()?.debug.frames_at(lazy.unbiased(instruction))));
+        let (inlined, real): (Vec<SourceFrame>, _) = source.into_iter().flatten().partition(|frame| frame.inlined);
+        let mut places: Vec<CodePlace> = inlined
+            .iter()
+            .map(|frame| place(frame.function.as_deref().unwrap_or(UNKNOWN_FUNCTION).into(), frame.line.as_ref(), true))
+            .collect();
+        let (name, start) = self.stepper.code.function_at(instruction).unzip();
+        places.push(CodePlace {
+            offset: start.flatten().map(|start| ByteSize(frame.pc - start)),
+            ..place(name.unwrap_or(UNKNOWN_FUNCTION.into()), real.first().and_then(|real| real.line.as_ref()), false)
+        });
+        places.into_iter().map(Arc::new).collect()
+    }
+
+    fn damage(&self, stack: &Stack) -> Vec<DamageTrace> {
+        let name = |instruction| Some(self.stepper.code.function_at(instruction)?.0);
+        let describe = |(damage, source): (Damage, Option<overrun::Buffer>)| DamageTrace {
+            function: damage.owner.and_then(|owner| name(owner.instruction)),
+            slot: damage.slot,
+            register: damage.register.map(|register| isa::of(self.stepper.arch).register_name(register)),
+            address: damage.address,
+            offset: damage.address.zip(damage.owner).map(|(slot, owner)| CfaOffset((slot - owner.cfa) as i64)),
+            value: Address(damage.value),
+            variable_function: source.as_ref().and_then(|buffer| name(buffer.owner.instruction)),
+            distance: source.as_ref().zip(damage.address).map(|(buffer, slot)| ByteSize(slot - buffer.range.end)),
+            variable: source.as_ref().map(|buffer| buffer.name.clone()),
+            variable_type: source.map(|buffer| buffer.type_name),
+        };
+        self.trace_overruns(stack).into_iter().map(describe).collect()
+    }
+}
+
+impl Code<'_> {
+    /// The function's name and start. A split-off part goes by its parent's name, and has no start.
+    pub(in crate::walk) fn function_at(&self, instruction: Address) -> Option<(String, Option<Address>)> {
+        let file = self.in_file(instruction).filter(|file| file.program.image().is_code(file.address))?;
+        if let Some(stubs) = file.program.image().section_at(file.address).filter(|section| section.stubs) {
+            return Some((stubs.name.clone(), Some(stubs.range.start + file.bias)));
+        }
+        let listed = || file.program.functions().containing(file.address).copied();
+        let function = self.holding(instruction).map(|it| it.analysis.function).or_else(listed)?;
+        let start = function.extent().contains(&file.address).then(|| function.address + file.bias);
+        Some((file.program.name_at(function.address).into_owned(), start))
+    }
+}
