@@ -41,7 +41,7 @@ impl PrintSchema {
             Described::Check => of::<check::json::Report>(),
             Described::Explain => of::<explain::Explanations>(),
             Described::Unwind => of::<unwind::Unwinding>(),
-            Described::Depth => of::<depth::json::Report>(),
+            Described::Depth => of::<depth::json::DepthReport>(),
             Described::Diff => of::<diff::Differences>(),
             Described::Abi => of::<abi::Report>(),
             Described::Where => of::<locate::Places>(),

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use callframe_core::base::units::ByteSize;
-use callframe_core::depth::{Assumption, Fact, Selector};
+use callframe_core::depth::{Assumed, Assumption, Selector};
 use serde::Deserialize;
 
 use super::{Config, Pattern};
@@ -85,31 +85,31 @@ impl Config {
             let names: Vec<String> = targets.iter().map(|target| format!("`{target}`")).collect();
             let end =
                 if names.is_empty() { "are never made".into() } else { format!("go only to {}", names.join(", ")) };
-            let fact = Fact::Targets(targets.iter().map(selector).collect());
+            let fact = Assumed::Targets(targets.iter().map(selector).collect());
             assume(function, fact, format!("the indirect calls in `{function}` {end}"));
         }
         for Recursion { function, limit } in &self.recursion {
-            assume(function, Fact::Recursion(limit.get()), format!("`{function}` is nested at most {limit} deep"));
+            assume(function, Assumed::Recursion(limit.get()), format!("`{function}` is nested at most {limit} deep"));
         }
         for StatedDepth { function, depth } in &self.external {
-            assume(function, Fact::External(*depth), format!("`{function}` uses at most {depth} bytes"));
+            assume(function, Assumed::External(*depth), format!("`{function}` uses at most {depth} bytes"));
         }
         for StatedDepth { function, depth } in &self.opaque {
             assume(
                 function,
-                Fact::Opaque(*depth),
+                Assumed::Opaque(*depth),
                 format!("`{function}` uses at most {depth} bytes, whatever its code says"),
             );
         }
         for DynamicFrame { function, limit } in &self.dynamic_frame {
             assume(
                 function,
-                Fact::Dynamic(*limit),
+                Assumed::Dynamic(*limit),
                 format!("`{function}` allocates at most {limit} bytes at run time"),
             );
         }
         for Handler { root, function, entry } in &self.handler {
-            let fact = Fact::Handler { handlers: selector(function), entry: *entry };
+            let fact = Assumed::Handler { handlers: selector(function), entry: *entry };
             assume(root, fact, format!("`{function}` may run on top, and entering it takes {entry} bytes"));
         }
         all

@@ -48,17 +48,17 @@ pub struct Functions {
 impl Functions {
     /// Those that symbols, unwind tables and headers name.
     pub(super) fn new(image: &Image) -> Self {
-        let mut starts: Vec<(Address, Option<Address>, Source)> = Vec::new();
+        let mut starts: Vec<(Address, Option<Address>, StartSource)> = Vec::new();
         let symbols = image.symbols().iter().filter(|symbol| names_a_function(image, symbol));
         starts.extend(symbols.map(|symbol| {
-            (symbol.address, (symbol.size.0 > 0).then(|| symbol.address + symbol.size.0), Source::Symbol)
+            (symbol.address, (symbol.size.0 > 0).then(|| symbol.address + symbol.size.0), StartSource::Symbol)
         }));
         starts.extend(image.unwind_ranges().iter().map(|unwind| {
-            let source = unwind.parent.map_or(Source::Table, Source::PartOf);
+            let source = unwind.parent.map_or(StartSource::Table, StartSource::PartOf);
             (unwind.range.start, Some(unwind.range.end), source)
         }));
         let others = image.entry_point().into_iter().chain(image.function_starts().iter().copied());
-        starts.extend(others.map(|address| (address, None, Source::Other)));
+        starts.extend(others.map(|address| (address, None, StartSource::Other)));
         starts.par_sort_by_key(|&(address, ..)| address);
 
         let mut list: Vec<Function> = Vec::with_capacity(image.unwind_ranges().len());
@@ -73,19 +73,19 @@ impl Functions {
             }
             let end = group.iter().find_map(|start| start.1).filter(|&end| end > address);
             match (source, list.last_mut()) {
-                (Source::PartOf(parent), Some(last)) if (last.address, last.end) == (parent, address) => {
+                (StartSource::PartOf(parent), Some(last)) if (last.address, last.end) == (parent, address) => {
                     last.end = end.unwrap_or(address).min(section.range.end);
                     continue;
                 }
-                (Source::Table, Some(last)) if image.records_start_functions() => last.end = last.end.min(address),
+                (StartSource::Table, Some(last)) if image.records_start_functions() => last.end = last.end.min(address),
                 // Assembly may describe one function with several unwind records.
-                (Source::Table | Source::PartOf(_), _) if address < named_until => continue,
-                (Source::Symbol, _) => named_until = named_until.max(end.unwrap_or(address)),
+                (StartSource::Table | StartSource::PartOf(_), _) if address < named_until => continue,
+                (StartSource::Symbol, _) => named_until = named_until.max(end.unwrap_or(address)),
                 _ => {}
             }
             let mut function = describe(image, address, end.unwrap_or(section.range.end).min(section.range.end));
             function.is_sized = end.is_some();
-            function.is_part |= matches!(source, Source::PartOf(_));
+            function.is_part |= matches!(source, StartSource::PartOf(_));
             if let Some(last) = list.last_mut().filter(|last| !last.is_sized) {
                 last.end = last.end.min(address);
             }
@@ -148,7 +148,7 @@ impl Functions {
 }
 
 #[derive(Clone, Copy)]
-enum Source {
+enum StartSource {
     Symbol,
     Table,
     PartOf(Address),

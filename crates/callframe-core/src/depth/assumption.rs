@@ -8,12 +8,12 @@ pub type Selector<'a> = Box<dyn Fn(&str) -> bool + Sync + 'a>;
 /// A fact about the functions that a selector picks. Of two of one kind, the later holds; targets and handlers add up.
 pub struct Assumption<'a> {
     pub function: Selector<'a>,
-    pub fact: Fact<'a>,
+    pub fact: Assumed<'a>,
     /// How a result that rests on it says so.
     pub statement: String,
 }
 
-pub enum Fact<'a> {
+pub enum Assumed<'a> {
     /// The indirect calls that the code leaves open go to these functions only.
     Targets(Vec<Selector<'a>>),
     /// At most this many calls of the function are nested.

@@ -3,9 +3,9 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::graph::{Call, CallGraph, Gap, GapKind, Node, NodeId, Origin, has_symbol};
-use super::link::{Linker, Target};
-use super::{Assumption, Fact, Selector};
+use super::graph::{CallGraph, CodePlace, DepthGap, GapKind, GraphCall, GraphNode, NodeId, has_symbol};
+use super::link::{CallResolver, CallTarget};
+use super::{Assumed, Assumption, Selector};
 use crate::analysis::{
     Analysis, AnchorKind, BaseKind, Exit, Outline, OutlineCall, Program, Progress, Skimmer, State, Value,
 };
@@ -16,13 +16,13 @@ use crate::system::Helper;
 /// A function as its code alone shows it.
 #[derive(Default)]
 struct Examined {
-    node: Node,
-    sites: Vec<Site>,
+    node: GraphNode,
+    sites: Vec<ExaminedCall>,
 }
 
-struct Site {
+struct ExaminedCall {
     address: Address,
-    target: Target,
+    target: CallTarget,
     below: ByteSize,
     is_tail: bool,
     is_below_dynamic_part: bool,
@@ -30,8 +30,8 @@ struct Site {
 
 struct Builder<'a> {
     graph: CallGraph<'a>,
-    ids: FxHashMap<Target, NodeId>,
-    pending: Vec<(NodeId, Origin)>,
+    ids: FxHashMap<CallTarget, NodeId>,
+    pending: Vec<(NodeId, CodePlace)>,
 }
 
 impl<'a> CallGraph<'a> {
@@ -39,11 +39,11 @@ impl<'a> CallGraph<'a> {
     pub fn build(
         programs: &'a [Program<'a>],
         primary: usize,
-        roots: &[Origin],
+        roots: &[CodePlace],
         assumptions: &'a [Assumption<'a>],
         progress: &dyn Progress,
     ) -> Self {
-        let linker = Linker::new(programs);
+        let linker = CallResolver::new(programs);
         let selected = Vec::new();
         let graph = Self { programs, nodes: Vec::new(), assumptions, roots: Vec::new(), surveyed: 0, selected };
         let mut builder = Builder { graph, ids: FxHashMap::default(), pending: Vec::new() };
@@ -59,12 +59,12 @@ impl<'a> CallGraph<'a> {
             programs[..if roots.is_empty() { primary } else { 0 }].par_iter().enumerate().map(survey).collect();
         let mut wave: Vec<(NodeId, Box<Examined>)> = Vec::new();
         for (file, survey) in surveys.into_iter().enumerate() {
-            let origin = |address| Target::Defined(Origin { file, address });
+            let origin = |address| CallTarget::Defined(CodePlace { file, address });
             wave.extend(survey.into_iter().map(|one| (builder.id(origin(one.function.address)), one.result)));
         }
         builder.pending.clear();
         builder.graph.surveyed = wave.len();
-        builder.graph.roots = roots.iter().map(|&root| builder.id(Target::Defined(root))).collect();
+        builder.graph.roots = roots.iter().map(|&root| builder.id(CallTarget::Defined(root))).collect();
         builder.graph.selected = assumptions.iter().map(|assumption| builder.select(&assumption.fact)).collect();
 
         while !wave.is_empty() || !builder.pending.is_empty() {
@@ -79,32 +79,32 @@ impl<'a> CallGraph<'a> {
 }
 
 impl Builder<'_> {
-    fn id(&mut self, target: Target) -> NodeId {
+    fn id(&mut self, target: CallTarget) -> NodeId {
         if let Some(&id) = self.ids.get(&target) {
             return id;
         }
         let id = NodeId(self.graph.nodes.len() as u32);
-        self.graph.nodes.push(Node::default());
+        self.graph.nodes.push(GraphNode::default());
         match &target {
-            Target::Defined(origin) => self.pending.push((id, *origin)),
-            Target::External(symbol) => {
+            CallTarget::Defined(origin) => self.pending.push((id, *origin)),
+            CallTarget::External(symbol) => {
                 let plain = self.graph.programs[0].image().plain_name(symbol);
                 let name =
                     Some(image::demangle(symbol)).filter(|name| name != symbol).map_or(plain.into(), String::from);
-                self.graph.nodes[id.index()] = Node { name, import: Some(symbol.clone()), ..Node::default() };
+                self.graph.nodes[id.index()] = GraphNode { name, import: Some(symbol.clone()), ..GraphNode::default() };
                 self.assume_depth(id);
             }
-            Target::Unknown => {}
+            CallTarget::Unknown => {}
         }
         self.ids.insert(target, id);
         id
     }
 
     /// The functions that a fact names as targets or handlers.
-    fn select(&mut self, fact: &Fact) -> Vec<NodeId> {
+    fn select(&mut self, fact: &Assumed) -> Vec<NodeId> {
         let selectors: &[Selector] = match fact {
-            Fact::Targets(targets) => targets,
-            Fact::Handler { handlers, .. } => std::slice::from_ref(handlers),
+            Assumed::Targets(targets) => targets,
+            Assumed::Handler { handlers, .. } => std::slice::from_ref(handlers),
             _ => &[],
         };
         let mut targets = Vec::new();
@@ -115,7 +115,7 @@ impl Builder<'_> {
                 let picked = functions
                     .map(|function| function.address)
                     .filter(|&address| has_symbol(program, address, selector) || selector(&program.name_at(address)));
-                targets.par_extend(picked.map(|address| Target::Defined(Origin { file, address })));
+                targets.par_extend(picked.map(|address| CallTarget::Defined(CodePlace { file, address })));
             }
             if targets.len() == before {
                 let imports = self.graph.programs.iter().flat_map(|program| {
@@ -124,14 +124,14 @@ impl Builder<'_> {
                         .imports()
                         .filter(|import| selector(&import.1.name) || selector(&program.name_at(import.0)))
                 });
-                targets.extend(imports.map(|(_, import)| Target::External(import.name.clone())));
+                targets.extend(imports.map(|(_, import)| CallTarget::External(import.name.clone())));
             }
             // A name that picks nothing may be a slip, and must not pass for a function that uses no stack.
             if targets.len() == before {
-                targets.push(Target::Unknown);
+                targets.push(CallTarget::Unknown);
             }
         }
-        if targets.contains(&Target::Unknown) {
+        if targets.contains(&CallTarget::Unknown) {
             Vec::new()
         } else {
             targets.into_iter().map(|one| self.id(one)).collect()
@@ -139,7 +139,7 @@ impl Builder<'_> {
     }
 
     /// The facts about a function that `read` takes, each with its index.
-    fn facts<T>(&self, id: NodeId, read: impl Fn(&Fact) -> Option<T>) -> Vec<(T, u32)> {
+    fn facts<T>(&self, id: NodeId, read: impl Fn(&Assumed) -> Option<T>) -> Vec<(T, u32)> {
         let facts = (0..).zip(self.graph.assumptions).filter_map(|(index, one)| Some((read(&one.fact)?, index, one)));
         facts
             .filter(|(.., one)| self.graph.is_picked(id, &one.function))
@@ -149,8 +149,8 @@ impl Builder<'_> {
 
     fn assume_depth(&mut self, id: NodeId) -> bool {
         let is_defined = self.graph.node(id).origin.is_some();
-        let read = |fact: &Fact| match (fact, is_defined) {
-            (Fact::External(depth), false) | (Fact::Opaque(depth), true) => Some(*depth),
+        let read = |fact: &Assumed| match (fact, is_defined) {
+            (Assumed::External(depth), false) | (Assumed::Opaque(depth), true) => Some(*depth),
             _ => None,
         };
         let depth = self.facts(id, read).pop();
@@ -166,17 +166,17 @@ impl Builder<'_> {
         if self.assume_depth(id) {
             return;
         }
-        let limit = self.facts(id, |fact| if let Fact::Recursion(limit) = fact { Some(*limit) } else { None }).pop();
-        let dynamic = self.facts(id, |fact| if let Fact::Dynamic(bytes) = fact { Some(*bytes) } else { None }).pop();
-        let targets = self.facts(id, |fact| matches!(fact, Fact::Targets(_)).then_some(()));
+        let limit = self.facts(id, |fact| if let Assumed::Recursion(limit) = fact { Some(*limit) } else { None }).pop();
+        let dynamic = self.facts(id, |fact| if let Assumed::Dynamic(bytes) = fact { Some(*bytes) } else { None }).pop();
+        let targets = self.facts(id, |fact| matches!(fact, Assumed::Targets(_)).then_some(()));
         let is_sound = |&(_, index): &((), u32)| {
             let names_none =
-                matches!(&self.graph.assumptions[index as usize].fact, Fact::Targets(all) if all.is_empty());
+                matches!(&self.graph.assumptions[index as usize].fact, Assumed::Targets(all) if all.is_empty());
             names_none || !self.graph.selected[index as usize].is_empty()
         };
         let has_targets = !targets.is_empty() && targets.iter().all(is_sound);
 
-        let mut node = Node { recursion_limit: limit, ..std::mem::take(&mut self.graph.nodes[id.index()]) };
+        let mut node = GraphNode { recursion_limit: limit, ..std::mem::take(&mut self.graph.nodes[id.index()]) };
         let dynamic = dynamic.filter(|_| node.gaps.iter().any(|gap| gap.kind == GapKind::DynamicFrame));
         if let Some((bytes, index)) = dynamic {
             node.gaps.retain(|gap| gap.kind != GapKind::DynamicFrame);
@@ -184,17 +184,22 @@ impl Builder<'_> {
             node.assumptions.push(index);
         }
         let program = &self.graph.programs[origin.file];
-        for Site { address, target, below, is_tail, is_below_dynamic_part } in sites {
+        for ExaminedCall { address, target, below, is_tail, is_below_dynamic_part } in sites {
             let allocated = dynamic.filter(|_| is_below_dynamic_part).map(|(bytes, _)| bytes).unwrap_or_default();
-            let call = |to| Call { to, site: address, below: below + allocated, is_tail };
-            if target != Target::Unknown {
+            let call = |to| GraphCall { to, site: address, below: below + allocated, is_tail };
+            if target != CallTarget::Unknown {
                 node.calls.push(call(self.id(target)));
             } else if has_targets {
                 node.calls
                     .extend(targets.iter().flat_map(|one| &self.graph.selected[one.1 as usize]).copied().map(call));
                 node.assumptions.extend(targets.iter().map(|one| one.1));
             } else {
-                node.gaps.push(Gap::new(GapKind::IndirectCall, &node.name, program, Origin { address, ..origin }));
+                node.gaps.push(DepthGap::new(
+                    GapKind::IndirectCall,
+                    &node.name,
+                    program,
+                    CodePlace { address, ..origin },
+                ));
             }
         }
         node.calls.sort_unstable_by_key(|call| (call.to, std::cmp::Reverse(call.below), call.site));
@@ -202,15 +207,20 @@ impl Builder<'_> {
         for call in &node.calls {
             let callee = self.graph.node(call.to);
             if callee.import.is_some() && callee.assumptions.is_empty() {
-                let gap = Gap::new(GapKind::ExternalCall, &node.name, program, Origin { address: call.site, ..origin });
-                node.gaps.push(Gap { callee: Some(callee.name.clone()), ..gap });
+                let gap = DepthGap::new(
+                    GapKind::ExternalCall,
+                    &node.name,
+                    program,
+                    CodePlace { address: call.site, ..origin },
+                );
+                node.gaps.push(DepthGap { callee: Some(callee.name.clone()), ..gap });
             }
         }
         self.graph.nodes[id.index()] = node;
     }
 }
 
-fn analyse(linker: &Linker, programs: &[Program], origin: Origin) -> Examined {
+fn analyse(linker: &CallResolver, programs: &[Program], origin: CodePlace) -> Examined {
     let program = &programs[origin.file];
     if let Some(function) = program.functions().entered_at(program.image(), origin.address) {
         return match Skimmer::new(program).skim(function) {
@@ -219,51 +229,60 @@ fn analyse(linker: &Linker, programs: &[Program], origin: Origin) -> Examined {
         };
     }
     let name = program.name_at(origin.address).into_owned();
-    let gap =
-        Gap { reason: Some("the call goes to no code".into()), ..Gap::new(GapKind::Undecided, &name, program, origin) };
-    Examined { node: Node { name, origin: Some(origin), gaps: vec![gap], ..Node::default() }, sites: Vec::new() }
+    let gap = DepthGap {
+        reason: Some("the call goes to no code".into()),
+        ..DepthGap::new(GapKind::Undecided, &name, program, origin)
+    };
+    Examined {
+        node: GraphNode { name, origin: Some(origin), gaps: vec![gap], ..GraphNode::default() },
+        sites: Vec::new(),
+    }
 }
 
-fn examine_outline(linker: &Linker, file: usize, program: &Program, outline: &Outline) -> Examined {
+fn examine_outline(linker: &CallResolver, file: usize, program: &Program, outline: &Outline) -> Examined {
     let mut sites = Vec::with_capacity(outline.calls.len());
     for &OutlineCall { site: address, target, sp, is_tail, .. } in &outline.calls {
         let below = if is_tail { ByteSize(0) } else { ByteSize(sp.0.unsigned_abs()) };
-        let mut reach = |target| sites.push(Site { address, target, below, is_tail, is_below_dynamic_part: false });
+        let mut reach =
+            |target| sites.push(ExaminedCall { address, target, below, is_tail, is_below_dynamic_part: false });
         match target {
             Some(target) => linker.resolve(file, target, reach),
-            None => reach(Target::Unknown),
+            None => reach(CallTarget::Unknown),
         }
     }
     let Outline { address, frame_size, .. } = *outline;
-    let (name, origin) = (program.name_at(address).into_owned(), Some(Origin { file, address }));
-    Examined { node: Node { name, origin, frame_size, own: frame_size, ..Node::default() }, sites }
+    let (name, origin) = (program.name_at(address).into_owned(), Some(CodePlace { file, address }));
+    Examined { node: GraphNode { name, origin, frame_size, own: frame_size, ..GraphNode::default() }, sites }
         .with_funclets(linker, program)
 }
 
 impl Examined {
     /// Counts exception handlers as callees. The system's own frames lie between, so that is only a lower bound.
-    fn with_funclets(mut self, linker: &Linker, program: &Program) -> Self {
-        let Some(origin @ Origin { file, address }) = self.node.origin else { return self };
+    fn with_funclets(mut self, linker: &CallResolver, program: &Program) -> Self {
+        let Some(origin @ CodePlace { file, address }) = self.node.origin else { return self };
         let (funclets, below) = (program.image().funclets_of(address), self.node.frame_size);
         if !funclets.is_empty() {
             let reason = Some("its exception handlers run below frames of the system's own".into());
-            self.node.gaps.push(Gap { reason, ..Gap::new(GapKind::Undecided, &self.node.name, program, origin) });
+            self.node
+                .gaps
+                .push(DepthGap { reason, ..DepthGap::new(GapKind::Undecided, &self.node.name, program, origin) });
         }
         for funclet in funclets {
             linker.resolve(file, funclet, |target| {
-                self.sites.push(Site { address, target, below, is_tail: false, is_below_dynamic_part: false });
+                self.sites.push(ExaminedCall { address, target, below, is_tail: false, is_below_dynamic_part: false });
             });
         }
         self
     }
 }
 
-fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis) -> Examined {
+fn examine(linker: &CallResolver, file: usize, program: &Program, analysis: &Analysis) -> Examined {
     let (start, isa) = (analysis.function.address, program.isa());
     let name = program.name_at(start).into_owned();
-    let gap = |kind, address| Gap::new(kind, &name, program, Origin { file, address });
-    let undecided = |address, reason: String| Gap { reason: Some(reason), ..gap(GapKind::Undecided, address) };
-    let mut gaps: Vec<Gap> = analysis.gaps.iter().map(|one| undecided(one.address, one.reason.to_string())).collect();
+    let gap = |kind, address| DepthGap::new(kind, &name, program, CodePlace { file, address });
+    let undecided = |address, reason: String| DepthGap { reason: Some(reason), ..gap(GapKind::Undecided, address) };
+    let mut gaps: Vec<DepthGap> =
+        analysis.gaps.iter().map(|one| undecided(one.address, one.reason.to_string())).collect();
     if analysis.dynamic {
         let mut anchors = analysis.terms.anchors().map(|(_, anchor)| anchor);
         let site = anchors.find(|anchor| matches!(anchor.kind, AnchorKind::Dynamic { .. } | AnchorKind::Scaled { .. }));
@@ -289,14 +308,14 @@ fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis)
         let cfa = sp.map(|sp| if is_tail { sp.offset.0.saturating_sub(entry_sp) } else { sp.offset.0 });
         let below = cfa.map_or(analysis.frame_size, |cfa| ByteSize(cfa.min(0).unsigned_abs()));
         let is_below_dynamic_part = sp.is_some_and(|sp| sp.base_kind == BaseKind::Dynamic);
-        let mut reach = |target| sites.push(Site { address, target, below, is_tail, is_below_dynamic_part });
+        let mut reach = |target| sites.push(ExaminedCall { address, target, below, is_tail, is_below_dynamic_part });
         // A presumed pointer came through a slot that other code may have changed.
         let direct = call.target.as_address().filter(|_| call.callee.address.is_some() && !call.target.is_presumed());
         match direct {
             Some(target) => linker.resolve(file, target, &mut reach),
             None => match program.call_targets(analysis, block) {
                 Some(targets) => targets.into_iter().for_each(|target| linker.resolve(file, target, &mut reach)),
-                None => reach(Target::Unknown),
+                None => reach(CallTarget::Unknown),
             },
         }
     }
@@ -305,16 +324,16 @@ fn examine(linker: &Linker, file: usize, program: &Program, analysis: &Analysis)
     if matches!(program.callee(start).helper.as_deref(), Some(Helper::Effects(_))) {
         gaps.clear();
     }
-    let (origin, frame_size) = (Some(Origin { file, address: start }), analysis.frame_size);
+    let (origin, frame_size) = (Some(CodePlace { file, address: start }), analysis.frame_size);
     Examined {
-        node: Node {
+        node: GraphNode {
             name,
             origin,
             frame_size,
             dynamic: analysis.dynamic,
             own: frame_size + analysis.red_zone,
             gaps,
-            ..Node::default()
+            ..GraphNode::default()
         },
         sites,
     }

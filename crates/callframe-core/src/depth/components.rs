@@ -1,6 +1,6 @@
 //! Strongly connected components, by Tarjan's method with a stack of its own, since call chains have no limit.
 
-use super::graph::{Call, Node, NodeId};
+use super::graph::{GraphCall, GraphNode, NodeId};
 
 const NONE: u32 = u32::MAX;
 
@@ -13,11 +13,11 @@ pub struct Components {
 
 impl Components {
     /// The components along the calls that `counts` takes.
-    pub fn of(nodes: &[Node], counts: impl Fn(NodeId, &Call) -> bool) -> Self {
+    pub fn of(nodes: &[GraphNode], counts: impl Fn(NodeId, &GraphCall) -> bool) -> Self {
         let (mut number, mut order) = (vec![NONE; nodes.len()], Vec::with_capacity(nodes.len()));
         // A node's place on `open` serves as its index in the search.
         let (mut low, mut open, mut count) = (vec![NONE; nodes.len()], Vec::new(), 0);
-        let mut path: Vec<(NodeId, u32, std::slice::Iter<Call>)> = Vec::new();
+        let mut path: Vec<(NodeId, u32, std::slice::Iter<GraphCall>)> = Vec::new();
         for start in (0..nodes.len() as u32).map(NodeId) {
             let mut fresh = (low[start.index()] == NONE).then_some(start);
             loop {

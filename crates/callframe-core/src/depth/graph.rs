@@ -19,24 +19,24 @@ impl NodeId {
 
 /// Where a function's code is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Origin {
+pub struct CodePlace {
     /// An index into the programs that the graph was built from.
     pub file: usize,
     pub address: Address,
 }
 
 #[derive(Debug, Default)]
-pub struct Node {
+pub struct GraphNode {
     pub name: String,
     /// None for a function that no file defines.
-    pub origin: Option<Origin>,
+    pub origin: Option<CodePlace>,
     pub frame_size: ByteSize,
     pub dynamic: bool,
     /// The most that it uses by itself: its frame, its red zone, and what it is assumed to allocate.
     pub own: ByteSize,
     /// One for each callee: the deepest call of it.
-    pub calls: Vec<Call>,
-    pub gaps: Vec<Gap>,
+    pub calls: Vec<GraphCall>,
+    pub gaps: Vec<DepthGap>,
     /// Indexes into the graph's statements.
     pub(super) assumptions: Vec<u32>,
     /// The most calls of it that are nested, with the assumption that says so.
@@ -46,7 +46,7 @@ pub struct Node {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Call {
+pub struct GraphCall {
     pub to: NodeId,
     pub site: Address,
     /// How far the callee's CFA lies below the caller's.
@@ -66,8 +66,7 @@ pub enum GapKind {
 
 /// Something that may use more stack than is counted.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-#[schemars(rename = "DepthGap")]
-pub struct Gap {
+pub struct DepthGap {
     pub kind: GapKind,
     /// The function that holds the instruction.
     pub function: String,
@@ -87,11 +86,11 @@ pub struct Gap {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip)]
-    pub site: Origin,
+    pub site: CodePlace,
 }
 
-impl Gap {
-    pub(super) fn new(kind: GapKind, function: &str, program: &Program, site: Origin) -> Self {
+impl DepthGap {
+    pub(super) fn new(kind: GapKind, function: &str, program: &Program, site: CodePlace) -> Self {
         let place = program.image().place(site.address);
         Self {
             kind,
@@ -110,7 +109,7 @@ impl Gap {
 /// The functions that some roots can reach, in files that are taken as one link.
 pub struct CallGraph<'a> {
     pub programs: &'a [Program<'a>],
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<GraphNode>,
     pub(super) assumptions: &'a [Assumption<'a>],
     /// Empty if every function of the first files is a candidate.
     pub(super) roots: Vec<NodeId>,
@@ -121,7 +120,7 @@ pub struct CallGraph<'a> {
 }
 
 impl CallGraph<'_> {
-    pub fn node(&self, id: NodeId) -> &Node {
+    pub fn node(&self, id: NodeId) -> &GraphNode {
         &self.nodes[id.index()]
     }
 
@@ -132,7 +131,7 @@ impl CallGraph<'_> {
     /// Whether `selector` takes any spelling of the function's name.
     pub fn is_picked(&self, id: NodeId, selector: &(dyn Fn(&str) -> bool + Sync)) -> bool {
         let node = self.node(id);
-        let by_symbol = |origin: Origin| has_symbol(&self.programs[origin.file], origin.address, selector);
+        let by_symbol = |origin: CodePlace| has_symbol(&self.programs[origin.file], origin.address, selector);
         selector(&node.name) || node.import.as_deref().is_some_and(selector) || node.origin.is_some_and(by_symbol)
     }
 }

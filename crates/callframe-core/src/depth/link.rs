@@ -2,28 +2,28 @@
 
 use rustc_hash::FxHashMap;
 
-use super::graph::Origin;
+use super::graph::CodePlace;
 use crate::analysis::{Exit, Program};
 use crate::base::units::Address;
 use crate::image::{Binding, ImageKind, Symbol, SymbolKind};
 
 /// Where a call goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Target {
-    Defined(Origin),
+pub enum CallTarget {
+    Defined(CodePlace),
     /// No file defines this symbol.
     External(String),
     /// It is chosen at run time.
     Unknown,
 }
 
-pub struct Linker<'a> {
+pub struct CallResolver<'a> {
     programs: &'a [Program<'a>],
     /// For each global name, the file that wins, and its symbols of that name: one for each version.
     globals: FxHashMap<&'a str, (usize, Vec<&'a Symbol>)>,
 }
 
-impl<'a> Linker<'a> {
+impl<'a> CallResolver<'a> {
     pub fn new(programs: &'a [Program<'a>]) -> Self {
         let mut globals = FxHashMap::<&str, (usize, Vec<&Symbol>)>::default();
         for (file, image) in programs.iter().map(Program::image).enumerate() {
@@ -47,7 +47,7 @@ impl<'a> Linker<'a> {
     }
 
     /// Where a call from `file` to `address` can end up.
-    pub fn resolve(&self, file: usize, address: Address, mut reach: impl FnMut(Target)) {
+    pub fn resolve(&self, file: usize, address: Address, mut reach: impl FnMut(CallTarget)) {
         let (program, image) = (&self.programs[file], self.programs[file].image());
         let is_stub = image.section_at(address).is_some_and(|section| section.stubs);
         let address = program.callee(address).address.unwrap_or(address);
@@ -58,7 +58,7 @@ impl<'a> Linker<'a> {
             return match (self.globals.get(name), image.kind()) {
                 (Some((file, symbols)), _) => symbols.iter().for_each(|symbol| self.enter(*file, symbol, &mut reach)),
                 (None, ImageKind::Executable) if let Some(own) = own() => self.enter(file, own, &mut reach),
-                (None, _) => reach(Target::External(name.into())),
+                (None, _) => reach(CallTarget::External(name.into())),
             };
         }
         let symbols = if is_stub || image.kind() == ImageKind::Object { image.symbols_at(address) } else { &[] };
@@ -72,17 +72,17 @@ impl<'a> Linker<'a> {
             }
         }
         if stays {
-            reach(Target::Defined(Origin { file, address }));
+            reach(CallTarget::Defined(CodePlace { file, address }));
         }
     }
 
     /// An ifunc is any of the functions that its resolver can return.
-    fn enter(&self, file: usize, symbol: &Symbol, reach: &mut impl FnMut(Target)) {
+    fn enter(&self, file: usize, symbol: &Symbol, reach: &mut impl FnMut(CallTarget)) {
         let program = &self.programs[file];
         let chosen = if symbol.resolver { choices(program, symbol.address) } else { Some(vec![symbol.address]) };
         match chosen {
-            Some(all) => all.into_iter().for_each(|address| reach(Target::Defined(Origin { file, address }))),
-            None => reach(Target::External(program.image().name(symbol).into())),
+            Some(all) => all.into_iter().for_each(|address| reach(CallTarget::Defined(CodePlace { file, address }))),
+            None => reach(CallTarget::External(program.image().name(symbol).into())),
         }
     }
 }

@@ -12,6 +12,6 @@ mod reach;
 mod report;
 mod solve;
 
-pub use assumption::{Assumption, Fact, Selector};
-pub use graph::{Call, CallGraph, Gap, GapKind, Node, NodeId, Origin};
+pub use assumption::{Assumed, Assumption, Selector};
+pub use graph::{CallGraph, CodePlace, DepthGap, GapKind, GraphCall, GraphNode, NodeId};
 pub use report::{Depths, PathStep, Root, Share};

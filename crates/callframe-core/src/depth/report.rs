@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Fact;
-use super::graph::{Call, CallGraph, Gap, NodeId};
+use super::Assumed;
+use super::graph::{CallGraph, DepthGap, GraphCall, NodeId};
 use super::solve::{Solution, Way};
 use crate::base::units::{Address, ByteSize};
 use crate::debuginfo::DebugInfo;
@@ -41,7 +41,7 @@ pub struct Root<'a> {
     #[serde(skip)]
     pub path: Vec<PathStep<'a>>,
     #[serde(skip)]
-    pub gaps: Vec<&'a Gap>,
+    pub gaps: Vec<&'a DepthGap>,
     /// What the depth rests on, apart from the code.
     pub assumptions: Vec<&'a str>,
     /// Whether `path` or `gaps` is cut short, as it is among very many roots. Name the root to get all of them.
@@ -171,7 +171,7 @@ impl<'a> Depths<'a> {
         let (mut depth, mut path, mut tops, mut handled) = (self.depth(id), Vec::new(), vec![id], Vec::new());
         let mut abridged = !self.follow(id, most_steps, &mut path);
         for ((index, assumption), handlers) in (0..).zip(graph.assumptions).zip(&graph.selected) {
-            let Fact::Handler { entry, .. } = assumption.fact else { continue };
+            let Assumed::Handler { entry, .. } = assumption.fact else { continue };
             let deepest = handlers.iter().copied().max_by_key(|&handler| self.depth(handler));
             let Some(deepest) = deepest.filter(|_| graph.is_picked(id, &assumption.function)) else { continue };
             depth = depth + entry + self.depth(deepest);
@@ -229,7 +229,7 @@ impl<'a> Depths<'a> {
                 path.push(PathStep { turns: Some(turns.count), ..self.step(id, turns.bytes, Share::Recursion) });
                 id = turns.last;
             }
-            let Some(Call { to, below, is_tail, .. }) =
+            let Some(GraphCall { to, below, is_tail, .. }) =
                 way(if turns_ahead.is_some() { to_cut } else { uncut }, id).call
             else {
                 path.push(self.step(id, self.graph.node(id).own, Share::Frame));

@@ -9,14 +9,14 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use super::components::Components;
-use super::graph::{Call, CallGraph, Gap, GapKind, NodeId, Origin};
+use super::graph::{CallGraph, CodePlace, DepthGap, GapKind, GraphCall, NodeId};
 use crate::base::units::ByteSize;
 
 /// The deepest way on from a function, and the call that it starts with.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Way {
     pub bytes: ByteSize,
-    pub call: Option<Call>,
+    pub call: Option<GraphCall>,
 }
 
 /// The worst passage through a recursion with limits.
@@ -59,7 +59,7 @@ impl Solution {
             for &(_, members) in component {
                 members.iter().for_each(|&id| solution.leave(graph, &inner, id));
                 let is_inside =
-                    |from, call: &Call| inner.are_together(from, call.to) && !solution.is_cut(graph, from, call);
+                    |from, call: &GraphCall| inner.are_together(from, call.to) && !solution.is_cut(graph, from, call);
                 if let Some(knot) = Knot::of(graph, members, is_inside) {
                     knot.spread(members, &mut solution.uncut);
                     knot.spread(members, &mut solution.to_cut);
@@ -72,7 +72,7 @@ impl Solution {
         solution
     }
 
-    pub fn is_cut(&self, graph: &CallGraph, from: NodeId, call: &Call) -> bool {
+    pub fn is_cut(&self, graph: &CallGraph, from: NodeId, call: &GraphCall) -> bool {
         graph.node(call.to).recursion_limit.is_some() && self.components.are_together(from, call.to)
     }
 
@@ -119,7 +119,7 @@ impl Solution {
     }
 }
 
-fn prefer(way: &mut Option<Way>, call: &Call, beyond: Option<ByteSize>) {
+fn prefer(way: &mut Option<Way>, call: &GraphCall, beyond: Option<ByteSize>) {
     if let Some(bytes) =
         beyond.map(|beyond| call.below + beyond).filter(|&bytes| way.is_none_or(|way| bytes > way.bytes))
     {
@@ -129,13 +129,13 @@ fn prefer(way: &mut Option<Way>, call: &Call, beyond: Option<ByteSize>) {
 
 /// Functions that call each other with no limit.
 struct Knot {
-    callers: FxHashMap<NodeId, Vec<(NodeId, Call)>>,
+    callers: FxHashMap<NodeId, Vec<(NodeId, GraphCall)>>,
     /// The call inside it that keeps the most stack.
-    heaviest: (NodeId, Call),
+    heaviest: (NodeId, GraphCall),
 }
 
 impl Knot {
-    fn of(graph: &CallGraph, members: &[NodeId], is_inside: impl Fn(NodeId, &Call) -> bool) -> Option<Self> {
+    fn of(graph: &CallGraph, members: &[NodeId], is_inside: impl Fn(NodeId, &GraphCall) -> bool) -> Option<Self> {
         let calls = members.iter().flat_map(|&from| graph.node(from).calls.iter().map(move |&call| (from, call)));
         let calls = calls.filter(|(from, call)| is_inside(*from, call));
         let heaviest = calls.clone().max_by_key(|&(from, call)| (call.below, std::cmp::Reverse(from)))?;
@@ -145,7 +145,7 @@ impl Knot {
     }
 
     /// Each other member, nearest first, with its first call on the shortest way to `goal`.
-    fn ways_to(&self, goal: NodeId) -> Vec<(NodeId, Call)> {
+    fn ways_to(&self, goal: NodeId) -> Vec<(NodeId, GraphCall)> {
         let (mut queue, mut seen) = (VecDeque::from([goal]), rustc_hash::FxHashSet::from_iter([goal]));
         let mut ways = Vec::new();
         while let Some(callee) = queue.pop_front() {
@@ -171,14 +171,14 @@ impl Knot {
         let (first, mut call) = self.heaviest;
         let node = graph.node(first);
         let Some(origin) = node.origin.filter(|_| call.below.0 > 0) else { return };
-        let site = Origin { address: call.site, ..origin };
-        let mut gap = Gap::new(GapKind::Recursion, &node.name, &graph.programs[origin.file], site);
+        let site = CodePlace { address: call.site, ..origin };
+        let mut gap = DepthGap::new(GapKind::Recursion, &node.name, &graph.programs[origin.file], site);
         let (next, mut bytes) = (FxHashMap::from_iter(self.ways_to(first)), call.below);
         gap.cycle.push(node.name.clone());
         while let Some(&onward) = next.get(&call.to) {
             gap.cycle.push(graph.node(call.to).name.clone());
             (call, bytes) = (onward, bytes + onward.below);
         }
-        graph.nodes[first.index()].gaps.push(Gap { bytes_per_turn: Some(bytes), ..gap });
+        graph.nodes[first.index()].gaps.push(DepthGap { bytes_per_turn: Some(bytes), ..gap });
     }
 }

@@ -3,23 +3,23 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Entry;
+use super::DiffedFunction;
 use crate::base::units::ByteSize;
 
 /// What compilers add to the name of a copy that they specialise or rename.
 const CLONE_WORDS: [&str; 10] =
     ["isra", "constprop", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias", "clone", "argprom"];
 
-type Pair<'a> = (Option<&'a Entry>, Option<&'a Entry>);
+type Pair<'a> = (Option<&'a DiffedFunction>, Option<&'a DiffedFunction>);
 /// An archive member, where that counts, and a name.
-type Key = fn(&Entry) -> (Option<&str>, &str);
+type Key = fn(&DiffedFunction) -> (Option<&str>, &str);
 
-pub fn bytes(entry: &Entry) -> ByteSize {
+pub fn bytes(entry: &DiffedFunction) -> ByteSize {
     entry.function.frame_size + entry.function.red_zone
 }
 
 /// Every named function, once, with its counterpart if it has one.
-pub fn pairs<'a>(old: &'a [Entry], new: &'a [Entry]) -> Vec<Pair<'a>> {
+pub fn pairs<'a>(old: &'a [DiffedFunction], new: &'a [DiffedFunction]) -> Vec<Pair<'a>> {
     // A demangled Rust name has no hash. An alias counts, since builds may prefer different ones.
     let keys: [Key; 5] = [
         |entry| (entry.member.as_deref(), &entry.function.symbol),
@@ -31,7 +31,7 @@ pub fn pairs<'a>(old: &'a [Entry], new: &'a [Entry]) -> Vec<Pair<'a>> {
     let mut unpaired = [old, new].map(|build| build.iter().filter(|entry| entry.is_named()).collect::<Vec<_>>());
     let mut pairs = Vec::new();
     for key in keys {
-        let mut groups = BTreeMap::<_, [Vec<&Entry>; 2]>::new();
+        let mut groups = BTreeMap::<_, [Vec<&DiffedFunction>; 2]>::new();
         for (side, entries) in unpaired.iter_mut().enumerate() {
             entries.drain(..).for_each(|entry| groups.entry(key(entry)).or_default()[side].push(entry));
         }
@@ -47,7 +47,10 @@ pub fn pairs<'a>(old: &'a [Entry], new: &'a [Entry]) -> Vec<Pair<'a>> {
 }
 
 /// Among namesakes, such as the instances of a generic, equal frames pair first and the rest by rank. Gives those left.
-fn pair_namesakes<'a>(mut group: [Vec<&'a Entry>; 2], pairs: &mut Vec<Pair<'a>>) -> [Vec<&'a Entry>; 2] {
+fn pair_namesakes<'a>(
+    mut group: [Vec<&'a DiffedFunction>; 2],
+    pairs: &mut Vec<Pair<'a>>,
+) -> [Vec<&'a DiffedFunction>; 2] {
     group.iter_mut().for_each(|side| side.sort_by_key(|entry| bytes(entry)));
     let ([mut old, mut new], mut left) = (group, [Vec::new(), Vec::new()]);
     while let (Some(&one), Some(&other)) = (old.last(), new.last()) {

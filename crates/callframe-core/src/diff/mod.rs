@@ -13,7 +13,7 @@ use crate::listing::ListedFunction;
 pub use causes::{Cause, causes};
 
 /// A function of one build.
-pub struct Entry {
+pub struct DiffedFunction {
     pub function: ListedFunction,
     /// The archive member that holds it.
     pub member: Option<String>,
@@ -21,7 +21,7 @@ pub struct Entry {
     pub file: usize,
 }
 
-impl Entry {
+impl DiffedFunction {
     /// Whether it has a name that another build could share.
     pub fn is_named(&self) -> bool {
         self.function.symbol.strip_prefix("sub_") != Some(&format!("{:x}", self.function.address.0))
@@ -45,7 +45,7 @@ pub struct Side {
 }
 
 impl Side {
-    fn of(Entry { function, member, file }: &Entry) -> Self {
+    fn of(DiffedFunction { function, member, file }: &DiffedFunction) -> Self {
         Self {
             symbol: function.symbol.clone(),
             address: function.address,
@@ -72,7 +72,7 @@ impl Side {
 
 /// A function whose frame changed, or that only one build has.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Change {
+pub struct FrameChange {
     pub name: String,
     /// The change in the frame and its red zone together. A function that a build lacks has 0 bytes there.
     pub growth: i64,
@@ -82,7 +82,7 @@ pub struct Change {
     pub slots: Vec<Cause>,
 }
 
-impl Change {
+impl FrameChange {
     /// Whether the frame had a known size and now has none.
     pub fn loses_bound(&self) -> bool {
         self.new.as_ref().is_some_and(Side::is_open) && !self.old.as_ref().is_some_and(Side::is_open)
@@ -90,15 +90,16 @@ impl Change {
 }
 
 /// The changes among the named functions, largest growth first and as yet without their slots.
-pub fn compare(old: &[Entry], new: &[Entry]) -> Vec<Change> {
-    let summary = |entry: &Entry| (matching::bytes(entry), entry.function.dynamic, entry.function.complete);
+pub fn compare(old: &[DiffedFunction], new: &[DiffedFunction]) -> Vec<FrameChange> {
+    let summary = |entry: &DiffedFunction| (matching::bytes(entry), entry.function.dynamic, entry.function.complete);
     let changed = matching::pairs(old, new).into_iter().filter(|(old, new)| old.map(summary) != new.map(summary));
-    let mut changes: Vec<Change> = changed
+    let mut changes: Vec<FrameChange> = changed
         .filter_map(|(old, new)| {
-            let bytes =
-                |entry: Option<&Entry>| entry.map_or(0, |entry| matching::bytes(entry).0.min(i64::MAX as u64) as i64);
+            let bytes = |entry: Option<&DiffedFunction>| {
+                entry.map_or(0, |entry| matching::bytes(entry).0.min(i64::MAX as u64) as i64)
+            };
             let (name, growth) = (new.or(old)?.function.name.clone(), bytes(new) - bytes(old));
-            Some(Change { name, growth, old: old.map(Side::of), new: new.map(Side::of), slots: Vec::new() })
+            Some(FrameChange { name, growth, old: old.map(Side::of), new: new.map(Side::of), slots: Vec::new() })
         })
         .collect();
     changes.sort_by(|one, other| (Reverse(one.growth), &one.name).cmp(&(Reverse(other.growth), &other.name)));

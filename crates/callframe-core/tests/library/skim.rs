@@ -1,17 +1,25 @@
-//! A skim must say what the fixpoint says, on the system's own libraries.
+//! A skim, and a quick look at a callee, must say what the fixpoint says, on the system's own libraries.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 
-use callframe_core::analysis::{Analysis, Exit, Options, Program, Skimmer};
+use callframe_core::analysis::{Analysis, Exit, Options, Program, Skimmer, decide};
 use callframe_core::base::units::{Address, ByteSize, CfaOffset};
 use callframe_core::image;
 use rayon::prelude::*;
 
-/// Each call's site, with sp there and whether it is a tail call.
-fn calls(analysis: &Analysis) -> Vec<(Address, Option<CfaOffset>, bool)> {
+/// Each call's site, with its target, sp there and whether it is a tail call.
+fn calls(analysis: &Analysis) -> Vec<(Address, Option<Address>, Option<CfaOffset>, bool)> {
     let calls = analysis.graph.reached().filter_map(|(id, block)| {
         let (Exit::Call(call) | Exit::TailCall(call)) = &block.exit else { return None };
-        Some((analysis.graph.last(id)?.address, call.sp.as_cfa_offset(), matches!(block.exit, Exit::TailCall(_))))
+        let target = call.target.as_address().filter(|_| !call.target.is_presumed());
+        Some((
+            analysis.graph.last(id)?.address,
+            target,
+            call.sp.as_cfa_offset(),
+            matches!(block.exit, Exit::TailCall(_)),
+        ))
     });
     let mut calls: Vec<_> = calls.collect();
     calls.sort();
@@ -31,8 +39,11 @@ fn assert_agrees(path: &str) {
                 let (analysis, at) = (program.analyse(function), (path, program.name_at(function.address)));
                 let facts = (analysis.frame_size, analysis.is_complete(), analysis.dynamic, analysis.red_zone);
                 assert_eq!((outline.frame_size, true, false, ByteSize(0)), facts, "{at:?}");
-                let outlined: Vec<_> = outline.calls.iter().map(|it| (it.site, Some(it.sp), it.is_tail)).collect();
+                let outlined: Vec<_> =
+                    outline.calls.iter().map(|it| (it.site, it.target, Some(it.sp), it.is_tail)).collect();
                 assert_eq!(outlined, calls(&analysis), "{at:?}");
+                let parts: BTreeSet<Address> = analysis.parts.iter().map(|part| part.start).collect();
+                assert_eq!(outline.parts.iter().map(|part| part.0).collect::<BTreeSet<_>>(), parts, "{at:?}");
                 1
             },
         );
@@ -54,4 +65,57 @@ fn outlines_agree_with_the_fixpoint() {
     ]
     .into_iter()
     .for_each(assert_agrees);
+}
+
+#[test]
+#[ignore = "needs clang"]
+fn outlines_agree_in_apple_objects() {
+    let folder = tempfile::tempdir().unwrap();
+    let function = |n: usize| {
+        let cases: String = (0..n % 7 * 2).map(|case| format!("case {case}: x = g(b, x * {case}); break;")).collect();
+        format!(
+            "int f{n}(int x) {{ char b[{}]; switch (g(b, x)) {{ {cases} }} return x ? g(0, x) : h(x); }}\n",
+            n * 24 + 1
+        )
+    };
+    let source = folder.path().join("many.c");
+    std::fs::write(&source, format!("int g(char *, int), h(int);\n{}", (0..40).map(function).collect::<String>()))
+        .unwrap();
+    for target in ["arm64-apple-macos", "x86_64-apple-macos"] {
+        let object = folder.path().join(target);
+        let mut clang = Command::new("clang-19");
+        assert!(
+            clang.args(["-O2", "-c", "-target", target, "-o"]).args([&object, &source]).status().unwrap().success()
+        );
+        assert_agrees(object.to_str().unwrap());
+    }
+}
+
+#[test]
+#[ignore = "needs Debian's libraries for three targets"]
+fn a_quick_look_never_denies_a_return_that_the_fixpoint_finds() {
+    let (mut returns, mut pops) = (0, 0);
+    for path in [
+        "/usr/lib/x86_64-linux-gnu/libgomp.so.1",
+        "/usr/aarch64-linux-gnu/lib/libgomp.so.1",
+        "/usr/lib/gcc/i686-w64-mingw32/12-win32/libgomp-1.dll",
+        "/usr/i686-linux-gnu/lib/libgcc_s.so.1",
+    ] {
+        let image = image::open(Path::new(path)).unwrap().into_iter().next().unwrap().unwrap();
+        let program = Program::new(&image, Options::default());
+        for &function in program.functions().all().iter().filter(|function| function.binding.is_some()) {
+            let (quick, analysis) = (program.callee(function.address), program.analyse(function));
+            if quick.helper.is_some() || function.is_part || !analysis.returns_to_caller() {
+                continue;
+            }
+            for (_, block) in analysis.graph.reached() {
+                if let Exit::Return { sp, .. } = block.exit {
+                    let at = (path, program.name_at(function.address));
+                    assert_eq!((quick.returns, quick.pops), (true, decide::popped(analysis.roles, sp)), "{at:?}");
+                    (returns, pops) = (returns + 1, pops + usize::from(quick.pops > Some(0)));
+                }
+            }
+        }
+    }
+    assert!(returns > 1000 && pops > 10, "only {returns} returns, of which {pops} pop");
 }

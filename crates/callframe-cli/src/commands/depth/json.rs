@@ -1,6 +1,6 @@
 //! The JSON output of `depth`, which adds to each step and gap the file that holds it.
 
-use callframe_core::depth::{CallGraph, Gap, Origin, PathStep, Root};
+use callframe_core::depth::{CallGraph, CodePlace, DepthGap, PathStep, Root};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -9,7 +9,7 @@ use crate::input::Holder;
 
 /// The output of `depth`.
 #[derive(Serialize, JsonSchema)]
-pub struct Report<'a> {
+pub struct DepthReport<'a> {
     roots: Vec<PlacedRoot<'a>>,
     /// The budgets that do not hold.
     breaches: &'a [Breach],
@@ -20,13 +20,13 @@ struct PlacedRoot<'a> {
     #[serde(flatten)]
     root: &'a Root<'a>,
     /// The calls that go deepest. Their `bytes` add up to `depth`.
-    path: Vec<Placed<'a, PathStep<'a>>>,
-    gaps: Vec<Placed<'a, Gap>>,
+    path: Vec<InFile<'a, PathStep<'a>>>,
+    gaps: Vec<InFile<'a, DepthGap>>,
 }
 
 #[derive(Serialize, JsonSchema)]
-#[schemars(rename = "Placed{T}")]
-struct Placed<'a, T> {
+#[schemars(rename = "InFile{T}")]
+struct InFile<'a, T> {
     #[serde(flatten)]
     item: &'a T,
     /// The file that holds the function, or null if it is external.
@@ -35,20 +35,20 @@ struct Placed<'a, T> {
     member: Option<&'a str>,
 }
 
-impl<'a> Report<'a> {
+impl<'a> DepthReport<'a> {
     /// `files` has an entry for each of the graph's programs.
     pub fn of(graph: &CallGraph, roots: &'a [Root], breaches: &'a [Breach], files: &'a [Holder]) -> Self {
         let place = |root: &'a Root| PlacedRoot {
             root,
-            path: root.path.iter().map(|step| Placed::of(step, graph.node(step.id).origin, files)).collect(),
-            gaps: root.gaps.iter().map(|&gap| Placed::of(gap, Some(gap.site), files)).collect(),
+            path: root.path.iter().map(|step| InFile::of(step, graph.node(step.id).origin, files)).collect(),
+            gaps: root.gaps.iter().map(|&gap| InFile::of(gap, Some(gap.site), files)).collect(),
         };
         Self { roots: roots.iter().map(place).collect(), breaches }
     }
 }
 
-impl<'a, T> Placed<'a, T> {
-    fn of(item: &'a T, origin: Option<Origin>, files: &'a [Holder]) -> Self {
+impl<'a, T> InFile<'a, T> {
+    fn of(item: &'a T, origin: Option<CodePlace>, files: &'a [Holder]) -> Self {
         let file = origin.map(|origin| &files[origin.file]);
         Self { item, path: file.map(|file| &*file.path), member: file.and_then(|file| file.member.as_deref()) }
     }

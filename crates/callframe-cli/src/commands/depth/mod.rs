@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use callframe_core::analysis::Program;
 use callframe_core::debuginfo::DebugInfo;
-use callframe_core::depth::{CallGraph, Depths, GapKind, NodeId, Origin, Root};
+use callframe_core::depth::{CallGraph, CodePlace, Depths, GapKind, NodeId, Root};
 use callframe_core::image::demangle;
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
@@ -55,7 +55,7 @@ pub struct Depth {
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: DepthFormat,
 
     #[command(flatten)]
     input: InputArgs,
@@ -65,7 +65,7 @@ pub struct Depth {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum Format {
+enum DepthFormat {
     #[default]
     Text,
     Json,
@@ -106,7 +106,7 @@ impl Depth {
         let breaches = self.breaches(graph, &roots, &config);
         let total = roots.len();
         let is_survey = named.is_empty();
-        if let Some(top) = self.top.or((is_survey && matches!(self.format, Format::Text)).then_some(20)) {
+        if let Some(top) = self.top.or((is_survey && matches!(self.format, DepthFormat::Text)).then_some(20)) {
             roots.sort_by_key(|root| std::cmp::Reverse(root.depth));
             roots.truncate(top);
         }
@@ -115,13 +115,13 @@ impl Depth {
         roots.iter_mut().take(explained).for_each(|root| depths.explain(root, &debug));
 
         match self.format {
-            Format::Json => {
+            DepthFormat::Json => {
                 let files: Vec<Holder> = inputs.iter().map(Holder::of).collect();
-                output::print_partial_json(json::Report::of(graph, &roots, &breaches, &files), &failures)?;
+                output::print_partial_json(json::DepthReport::of(graph, &roots, &breaches, &files), &failures)?;
             }
-            Format::Dot => dot::print(&depths, &roots)?,
-            Format::Text => {
-                let page = text::Page { programs: &programs, debug: &debug, all_gaps: self.all_gaps };
+            DepthFormat::Dot => dot::print(&depths, &roots)?,
+            DepthFormat::Text => {
+                let page = text::DepthText { programs: &programs, debug: &debug, all_gaps: self.all_gaps };
                 if is_survey && total != 1 { page.print_survey(&roots, total)? } else { page.print_roots(&roots)? }
             }
         }
@@ -141,14 +141,16 @@ impl Depth {
     }
 
     /// A root is looked for in the first file, and then in the others.
-    fn find_roots(&self, programs: &[Program], primary: usize) -> anyhow::Result<Vec<Origin>> {
+    fn find_roots(&self, programs: &[Program], primary: usize) -> anyhow::Result<Vec<CodePlace>> {
         let mut roots = Vec::new();
         for name in &self.roots {
             let (before, mut miss) = (roots.len(), None);
             for (file, program) in programs.iter().enumerate() {
                 match program.find(name) {
                     Ok(_) if file >= primary && roots.len() > before => break,
-                    Ok(found) => roots.extend(found.iter().map(|function| Origin { file, address: function.address })),
+                    Ok(found) => {
+                        roots.extend(found.iter().map(|function| CodePlace { file, address: function.address }))
+                    }
                     Err(error) => miss = miss.or(Some(error)),
                 }
             }

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use callframe_core::analysis::Program;
 use callframe_core::base::units::ByteSize;
 use callframe_core::debuginfo::DebugInfo;
-use callframe_core::depth::{Gap, GapKind, PathStep, Root, Share};
+use callframe_core::depth::{DepthGap, GapKind, PathStep, Root, Share};
 
 use crate::output::{self, BOLD, DIM, WARNING, plain};
 
@@ -19,7 +19,7 @@ const WIDEST_CYCLE: usize = 80;
 const RUST_PANICS: &str = "core::panicking::";
 const STATED_DEPTH: &str = "depth = ?  # the most bytes that it uses, with its callees";
 
-pub struct Page<'a> {
+pub struct DepthText<'a> {
     pub programs: &'a [Program<'a>],
     pub debug: &'a [&'a DebugInfo],
     pub all_gaps: bool,
@@ -35,7 +35,7 @@ pub fn kind_in_words(kind: GapKind) -> &'static str {
     }
 }
 
-impl Page<'_> {
+impl DepthText<'_> {
     pub fn print_roots(&self, roots: &[Root]) -> io::Result<()> {
         let mut out = output::stdout();
         for (index, root) in roots.iter().enumerate() {
@@ -112,7 +112,7 @@ impl Page<'_> {
         for (&kind, gaps) in &kinds {
             let most = if self.all_gaps { usize::MAX } else { GAPS_OF_A_KIND };
             let mut closed = HashSet::new();
-            let first: Vec<&Gap> =
+            let first: Vec<&DepthGap> =
                 gaps.iter().copied().filter(|gap| self.all_gaps || closed.insert(subject(gap))).take(most).collect();
             for gap in &first {
                 let titles = std::iter::once(kind_in_words(kind)).chain(std::iter::repeat(""));
@@ -152,7 +152,7 @@ impl Page<'_> {
     }
 
     /// One line, or for a cycle of long names, several.
-    fn describe(&self, gap: &Gap) -> Vec<String> {
+    fn describe(&self, gap: &DepthGap) -> Vec<String> {
         let line = self.debug[gap.site.file].line_at(gap.site.address).map(|line| format!(", {line}"));
         let member = self.programs[gap.site.file].image().member().map(|member| format!("{member}, "));
         let place = format!("({}{}{})", member.unwrap_or_default(), gap.address, line.unwrap_or_default());
@@ -176,11 +176,11 @@ impl Page<'_> {
 }
 
 /// The function that an entry must name to close the gap.
-fn subject(gap: &Gap) -> &str {
+fn subject(gap: &DepthGap) -> &str {
     gap.callee.as_deref().unwrap_or(&gap.function)
 }
 
-fn by_kind<'a>(root: &Root<'a>) -> BTreeMap<GapKind, Vec<&'a Gap>> {
+fn by_kind<'a>(root: &Root<'a>) -> BTreeMap<GapKind, Vec<&'a DepthGap>> {
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     root.gaps.iter().for_each(|&gap| kinds.entry(gap.kind).or_default().push(gap));
     kinds.values_mut().for_each(|gaps| gaps.sort_by_key(|gap| std::cmp::Reverse(gap.bytes_per_turn)));

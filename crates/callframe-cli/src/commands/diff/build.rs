@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use callframe_core::analysis::Program;
-use callframe_core::diff::{Entry, Side};
+use callframe_core::diff::{DiffedFunction, Side};
 use callframe_core::frame::Frame;
 use callframe_core::listing;
 use rayon::prelude::*;
@@ -20,7 +20,7 @@ use crate::progress::Bar;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-pub enum Source {
+pub enum BuildSource {
     Binaries(Vec<Input>),
     Saved(Vec<ListedFile>),
 }
@@ -33,7 +33,7 @@ struct SavedListing {
     errors: Vec<IgnoredAny>,
 }
 
-impl Source {
+impl BuildSource {
     /// Gives `None` if an error has been reported.
     pub fn read(path: &Path, input: &InputArgs) -> anyhow::Result<Option<Self>> {
         let mut start = Vec::new();
@@ -59,21 +59,24 @@ fn text(bytes: &[u8]) -> &[u8] {
 }
 
 pub struct Build<'a> {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<DiffedFunction>,
     programs: Vec<(&'a Input, Program<'a>)>,
 }
 
 impl<'a> Build<'a> {
-    pub fn of(source: &'a Source, config: &Config) -> Self {
-        let entries = |file, member: Option<&str>, functions: Vec<_>| -> Vec<Entry> {
-            functions.into_iter().map(|function| Entry { function, member: member.map(String::from), file }).collect()
+    pub fn of(source: &'a BuildSource, config: &Config) -> Self {
+        let entries = |file, member: Option<&str>, functions: Vec<_>| -> Vec<DiffedFunction> {
+            functions
+                .into_iter()
+                .map(|function| DiffedFunction { function, member: member.map(String::from), file })
+                .collect()
         };
         match source {
-            Source::Saved(files) => {
+            BuildSource::Saved(files) => {
                 let saved = files.iter().flat_map(|file| entries(0, file.member.as_deref(), file.functions.clone()));
                 Self { entries: saved.collect(), programs: Vec::new() }
             }
-            Source::Binaries(inputs) => {
+            BuildSource::Binaries(inputs) => {
                 let bar = Bar::new();
                 let programs: Vec<_> = inputs.par_iter().map(|input| (input, input.program(config))).collect();
                 let listed = programs.par_iter().enumerate().flat_map_iter(|(file, (input, program))| {

@@ -5,7 +5,7 @@ mod render;
 
 use std::path::PathBuf;
 
-use callframe_core::diff::{self, Change};
+use callframe_core::diff::{self, FrameChange};
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
 use schemars::JsonSchema;
@@ -15,7 +15,7 @@ use super::Outcome;
 use crate::config::ConfigArgs;
 use crate::input::InputArgs;
 use crate::output::{self, counted};
-use build::{Build, Source};
+use build::{Build, Side};
 
 /// Show which frames changed between two builds, and why
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub struct Diff {
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: DiffFormat,
 
     #[command(flatten)]
     input: InputArgs,
@@ -47,7 +47,7 @@ pub struct Diff {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum Format {
+enum DiffFormat {
     #[default]
     Text,
     Json,
@@ -59,7 +59,7 @@ enum Format {
 #[derive(Serialize, JsonSchema)]
 pub struct Differences {
     /// Largest growth first.
-    functions: Vec<Change>,
+    functions: Vec<FrameChange>,
     summary: DiffSummary,
 }
 
@@ -80,8 +80,7 @@ struct DiffSummary {
 impl Diff {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let config = self.config.load()?;
-        let (Some(old), Some(new)) = (Source::read(&self.old, &self.input)?, Source::read(&self.new, &self.input)?)
-        else {
+        let (Some(old), Some(new)) = (Side::read(&self.old, &self.input)?, Side::read(&self.new, &self.input)?) else {
             return Ok(Outcome::Failed);
         };
         let (old, new) = (Build::of(&old, &config), Build::of(&new, &config));
@@ -99,7 +98,7 @@ impl Diff {
             let is_over = |most| change.loses_bound() || u64::try_from(change.growth).is_ok_and(|growth| growth > most);
             summary.over_limit += usize::from(self.max_growth.is_some_and(is_over));
         }
-        functions.truncate(self.top.unwrap_or(if self.format == Format::Json { usize::MAX } else { 50 }));
+        functions.truncate(self.top.unwrap_or(if self.format == DiffFormat::Json { usize::MAX } else { 50 }));
         functions.par_iter_mut().filter(|change| change.new.is_some()).for_each(|change| {
             let frames = [(&old, &change.old), (&new, &change.new)].map(|(build, side)| build.frame(side.as_ref()?));
             change.slots = diff::causes(frames[0].as_ref(), frames[1].as_ref());
@@ -107,9 +106,9 @@ impl Diff {
 
         let (over_limit, differences) = (summary.over_limit, Differences { functions, summary });
         match self.format {
-            Format::Json => output::print_json(differences)?,
-            Format::Text => render::text(&differences)?,
-            Format::Markdown => render::markdown(&differences)?,
+            DiffFormat::Json => output::print_json(differences)?,
+            DiffFormat::Text => render::text(&differences)?,
+            DiffFormat::Markdown => render::markdown(&differences)?,
         }
         let Some(most) = self.max_growth.filter(|_| over_limit > 0) else { return Ok(Outcome::Done) };
         let (frames, most) = (counted(over_limit, "frame"), counted(most, "byte"));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use callframe_core::diff::{Cause, Change, Side};
+use callframe_core::diff::{Cause, FrameChange, Side};
 use callframe_core::frame::SlotKind;
 
 use super::{DiffSummary, Differences};
@@ -68,7 +68,7 @@ fn code(name: &str) -> String {
     format!("`{}{more}`", kept.replace('`', "'").replace('\\', "/").replace('|', "\\|"))
 }
 
-fn figures(change: &Change) -> [String; 3] {
+fn figures(change: &FrameChange) -> [String; 3] {
     let size = |side: &Option<Side>| match side {
         Some(side) => format!("{}{}", side.bytes(), if side.is_open() { "+" } else { "" }),
         None => "-".into(),
@@ -76,7 +76,7 @@ fn figures(change: &Change) -> [String; 3] {
     [format!("{:+}", change.growth), size(&change.old), size(&change.new)]
 }
 
-fn remark(change: &Change) -> Option<&'static str> {
+fn remark(change: &FrameChange) -> Option<&'static str> {
     let new = change.new.as_ref().filter(|_| change.loses_bound())?;
     Some(if new.dynamic { "now dynamic" } else { "now incomplete" })
 }

@@ -20,7 +20,7 @@ pub struct Bound {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Holder {
+enum IndexPlace {
     Register(Register),
     Memory(Memory),
     Slot(Value),
@@ -28,11 +28,11 @@ enum Holder {
 
 /// What is being traced back, as it stands at one point.
 #[derive(Clone, Default)]
-struct Slice {
+struct IndexTrail {
     /// The offset into the table is the sum of these, each times its factor.
-    parts: Vec<(Holder, i64)>,
+    parts: Vec<(IndexPlace, i64)>,
     /// Locations that later branches limit.
-    limits: Vec<(Holder, u64, bool)>,
+    limits: Vec<(IndexPlace, u64, bool)>,
     /// What a later branch says about the flags, and whether it was the last branch before the load.
     pending: Option<(Condition, bool)>,
     branches: u32,
@@ -67,12 +67,12 @@ impl Slicer<'_, '_> {
         let index = from
             .index
             .filter(|index| index.shift > 0 || base.as_constant().is_some() || !index_is_constant(index.register));
-        let mut slice = Slice::default();
-        slice.parts.extend(index.map(|index| (Holder::Register(index.register), 1 << (index.shift & 31))));
+        let mut trail = IndexTrail::default();
+        trail.parts.extend(index.map(|index| (IndexPlace::Register(index.register), 1 << (index.shift & 31))));
         if let Some(register) = from.base.filter(|_| base.as_constant().is_none()) {
-            slice.add(Holder::Register(register), 1);
+            trail.add(IndexPlace::Register(register), 1);
         }
-        self.walk(block, &seen, slice, &mut Vec::new(), &mut { MOST_BLOCKS })
+        self.walk(block, &seen, trail, &mut Vec::new(), &mut { MOST_BLOCKS })
     }
 
     fn value_before(&self, block: BlockId, count: usize, register: Register) -> Value {
@@ -120,16 +120,16 @@ impl Slicer<'_, '_> {
         &mut self,
         block: BlockId,
         seen: &[Evaluated],
-        mut slice: Slice,
+        mut trail: IndexTrail,
         path: &mut Vec<BlockId>,
         budget: &mut usize,
     ) -> Option<Bound> {
         for seen in seen.iter().rev() {
-            if let Some(outcome) = slice.undo(seen) {
+            if let Some(outcome) = trail.undo(seen) {
                 return outcome;
             }
-            if let [(location, stride)] = slice.parts[..]
-                && let Some(&(_, last_index, is_tight)) = slice.limits.iter().find(|limit| limit.0 == location)
+            if let [(location, stride)] = trail.parts[..]
+                && let Some(&(_, last_index, is_tight)) = trail.limits.iter().find(|limit| limit.0 == location)
             {
                 return Some(Bound { last_index, stride, is_tight });
             }
@@ -141,26 +141,25 @@ impl Slicer<'_, '_> {
         let mut widest: Option<Bound> = None;
         for edge in self.graph.incoming(block) {
             *budget = budget.checked_sub(1)?;
-            let mut slice = slice.clone();
+            let mut trail = trail.clone();
             match (self.graph.last(edge.from)?.instruction.flow, &self.graph.block(edge.from).exit) {
                 (Flow::Branch { condition, .. }, _) => {
-                    slice.cross(if edge.kind == EdgeKind::Taken { condition } else { condition.negated() });
+                    trail.cross(if edge.kind == EdgeKind::Taken { condition } else { condition.negated() });
                 }
                 (_, Exit::Call(call)) => {
-                    let is_lost =
-                        |location: Holder| matches!(location, Holder::Register(r) if call.callee.clobbers.contains(r));
-                    if slice.parts.iter().any(|part| is_lost(part.0)) {
+                    let is_lost = |location: IndexPlace| matches!(location, IndexPlace::Register(r) if call.callee.clobbers.contains(r));
+                    if trail.parts.iter().any(|part| is_lost(part.0)) {
                         return None;
                     }
-                    slice.limits.retain(|limit| !is_lost(limit.0));
-                    slice.pending = None;
+                    trail.limits.retain(|limit| !is_lost(limit.0));
+                    trail.pending = None;
                 }
                 // A check before another table's jump was made for that table.
-                (Flow::JumpTo(_), _) => slice.branches += 1,
+                (Flow::JumpTo(_), _) => trail.branches += 1,
                 _ => {}
             }
             let seen = if edge.kind.leaves_from_start() { Vec::new() } else { self.effects_of(edge.from)? };
-            let bound = self.walk(edge.from, &seen, slice, path, budget)?;
+            let bound = self.walk(edge.from, &seen, trail, path, budget)?;
             widest = Some(match widest {
                 Some(other) if other.stride != bound.stride => return None,
                 Some(other) if other.last_index >= bound.last_index => other,
@@ -172,8 +171,8 @@ impl Slicer<'_, '_> {
     }
 }
 
-impl Slice {
-    fn add(&mut self, location: Holder, factor: i64) {
+impl IndexTrail {
+    fn add(&mut self, location: IndexPlace, factor: i64) {
         match self.parts.iter_mut().find(|part| part.0 == location) {
             Some(part) => part.1 = part.1.wrapping_add(factor),
             None => self.parts.push((location, factor)),
@@ -191,31 +190,32 @@ impl Slice {
 
     /// Steps back over one effect. Gives the outcome of the search, if this decides it.
     fn undo(&mut self, seen: &Evaluated) -> Option<Option<Bound>> {
-        let memory = |memory| if seen.left.is_stack() { Holder::Slot(seen.left) } else { Holder::Memory(memory) };
+        let memory =
+            |memory| if seen.left.is_stack() { IndexPlace::Slot(seen.left) } else { IndexPlace::Memory(memory) };
         let outcome = match seen.effect {
             Effect::Compare { left, bytes, masked: false, .. } => {
                 if let (Some((condition, is_tight)), Some(limit)) = (self.pending.take(), seen.right.as_constant()) {
                     let limit = limit as u64 & u64::MAX >> (64 - 8 * bytes.clamp(1, 8));
                     let is_strict = matches!(condition, Condition::Below | Condition::Less);
-                    self.limits.push((Holder::Register(left), limit.saturating_sub(is_strict.into()), is_tight));
+                    self.limits.push((IndexPlace::Register(left), limit.saturating_sub(is_strict.into()), is_tight));
                 }
                 None
             }
             Effect::Store { to, value: Operand::Register(from), .. } => {
-                self.replace(memory(to), Some(Holder::Register(from)))
+                self.replace(memory(to), Some(IndexPlace::Register(from)))
             }
             Effect::Store { to, .. } => self.replace(memory(to), None),
-            Effect::Load { to: Some(to), from, .. } => self.replace(Holder::Register(to), Some(memory(from))),
+            Effect::Load { to: Some(to), from, .. } => self.replace(IndexPlace::Register(to), Some(memory(from))),
             Effect::Set {
                 to,
                 operation: Operation::Copy | Operation::Extend { .. },
                 right: Operand::Register(from),
                 ..
-            } => self.replace(Holder::Register(to), Some(Holder::Register(from))),
+            } => self.replace(IndexPlace::Register(to), Some(IndexPlace::Register(from))),
             Effect::Set { to, operation, left, right, bytes } => {
                 self.undo_arithmetic(seen, to, operation, left, right, bytes)
             }
-            Effect::Clobber(to) => self.replace(Holder::Register(to), None),
+            Effect::Clobber(to) => self.replace(IndexPlace::Register(to), None),
             _ => None,
         };
         if seen.starts_setter {
@@ -225,9 +225,9 @@ impl Slice {
     }
 
     /// Says that `written` got its value from `source`, or from something that cannot be traced.
-    fn replace(&mut self, written: Holder, source: Option<Holder>) -> Option<Option<Bound>> {
-        let uses_it = |location: Holder| match (location, written) {
-            (Holder::Memory(memory), Holder::Register(register)) => memory.registers().any(|r| r == register),
+    fn replace(&mut self, written: IndexPlace, source: Option<IndexPlace>) -> Option<Option<Bound>> {
+        let uses_it = |location: IndexPlace| match (location, written) {
+            (IndexPlace::Memory(memory), IndexPlace::Register(register)) => memory.registers().any(|r| r == register),
             _ => false,
         };
         if self.parts.iter().any(|part| uses_it(part.0) || (part.0 == written && source.is_none())) {
@@ -252,11 +252,11 @@ impl Slice {
         right: Operand,
         bytes: u8,
     ) -> Option<Option<Bound>> {
-        let Some(at) = self.parts.iter().position(|part| part.0 == Holder::Register(to)) else {
-            return self.replace(Holder::Register(to), None);
+        let Some(at) = self.parts.iter().position(|part| part.0 == IndexPlace::Register(to)) else {
+            return self.replace(IndexPlace::Register(to), None);
         };
         let (_, factor) = self.parts.remove(at);
-        if let Some(failure) = self.replace(Holder::Register(to), None) {
+        if let Some(failure) = self.replace(IndexPlace::Register(to), None) {
             return Some(failure);
         }
         let loose = |last_index: u64| {
@@ -269,13 +269,13 @@ impl Slice {
             (Operation::ShiftRight, _, Some(by)) => {
                 return loose(u64::MAX >> (64 - 8 * bytes.clamp(1, 8)) >> (by & 63));
             }
-            (Operation::ShiftLeft, _, Some(by)) => self.add(Holder::Register(left), factor << (by & 31)),
-            (Operation::Multiply, _, Some(by)) => self.add(Holder::Register(left), factor.wrapping_mul(by)),
-            (Operation::Add, ..) if is_table(seen.right) => self.add(Holder::Register(left), factor),
+            (Operation::ShiftLeft, _, Some(by)) => self.add(IndexPlace::Register(left), factor << (by & 31)),
+            (Operation::Multiply, _, Some(by)) => self.add(IndexPlace::Register(left), factor.wrapping_mul(by)),
+            (Operation::Add, ..) if is_table(seen.right) => self.add(IndexPlace::Register(left), factor),
             (Operation::Add, Operand::Register(right), None) => {
-                self.add(Holder::Register(right), factor);
+                self.add(IndexPlace::Register(right), factor);
                 if !is_table(seen.left) {
-                    self.add(Holder::Register(left), factor);
+                    self.add(IndexPlace::Register(left), factor);
                 }
             }
             _ => return Some(None),

@@ -32,7 +32,7 @@ pub struct Outline {
     /// In address order.
     pub calls: Vec<OutlineCall>,
     /// The start of each extent that it continues in, and whether it reaches that start.
-    pub(super) parts: Vec<(Address, bool)>,
+    pub parts: Vec<(Address, bool)>,
 }
 
 /// A call or a tail call.

@@ -48,12 +48,12 @@ const FIRST_OF_RUN: [u8; 256] = {
 
 /// What a ModRM byte's last field names.
 #[derive(Clone, Copy)]
-enum Place {
+enum OperandPlace {
     Register(Register),
     Memory(Memory),
 }
 
-struct Reader<'a, S> {
+struct ByteCursor<'a, S> {
     window: &'a [u8; WINDOW],
     length: usize,
     address: Address,
@@ -66,12 +66,12 @@ struct Reader<'a, S> {
 pub fn lift(window: &[u8; WINDOW], address: Address, effects: &mut impl Sink) -> Option<Instruction> {
     let has_rex = window[0] & 0xf0 == 0x40;
     let rex = if has_rex { window[0] } else { 0 };
-    let mut reader = Reader { window, length: has_rex.into(), address, rex, effects };
+    let mut reader = ByteCursor { window, length: has_rex.into(), address, rex, effects };
     let (flow, sets_flags) = reader.instruction()?;
     Some(Instruction::plain(reader.length as u8, flow, sets_flags, false))
 }
 
-impl<S: Sink> Reader<'_, S> {
+impl<S: Sink> ByteCursor<'_, S> {
     /// The flow, and whether the flags change.
     #[inline(always)]
     fn instruction(&mut self) -> Option<(Flow, bool)> {
@@ -83,11 +83,13 @@ impl<S: Sink> Reader<'_, S> {
                 self.assign(to, Operand::Register(from), bytes)?;
             }
             0x8b => match self.operands(0) {
-                (to, Place::Memory(from)) => self.load(to, from, bytes),
-                (to, Place::Register(from)) => self.assign(Place::Register(to), Operand::Register(from), bytes)?,
+                (to, OperandPlace::Memory(from)) => self.load(to, from, bytes),
+                (to, OperandPlace::Register(from)) => {
+                    self.assign(OperandPlace::Register(to), Operand::Register(from), bytes)?
+                }
             },
             0x8d => {
-                let (to, Place::Memory(memory)) = self.operands(0) else { return None };
+                let (to, OperandPlace::Memory(memory)) = self.operands(0) else { return None };
                 (memory != Memory::at(to, 0)).then(|| compute_address(self.effects, to, memory, bytes))?;
             }
             0xb8 => {
@@ -123,8 +125,8 @@ impl<S: Sink> Reader<'_, S> {
             opcode @ 0x80..=0x8f => return Some(self.branch(opcode, 4)),
             // movzx
             opcode @ (0xb6 | 0xb7) => match self.operands(0) {
-                (to, Place::Memory(from)) => self.load(to, from, opcode - 0xb5),
-                (to, Place::Register(from)) => {
+                (to, OperandPlace::Memory(from)) => self.load(to, from, opcode - 0xb5),
+                (to, OperandPlace::Register(from)) => {
                     let operation = Operation::Extend { bytes: opcode - 0xb5, signed: false };
                     let right = Operand::Register(self.low_byte(from)?);
                     self.effects.push(Effect::Set { to, operation, left: to, right, bytes });
@@ -132,7 +134,7 @@ impl<S: Sink> Reader<'_, S> {
             },
             // movups and movaps
             opcode @ (0x10 | 0x11 | 0x28 | 0x29) => {
-                let (number, Place::Memory(memory)) = self.operands(0) else { return None };
+                let (number, OperandPlace::Memory(memory)) = self.operands(0) else { return None };
                 for (part, offset) in [(Part::Low, 0), (Part::High, 8)] {
                     let (register, memory) = (Register::vector(number.index() as u8, part), further(memory, offset));
                     if opcode & 1 == 0 {
@@ -153,7 +155,7 @@ impl<S: Sink> Reader<'_, S> {
         let (extension, is_byte) = (self.extension(), opcode & 1 == 0);
         match opcode {
             0x84 | 0x85 => {
-                let (right, Place::Register(left)) = self.operands(0) else { return None };
+                let (right, OperandPlace::Register(left)) = self.operands(0) else { return None };
                 let left = if is_byte { self.low_byte(right).and(self.low_byte(left))? } else { left };
                 let (bytes, masked) = (if is_byte { 1 } else { bytes }, left != right);
                 let right = if masked { Operand::Register(right) } else { Operand::Constant(0) };
@@ -166,39 +168,39 @@ impl<S: Sink> Reader<'_, S> {
             0x3b => {
                 let (left, right) = self.operands(0);
                 let right = Operand::Register(self.fetch(right, SECOND, bytes));
-                self.compare(Place::Register(left), right, bytes, false);
+                self.compare(OperandPlace::Register(left), right, bytes, false);
             }
             // cmp and test of a byte in memory
             0x80 | 0xf6 if extension == if opcode == 0x80 { 7 } else { 0 } => {
-                let (left @ Place::Memory(_), right) = self.with_immediate(1) else { return None };
+                let (left @ OperandPlace::Memory(_), right) = self.with_immediate(1) else { return None };
                 self.compare(left, Operand::Constant(zero_extended(right, 1)), 1, opcode == 0xf6);
             }
             0x81 | 0x83 => match self.with_immediate(if opcode == 0x81 { 4 } else { 1 }) {
                 (left, right) if extension == 7 => {
                     self.compare(left, Operand::Constant(zero_extended(right, bytes)), bytes, false)
                 }
-                (Place::Register(to), amount @ (..-1 | 1..)) => {
+                (OperandPlace::Register(to), amount @ (..-1 | 1..)) => {
                     self.combine(extension, to, Operand::Constant(amount), bytes)?
                 }
                 _ => return None,
             },
             0x01 | 0x09 | 0x21 | 0x29 | 0x31 => match self.operands(0) {
-                (from, Place::Register(to)) if from != to => {
+                (from, OperandPlace::Register(to)) if from != to => {
                     self.combine(opcode >> 3, to, Operand::Register(from), bytes)?
                 }
-                (to, Place::Register(_)) if opcode == 0x31 => {
+                (to, OperandPlace::Register(_)) if opcode == 0x31 => {
                     self.effects.push(Effect::copy(to, Operand::Constant(0), bytes))
                 }
                 _ => return None,
             },
             0xc1 if matches!(extension, 4 | 5) => {
-                let (Place::Register(to), count @ 1..32) = self.with_immediate(1) else { return None };
+                let (OperandPlace::Register(to), count @ 1..32) = self.with_immediate(1) else { return None };
                 let operation = if extension == 4 { Operation::ShiftLeft } else { Operation::ShiftRight };
                 self.effects.push(Effect::Set { to, operation, left: to, right: Operand::Constant(count), bytes });
             }
             // inc and dec
             0xff if extension < 2 => {
-                let (_, Place::Register(to)) = self.operands(0) else { return None };
+                let (_, OperandPlace::Register(to)) = self.operands(0) else { return None };
                 self.effects.push(Effect::add(to, to, if extension == 0 { 1 } else { -1 }, bytes));
             }
             _ => return None,
@@ -225,28 +227,28 @@ impl<S: Sink> Reader<'_, S> {
     }
 
     #[inline(always)]
-    fn compare(&mut self, left: Place, right: Operand, bytes: u8, masked: bool) {
+    fn compare(&mut self, left: OperandPlace, right: Operand, bytes: u8, masked: bool) {
         let left = self.fetch(left, FIRST, bytes);
         self.effects.push(Effect::Compare { left, right, bytes, masked });
     }
 
     #[inline(always)]
-    fn assign(&mut self, to: Place, value: Operand, bytes: u8) -> Option<()> {
+    fn assign(&mut self, to: OperandPlace, value: Operand, bytes: u8) -> Option<()> {
         match to {
-            Place::Memory(to) => self.store(to, value, bytes),
-            Place::Register(to) if bytes >= 4 && value != Operand::Register(to) => {
+            OperandPlace::Memory(to) => self.store(to, value, bytes),
+            OperandPlace::Register(to) if bytes >= 4 && value != Operand::Register(to) => {
                 self.effects.push(Effect::copy(to, value, bytes))
             }
-            Place::Register(_) => return None,
+            OperandPlace::Register(_) => return None,
         }
         Some(())
     }
 
     #[inline(always)]
-    fn fetch(&mut self, from: Place, spare: Register, bytes: u8) -> Register {
+    fn fetch(&mut self, from: OperandPlace, spare: Register, bytes: u8) -> Register {
         match from {
-            Place::Register(register) => return register,
-            Place::Memory(from) => self.load(spare, from, bytes),
+            OperandPlace::Register(register) => return register,
+            OperandPlace::Memory(from) => self.load(spare, from, bytes),
         }
         spare
     }
@@ -316,17 +318,17 @@ impl<S: Sink> Reader<'_, S> {
     }
 
     #[inline(always)]
-    fn with_immediate(&mut self, size: u8) -> (Place, i64) {
+    fn with_immediate(&mut self, size: u8) -> (OperandPlace, i64) {
         (self.operands(size).1, self.signed(size))
     }
 
     /// Reads a ModRM byte and the address after it. An address relative to rip counts from past the immediate.
     #[inline(always)]
-    fn operands(&mut self, immediate_size: u8) -> (Register, Place) {
+    fn operands(&mut self, immediate_size: u8) -> (Register, OperandPlace) {
         let modrm = self.byte();
         let (mode, register) = (modrm >> 6, self.register(modrm >> 3, REX_R));
         if mode == 3 {
-            return (register, Place::Register(self.register(modrm, REX_B)));
+            return (register, OperandPlace::Register(self.register(modrm, REX_B)));
         }
         let (has_sib, sib) = (modrm & 7 == 4, self.window[self.length % WINDOW]);
         self.length += usize::from(has_sib);
@@ -341,7 +343,7 @@ impl<S: Sink> Reader<'_, S> {
             space: Space::Flat,
             displacement: origin.offset(displacement).0 as i64,
         };
-        (register, Place::Memory(memory))
+        (register, OperandPlace::Memory(memory))
     }
 }
 

@@ -5,9 +5,9 @@ use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, 
 use crate::base::units::Address;
 
 /// The name of the one address that an instruction refers to.
-struct Named(u64, String);
+struct TargetName(u64, String);
 
-impl SymbolResolver for Named {
+impl SymbolResolver for TargetName {
     fn symbol(&mut self, _: &Instruction, _: u32, _: Option<u32>, address: u64, _: u32) -> Option<SymbolResult<'_>> {
         (address == self.0).then(|| SymbolResult::with_str(address, &self.1))
     }
@@ -26,7 +26,7 @@ pub fn disassemble(
     let target = instruction.near_branch_target();
     let is_branch = super::operand::is_near_branch(instruction.op0_kind());
     let named = is_branch.then(|| name(Address(target))).flatten();
-    let resolver = named.map(|name| Box::new(Named(target, name)) as Box<dyn SymbolResolver>);
+    let resolver = named.map(|name| Box::new(TargetName(target, name)) as Box<dyn SymbolResolver>);
 
     let mut formatter = IntelFormatter::with_options(resolver, None);
     let options = formatter.options_mut();
