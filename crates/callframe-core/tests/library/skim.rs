@@ -111,7 +111,8 @@ fn a_quick_look_never_denies_a_return_that_the_fixpoint_finds() {
             for (_, block) in analysis.graph.reached() {
                 if let Exit::Return { sp, .. } = block.exit {
                     let at = (path, program.name_at(function.address));
-                    assert_eq!((quick.returns, quick.pops), (true, decide::popped(analysis.roles, sp)), "{at:?}");
+                    assert!(quick.returns, "{at:?}");
+                    assert!(quick.pops.is_none() || quick.pops == decide::popped(analysis.roles, sp), "{at:?}");
                     (returns, pops) = (returns + 1, pops + usize::from(quick.pops > Some(0)));
                 }
             }

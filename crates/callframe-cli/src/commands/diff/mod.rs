@@ -15,7 +15,7 @@ use super::Outcome;
 use crate::config::ConfigArgs;
 use crate::input::InputArgs;
 use crate::output::{self, counted};
-use build::{Build, Side};
+use build::{Build, BuildSource};
 
 /// Show which frames changed between two builds, and why
 #[derive(Args)]
@@ -80,7 +80,9 @@ struct DiffSummary {
 impl Diff {
     pub fn run(self) -> anyhow::Result<Outcome> {
         let config = self.config.load()?;
-        let (Some(old), Some(new)) = (Side::read(&self.old, &self.input)?, Side::read(&self.new, &self.input)?) else {
+        let (Some(old), Some(new)) =
+            (BuildSource::read(&self.old, &self.input)?, BuildSource::read(&self.new, &self.input)?)
+        else {
             return Ok(Outcome::Failed);
         };
         let (old, new) = (Build::of(&old, &config), Build::of(&new, &config));

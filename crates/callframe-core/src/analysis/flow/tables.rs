@@ -149,9 +149,12 @@ impl Fixpoint<'_> {
                 is_resolved &= self.resolve(member, &mut jump);
             }
         }
+        // A pointer says its own mode. The entries of a table keep that of the jump.
+        let from = entry.unwrap_or(self.graph.instruction(tail).next());
         for &(target, checked) in &jump.targets {
             if (checked || !self.facts.false_targets.contains(&target)) && !self.facts.dead_ends.contains(&target) {
-                self.enter(tail, target, EdgeKind::Table { checked }, state);
+                self.note_region(target);
+                self.propagate(tail, from.jump_to(target), EdgeKind::Table { checked }, state);
             }
         }
         // A path from a call that in truth never returns can cost a table's base, though not the form of its use.

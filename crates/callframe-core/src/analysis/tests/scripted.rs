@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::IMAGE;
+use crate::abi::convention::aapcs64;
 use crate::analysis::{Analysis, Exit, Options, Program, State, Value};
 use crate::base::register::{DwarfRegister, Part, Register};
 use crate::base::target::Arch;
@@ -96,7 +97,7 @@ fn leave() -> Line {
 fn analyse(lines: &[Line]) -> (Analysis, Vec<State>) {
     let roles = Roles { word: 4, part_size: 4, has_guards: true, ..*isa::of(Arch::Aarch64).roles() };
     let script = Box::leak(Box::new(Script { roles: Box::leak(Box::new(roles)), lines: lines.into() }));
-    let mut program = Program::new(&IMAGE, Options::default());
+    let mut program = Program::new(&IMAGE, Options { convention: Some(&aapcs64::BASE), ..Options::default() });
     program.roles = script.roles;
     program.isa = Box::leak(Box::new(Scripted(script)));
     let (analysis, mut states) = (program.analyse(program.functions().all()[0]), Vec::new());
