@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     if let Ok(declarations) = Declarations::parse(source, target) {
         types::records_in(declarations.model, &declarations.records);
         for function in &declarations.functions {
-            drop(placement::place(function, target, placement::Options::default()));
+            drop(placement::place(function, target, placement::CallOptions::default()));
         }
     }
 });

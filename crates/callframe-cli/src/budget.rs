@@ -1,6 +1,6 @@
 //! Budgets for stack use, which `list` and `depth` share.
 
-use callframe_core::base::units::ByteSize;
+use callframe_core::base::ByteSize;
 use schemars::JsonSchema;
 use serde::Serialize;
 

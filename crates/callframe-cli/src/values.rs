@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 
 use callframe_core::abi::Convention;
 use callframe_core::abi::triple::{self, TARGETS, Triple};
-use callframe_core::base::target::Arch;
+use callframe_core::base::Arch;
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
 
 use crate::rules;
@@ -48,13 +48,8 @@ pub struct Offering<P> {
 impl<P: TypedValueParser> TypedValueParser for Offering<P> {
     type Value = P::Value;
 
-    fn parse_ref(
-        &self,
-        command: &clap::Command,
-        arg: Option<&clap::Arg>,
-        text: &OsStr,
-    ) -> Result<P::Value, clap::Error> {
-        self.parser.parse_ref(command, arg, text)
+    fn parse_ref(&self, app: &clap::Command, arg: Option<&clap::Arg>, text: &OsStr) -> Result<P::Value, clap::Error> {
+        self.parser.parse_ref(app, arg, text)
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {

@@ -12,6 +12,7 @@ pub mod image;
 pub mod isa;
 pub mod listing;
 pub mod locate;
+mod narrate;
 pub mod parameters;
 pub mod process;
 pub mod system;

@@ -5,10 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{Analysis, Program, Progress};
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize};
 
 /// One function of a listing.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ListedFunction {
     /// Demangled. With no symbol, `sub_` and the address.
     pub name: String,
@@ -73,10 +73,8 @@ impl ListedFunction {
             address: place.address,
             section: place.section.map(String::from),
             frame_size,
-            dynamic: false,
-            red_zone: ByteSize(0),
             complete: true,
-            gaps: Vec::new(),
+            ..Self::default()
         }
     }
 }
@@ -84,11 +82,9 @@ impl ListedFunction {
 /// Every function, largest frame first, and in address order among equals.
 pub fn list(program: &Program, progress: &dyn Progress) -> Vec<ListedFunction> {
     // Only a size is kept of most functions until they are in order, since that is far less to move.
-    let survey = program.skim_survey(
-        progress,
-        |outline| (outline.frame_size, None),
-        |analysis| (analysis.frame_size, Some(Box::new(ListedFunction::of(program, analysis)))),
-    );
+    let survey = program.survey_with(progress, Some(&|outline| (outline.frame_size, None)), |analysis| {
+        (analysis.frame_size, Some(Box::new(ListedFunction::of(program, analysis))))
+    });
     let mut sizes: Vec<_> = survey.into_iter().map(|entry| (entry.function.address, entry.result)).collect();
     sizes.par_sort_by_key(|&(_, (size, _))| std::cmp::Reverse(size));
     let listed = sizes.into_par_iter().with_max_len(1024).map(|(address, (size, analysed))| {

@@ -5,29 +5,25 @@
 
 use std::sync::Arc;
 
-use crate::abi::placement::{self, Call, Home, Options, Unplaceable, register_name};
-use crate::abi::types::{ConventionAttributes, DataModel, Kind, Prototype, RecordLayout, Signature, Type, records_in};
+use crate::abi::placement::compiled::{alternatives, check_rules_apply};
+use crate::abi::placement::{self, CallOptions, Home, PlacedCall, Unplaceable, register_name};
+use crate::abi::types::{ConventionAttributes, DataModel, Prototype, RecordLayout, Signature, records_in};
 use crate::analysis::{Analysis, Program, State, Value};
-use crate::base::register::Register;
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::{ByteSize, CfaOffset};
+use crate::base::{ByteSize, CfaOffset, Platform, Register};
 use crate::debuginfo::{Base, DebugInfo, Language, Pointer, SourceFunction, Storage};
 
 const FUNCLET_PREFIXES: [&str; 4] = ["?catch$", "?dtor$", "?fin$", "?filt$"];
 
 /// A compiled function's placement, and the records that it takes and returns.
 pub struct Parameters {
-    pub call: Call,
+    pub call: PlacedCall,
     pub types: Vec<RecordLayout>,
 }
 
+type Placement = Result<Parameters, Unplaceable>;
+
 /// Places the parameters of an analysed function.
-pub fn of(
-    program: &Program,
-    debug: &DebugInfo,
-    analysis: &Analysis,
-    options: Options,
-) -> Result<Parameters, Unplaceable> {
+pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: CallOptions) -> Placement {
     let refuse = |why: &str| Err(Unplaceable(why.into()));
     let (address, target) = (analysis.function.address, program.image().target());
     if program.image().is_resolver(address) {
@@ -74,8 +70,8 @@ pub fn of(
 
     let sightings = sightings(program, analysis, &source, signature.parameters.len());
     let callee = program.callee(address);
-    let pops = callee.pops.filter(|_| callee.returns && target.arch == Arch::I386);
-    let fits = |call: &Call| {
+    let pops = callee.pops.filter(|_| callee.returns && program.callees_may_pop());
+    let fits = |call: &PlacedCall| {
         pops.is_none_or(|pops| i64::from(pops) == call.callee_pops.0 as i64)
             && sightings.iter().all(|seen| seen.fits(call))
     };
@@ -127,39 +123,6 @@ fn without_parameters(name: &str) -> &str {
     &name[..end.unwrap_or(name.len())]
 }
 
-/// Refuses what the rules of the six targets do not cover.
-fn check_rules_apply(signature: &Signature, target: Target, symbol: &str, by_gcc: bool) -> Result<(), Unplaceable> {
-    let mut types = signature.parameters.iter().map(|parameter| &parameter.ty).chain([&signature.result]);
-    let is_record = |ty: &Type| matches!(ty.kind, Kind::Record(_));
-    let on_windows = target.platform == Platform::Windows;
-    Err(Unplaceable(if let Some(ty) = types.clone().find(|ty| is_record(ty) && ty.body().is_none()) {
-        let remedy = if by_gcc { "-femit-class-debug-always" } else { "-fstandalone-debug" };
-        format!("the debug information only declares `{}`; compile with {remedy}", ty.spelling)
-    } else if symbol.starts_with('?') && types.clone().any(is_record) {
-        "Microsoft's C++ has rules of its own for classes, which callframe does not know".into()
-    } else if on_windows && target.arch == Arch::Aarch64 && signature.variadic {
-        "the rules for variadic functions on Windows ARM64 are not known to callframe".into()
-    } else if on_windows && target.arch == Arch::I386 && by_gcc && types.any(is_record) {
-        "MinGW passes and returns structures on i386 by rules of its own, which callframe does not know".into()
-    } else {
-        return Ok(());
-    }))
-}
-
-/// The conventions that a function may have without its debug information saying so, the likeliest first.
-fn alternatives(arch: Arch) -> impl Iterator<Item = ConventionAttributes> {
-    let choices: &[(&str, u8)] = match arch {
-        Arch::X86_64 => &[("ms_abi", 0), ("sysv_abi", 0)],
-        Arch::I386 => {
-            &[("cdecl", 0), ("stdcall", 0), ("fastcall", 0), ("thiscall", 0), ("cdecl", 3), ("cdecl", 2), ("cdecl", 1)]
-        }
-        Arch::Aarch64 => &[],
-    };
-    choices
-        .iter()
-        .map(|&(name, count)| ConventionAttributes { name: Some(name), regparm: (count > 0).then_some(count) })
-}
-
 /// Where the file shows some of a parameter to be when the function is entered.
 struct Sighting {
     parameter: usize,
@@ -167,7 +130,7 @@ struct Sighting {
 }
 
 impl Sighting {
-    fn fits(&self, call: &Call) -> bool {
+    fn fits(&self, call: &PlacedCall) -> bool {
         let mut pieces = call.parameters[self.parameter].location.pieces.iter();
         pieces.any(|piece| match (&piece.home, &self.home) {
             (Home::Stack(start), Home::Stack(seen)) => (*start..*start + piece.size).contains(seen),
@@ -209,11 +172,7 @@ fn sightings(program: &Program, analysis: &Analysis, source: &SourceFunction, co
                     .plus(offset);
                     match slot.as_cfa_offset() {
                         Some(CfaOffset(offset @ 0..)) => Some(Home::Stack(ByteSize(offset as u64))),
-                        Some(_) => stores
-                            .iter()
-                            .find(|(at, _)| *at == slot)
-                            .and_then(|(_, value)| value.as_entry())
-                            .and_then(in_register),
+                        Some(_) => stores.iter().find(|it| it.0 == slot).and_then(|it| in_register(it.1.as_entry()?)),
                         None => None,
                     }
                 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use callframe_core::analysis::{self, Options, Program};
+use callframe_core::base::Address;
 use callframe_core::base::error::{self, ErrorKind};
-use callframe_core::base::units::Address;
 use callframe_core::debuginfo::DebugInfo;
 use callframe_core::image::{self, Image};
 use callframe_core::listing::{self, ListedFunction, ListedGap};

@@ -102,14 +102,11 @@ impl Binary {
 }
 
 fn judgement(image: &Image, judged: inner::Judgement) -> Judgement {
-    let doubt = |doubt: inner::Doubt| Doubt { place: Place::of(image, doubt.address), reason: doubt.reason };
+    let doubt =
+        |doubt: inner::Doubt| Doubt { place: Place::of(image, doubt.address), reason: doubt.reason.to_string() };
     Judgement {
         place: Place::of(image, judged.address),
-        verdict: match judged.verdict() {
-            inner::Verdict::Verified => Verdict::Verified,
-            inner::Verdict::Violated => Verdict::Violated,
-            inner::Verdict::Undecided => Verdict::Undecided,
-        },
+        verdict: mirror!(judged.verdict(), Verdict: Verified Violated Undecided),
         name: judged.name,
         findings: judged.findings.into_iter().map(|found| finding(image, found)).collect(),
         doubts: judged.doubts.into_iter().map(doubt).collect(),
@@ -120,10 +117,7 @@ fn finding(image: &Image, found: inner::Finding) -> Finding {
     let label = |label: inner::Label| Label { place: Place::of(image, label.address), text: label.text };
     Finding {
         rule: found.rule.name(),
-        severity: match found.severity {
-            inner::Severity::Warning => Severity::Warning,
-            inner::Severity::Error => Severity::Error,
-        },
+        severity: mirror!(found.severity, Severity: Warning Error),
         place: Place::of(image, found.address),
         message: found.message,
         labels: found.labels.into_iter().map(label).collect(),

@@ -103,26 +103,10 @@ impl Binary {
 fn slot(slot: inner::Slot) -> Slot {
     Slot {
         offset: slot.offset.0,
-        base: match slot.base {
-            inner::SlotBase::Cfa => SlotBase::Cfa,
-            inner::SlotBase::Aligned => SlotBase::Aligned,
-            inner::SlotBase::Dynamic => SlotBase::Dynamic,
-        },
+        base: mirror!(slot.base, SlotBase: Cfa Aligned Dynamic),
         size: slot.size.0,
-        kind: match slot.kind {
-            inner::SlotKind::ReturnAddress => SlotKind::ReturnAddress,
-            inner::SlotKind::SavedRegister => SlotKind::SavedRegister,
-            inner::SlotKind::Canary => SlotKind::Canary,
-            inner::SlotKind::Variable => SlotKind::Variable,
-            inner::SlotKind::IncomingArgument => SlotKind::IncomingArgument,
-            inner::SlotKind::OutgoingArgument => SlotKind::OutgoingArgument,
-            inner::SlotKind::Spill => SlotKind::Spill,
-            inner::SlotKind::HomeArea => SlotKind::HomeArea,
-            inner::SlotKind::RegisterSaveArea => SlotKind::RegisterSaveArea,
-            inner::SlotKind::AlignmentGap => SlotKind::AlignmentGap,
-            inner::SlotKind::Unnamed => SlotKind::Unnamed,
-            inner::SlotKind::Padding => SlotKind::Padding,
-        },
+        kind: mirror!(slot.kind, SlotKind: ReturnAddress SavedRegister Canary Variable IncomingArgument OutgoingArgument
+            Spill HomeArea RegisterSaveArea AlignmentGap Unnamed Padding),
         register: slot.register,
         name: slot.name,
         type_name: slot.type_name,

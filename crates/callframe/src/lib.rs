@@ -33,6 +33,11 @@
 // dependency's trait shows, and all of those stay free to change.
 #![warn(missing_docs)]
 
+/// Turns a value of an `inner` enum into the public enum of the same name.
+macro_rules! mirror {
+    ($value:expr, $kind:ident: $($variant:ident)*) => { match $value { $(inner::$kind::$variant => $kind::$variant,)* } };
+}
+
 mod binary;
 mod check;
 mod error;

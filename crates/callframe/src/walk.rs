@@ -6,9 +6,9 @@ use std::fmt;
 use std::io;
 use std::path::PathBuf;
 
+use callframe_core::base::Address;
 use callframe_core::base::error::{self, ErrorKind};
 use callframe_core::base::target;
-use callframe_core::base::units::Address;
 use callframe_core::isa;
 use callframe_core::process::{self, Memory, Module};
 use callframe_core::walk::{self as inner, End, Modules, Walker as InnerWalker};
@@ -212,19 +212,12 @@ impl<F: FnMut(u64, &mut [u8]) -> bool> Memory for Reader<F> {
     }
 }
 
-fn stack_frame(frame: &inner::Frame) -> StackFrame {
+fn stack_frame(frame: &inner::WalkedFrame) -> StackFrame {
     StackFrame {
         pc: frame.pc.0,
         instruction: frame.instruction().0,
         cfa: frame.cfa.map(|cfa| cfa.0),
-        found_by: match frame.found_by {
-            inner::FoundBy::Registers => FoundBy::Registers,
-            inner::FoundBy::UnwindTable => FoundBy::UnwindTable,
-            inner::FoundBy::Code => FoundBy::Code,
-            inner::FoundBy::FramePointer => FoundBy::FramePointer,
-            inner::FoundBy::Signal => FoundBy::Signal,
-            inner::FoundBy::Scan => FoundBy::Scan,
-        },
+        found_by: mirror!(frame.found_by, FoundBy: Registers UnwindTable Code FramePointer Signal Scan),
         after_gap: frame.after_gap,
     }
 }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
-use callframe_core::base::target::Arch;
+use callframe_core::base::Arch;
 use callframe_core::listing::{self, ListedFunction};
 use clap::Args;
 use rayon::prelude::*;
@@ -153,13 +153,8 @@ fn print_table(files: &[ListedFile], named: &[PathBuf], total: usize) -> anyhow:
     }
     for &(file, function) in &rows {
         let mark = if function.dynamic || !function.complete { '+' } else { ' ' };
-        write!(
-            out,
-            "{:>size_width$}{mark}  {DIM}{:<place_width$}{DIM:#}  {}",
-            function.frame_size,
-            place(function),
-            plain(&function.name)
-        )?;
+        let (size, place, name) = (function.frame_size, place(function), plain(&function.name));
+        write!(out, "{size:>size_width$}{mark}  {DIM}{place:<place_width$}{DIM:#}  {name}")?;
         if let Some(origin) = origin(&files[file], named) {
             write!(out, "  {DIM}{}{DIM:#}", plain(&origin))?;
         }

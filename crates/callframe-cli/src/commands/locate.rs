@@ -4,8 +4,9 @@ use std::io::{self, BufRead, IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use callframe_core::base::units::Address;
-use callframe_core::locate::{self, Locator, Place, Query, Source};
+use callframe_core::base::Address;
+use callframe_core::base::Error;
+use callframe_core::locate::{self, LocatedPlace, Locator, Query, SourcePlace};
 use clap::Args;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -54,24 +55,24 @@ pub struct Where {
 #[derive(Serialize, JsonSchema)]
 pub struct Places {
     /// In the order of the input. An address that is not in the file is an error, and is left out.
-    places: Vec<Found>,
+    places: Vec<FoundPlace>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "FoundPlace")]
-struct Found {
+struct FoundPlace {
     #[serde(flatten)]
-    place: Place,
+    place: LocatedPlace,
     /// The line of the log that holds the address, counted from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     log_line: Option<usize>,
 }
 
 /// One run's results so far. Text is printed as it comes, so that a live log can be followed.
-struct Report<'a, W> {
+struct WhereReport<'a, W> {
     input: &'a Input,
     text: Option<W>,
-    places: Vec<Found>,
+    places: Vec<FoundPlace>,
     count: usize,
     failures: Failures,
 }
@@ -83,7 +84,8 @@ impl Where {
         let program = input.program(&config);
         let locator = Locator::new(&program, &input.debug, self.base);
         let text = (self.format == Format::Text).then(output::stdout);
-        let mut report = Report { input: &input, text, places: Vec::new(), count: 0, failures: Failures::default() };
+        let mut report =
+            WhereReport { input: &input, text, places: Vec::new(), count: 0, failures: Failures::default() };
         for query in &self.addresses {
             report.add(locator.resolve(query).map(|address| locator.place(address, self.exact)), None)?;
         }
@@ -102,7 +104,7 @@ impl Where {
         Ok(report.failures.outcome())
     }
 
-    fn read_log(&self, locator: &Locator, report: &mut Report<impl Write>) -> anyhow::Result<()> {
+    fn read_log(&self, locator: &Locator, report: &mut WhereReport<impl Write>) -> anyhow::Result<()> {
         if io::stdin().is_terminal() {
             output::note("paste a log, then press Ctrl-D");
         }
@@ -125,16 +127,12 @@ impl Where {
     }
 }
 
-impl<W: Write> Report<'_, W> {
-    fn add(
-        &mut self,
-        place: Result<Place, callframe_core::base::error::Error>,
-        log_line: Option<usize>,
-    ) -> io::Result<()> {
+impl<W: Write> WhereReport<'_, W> {
+    fn add(&mut self, place: Result<LocatedPlace, Error>, log_line: Option<usize>) -> io::Result<()> {
         self.count += usize::from(place.is_ok());
         match (place, &mut self.text) {
             (Ok(place), Some(out)) => print_place(out, &place, if log_line.is_some() { "    " } else { "" })?,
-            (Ok(place), None) => self.places.push(Found { place, log_line }),
+            (Ok(place), None) => self.places.push(FoundPlace { place, log_line }),
             (Err(error), _) => {
                 self.flush()?;
                 self.failures.report(self.input.path.display(), &error.in_file(&self.input.path).into());
@@ -148,7 +146,7 @@ impl<W: Write> Report<'_, W> {
     }
 }
 
-fn print_place(out: &mut impl Write, place: &Place, indent: &str) -> io::Result<()> {
+fn print_place(out: &mut impl Write, place: &LocatedPlace, indent: &str) -> io::Result<()> {
     let section = place.section.as_deref().map(|section| format!("{}+", plain(section))).unwrap_or_default();
     let role = match (&place.call, place.inside) {
         (Some(_), _) => "return address".into(),
@@ -169,7 +167,8 @@ fn print_place(out: &mut impl Write, place: &Place, indent: &str) -> io::Result<
         return Ok(());
     }
     let leads = std::iter::once("in").chain(std::iter::repeat("inlined into"));
-    for (lead, Source { function, file, line }) in leads.zip(std::iter::once(&place.source).chain(&place.inlined_into))
+    for (lead, SourcePlace { function, file, line }) in
+        leads.zip(std::iter::once(&place.source).chain(&place.inlined_into))
     {
         let at = file.as_ref().zip(*line).map(|(file, line)| format!(" at {}:{line}", plain(file))).unwrap_or_default();
         writeln!(out, "{indent}  {lead} {}{at}", plain(function))?;

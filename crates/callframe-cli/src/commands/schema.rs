@@ -38,15 +38,15 @@ impl PrintSchema {
         let mut schema = match self.command {
             Described::List => of::<list::Listing>(),
             Described::Show => of::<show::Frames>(),
-            Described::Check => of::<check::json::Report>(),
+            Described::Check => of::<check::json::CheckReport>(),
             Described::Explain => of::<explain::Explanations>(),
             Described::Unwind => of::<unwind::Unwinding>(),
             Described::Depth => of::<depth::json::DepthReport>(),
             Described::Diff => of::<diff::Differences>(),
-            Described::Abi => of::<abi::Report>(),
+            Described::Abi => of::<abi::AbiReport>(),
             Described::Where => of::<locate::Places>(),
             Described::Backtrace => of::<Backtrace>(),
-            Described::Trace => of::<trace::json::Report>(),
+            Described::Trace => of::<trace::json::TraceReport>(),
         };
         let name = self.command.to_possible_value().expect("no command is skipped");
         schema.insert("title".into(), format!("callframe {}", name.get_name()).into());

@@ -31,7 +31,7 @@ pub struct Unwind {
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: UnwindFormat,
 
     #[command(flatten)]
     input: InputArgs,
@@ -41,7 +41,7 @@ pub struct Unwind {
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
-enum Format {
+enum UnwindFormat {
     #[default]
     Text,
     Json,
@@ -73,16 +73,16 @@ impl Unwind {
         };
         let mut out = output::stdout();
         match self.format {
-            Format::Json => {
+            UnwindFormat::Json => {
                 output::print_partial_json(Unwinding { functions: self.read(&inputs, &config, unwound)? }, &failures)?
             }
-            Format::Text => {
+            UnwindFormat::Text => {
                 for (index, function) in self.read(&inputs, &config, unwound)?.iter().enumerate() {
                     write!(out, "{}", if index == 0 { "" } else { "\n" })?;
                     print_table(&mut out, function, &self.file)?;
                 }
             }
-            Format::Cfi => {
+            UnwindFormat::Cfi => {
                 let functions = self.read(&inputs, &config, |_, program, analysis| directives(program, analysis))?;
                 writeln!(out, "/* Each .skip stands for the code up to and including the instruction beside it. */")?;
                 functions.iter().try_for_each(|text| write!(out, "{text}"))?;
@@ -118,11 +118,8 @@ impl Unwind {
     }
 }
 
-fn print_table(
-    out: &mut impl Write,
-    MemberFunction { holder, function }: &MemberFunction,
-    named: &Path,
-) -> std::io::Result<()> {
+fn print_table(out: &mut impl Write, member: &MemberFunction, named: &Path) -> std::io::Result<()> {
+    let MemberFunction { holder, function } = member;
     let origin = holder.within(named).into_iter().chain(function.section.clone());
     let origin = origin.map(|text| format!("  {}", plain(&text)));
     writeln!(out, "{BOLD}{}{BOLD:#}{DIM}{}{DIM:#}", plain(&function.name), origin.collect::<String>())?;
@@ -179,7 +176,7 @@ fn directives(program: &Program, analysis: &Analysis) -> String {
     let name = program.name_at(analysis.function.address);
     let mut lines = Vec::new();
     for procedure in unwind::cfi::procedures(program, analysis) {
-        let cfi::Procedure { start, end, changes } = procedure;
+        let cfi::CfiProcedure { start, end, changes } = procedure;
         let part = if start == analysis.function.address { "" } else { "a part of " };
         lines.extend([
             String::new(),

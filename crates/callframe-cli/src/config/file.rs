@@ -18,12 +18,12 @@ const MAX_SIZE: u64 = 64 << 20;
 
 /// A file that has been read, for saying where something in it is.
 #[derive(Default)]
-pub struct Source {
+pub struct ConfigText {
     path: PathBuf,
     line_ends: Vec<usize>,
 }
 
-impl Source {
+impl ConfigText {
     /// Reads a file as a `T`, which must have a `version` field.
     pub fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<(Self, T)> {
         #[derive(Deserialize)]

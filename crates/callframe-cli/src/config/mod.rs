@@ -7,14 +7,14 @@ mod stack;
 use std::path::{Path, PathBuf};
 
 use callframe_core::abi::Convention;
-use callframe_core::base::units::Address;
+use callframe_core::base::Address;
 use callframe_core::image::{Image, SymbolKind};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::{output, values};
-pub use file::{Source, VERSION};
+pub use file::{ConfigText, VERSION};
 pub use pattern::Pattern;
 pub use stack::Takes;
 
@@ -52,11 +52,11 @@ pub struct Config {
     #[serde(rename = "version")]
     _version: IgnoredAny,
     #[serde(skip)]
-    pub source: Source,
+    pub source: ConfigText,
     #[serde(default)]
     pub allow: Vec<Allow>,
     #[serde(default)]
-    function: Vec<Function>,
+    function: Vec<FunctionEntry>,
     #[serde(default)]
     indirect_call: Vec<stack::IndirectCall>,
     #[serde(default)]
@@ -85,7 +85,7 @@ pub struct Allow {
 /// `[[function]]`: what the code of some functions does not show.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct Function {
+struct FunctionEntry {
     name: Pattern,
     convention: Option<Spanned<String>>,
     #[serde(default)]
@@ -93,7 +93,7 @@ struct Function {
 }
 
 /// What is declared about one function that an image defines or imports.
-pub struct Declared {
+pub struct DeclaredFacts {
     pub address: Address,
     pub convention: Option<&'static Convention>,
     pub never_returns: bool,
@@ -101,7 +101,7 @@ pub struct Declared {
 
 impl Config {
     fn read(path: &Path) -> anyhow::Result<Self> {
-        let (source, config): (_, Self) = Source::read(path)?;
+        let (source, config): (_, Self) = ConfigText::read(path)?;
         config.allow.iter().try_for_each(|allow| source.require_rule(&allow.rule))?;
         if let Some(allow) = config.allow.iter().find(|allow| allow.reason.get_ref().trim().is_empty()) {
             return Err(source.error(allow.reason.span(), "the reason is empty; say why the rule may be broken here"));
@@ -127,7 +127,7 @@ impl Config {
     }
 
     /// The declarations that apply to an image, the weakest first. `flag` is what `--convention` asks for.
-    pub fn declarations(&self, image: &Image, flag: Option<&'static Convention>) -> Vec<Declared> {
+    pub fn declarations(&self, image: &Image, flag: Option<&'static Convention>) -> Vec<DeclaredFacts> {
         let mut declared = Vec::new();
         let (defaults, named): (Vec<_>, Vec<_>) = self.function.iter().partition(|it| it.name.is_default());
         for function in defaults.into_iter().chain(named) {
@@ -137,7 +137,7 @@ impl Config {
             let defined = defined.map(|symbol| (symbol.address, image.name(symbol)));
             let imported = image.imports().map(|(address, import)| (address, import.name.as_str()));
             let matching = defined.chain(imported).filter(|(_, name)| function.name.matches_symbol(image, name));
-            declared.extend(matching.map(|(address, _)| Declared {
+            declared.extend(matching.map(|(address, _)| DeclaredFacts {
                 address,
                 convention,
                 never_returns: function.never_returns,

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 
-use callframe_core::base::units::ByteSize;
+use callframe_core::base::ByteSize;
 use callframe_core::depth::{Assumed, Assumption, Selector};
 use serde::Deserialize;
 

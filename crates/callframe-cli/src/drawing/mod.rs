@@ -6,7 +6,8 @@ mod text;
 
 use clap::Args;
 
-pub use picture::{Emphasis, Picture, Row};
+pub use picture::{Emphasis, Picture, PictureRow};
+pub use text::Glyphs;
 use unicode_width::UnicodeWidthChar;
 
 #[derive(Args, Clone, Copy, Debug, Default)]

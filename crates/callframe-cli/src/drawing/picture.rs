@@ -1,6 +1,6 @@
 //! The rows of a frame's drawing, whatever it is drawn with.
 
-use callframe_core::base::units::{ByteSize, CfaOffset};
+use callframe_core::base::{ByteSize, CfaOffset};
 use callframe_core::frame::{Frame, FrameStep, Slot, SlotBase, SlotKind};
 use callframe_core::isa;
 
@@ -16,12 +16,12 @@ pub struct Picture {
     /// The heading of each column of numbers.
     pub columns: Vec<&'static str>,
     /// From the highest address down.
-    pub rows: Vec<Row>,
+    pub rows: Vec<PictureRow>,
 }
 
 /// All text is safe to print.
 #[derive(Clone, Default)]
-pub struct Row {
+pub struct PictureRow {
     pub numbers: Vec<String>,
     pub label: String,
     pub detail: String,
@@ -57,13 +57,13 @@ struct Mark {
 
 /// The bytes that a row stands for. A size of `None` is not known.
 #[derive(Clone, Copy)]
-struct Span {
+struct RowSpan {
     offset: CfaOffset,
     size: Option<ByteSize>,
     base: SlotBase,
 }
 
-impl Span {
+impl RowSpan {
     fn of(slot: &Slot) -> Self {
         Self { offset: slot.offset, size: Some(slot.size).filter(|size| size.0 > 0), base: slot.base }
     }
@@ -78,7 +78,7 @@ impl Picture {
     pub fn of(frame: &Frame) -> Self {
         let offset = CfaOffset(-(frame.frame_size.0 as i64));
         let base = frame.slots.iter().filter(|slot| slot.offset >= offset).map(|slot| slot.base).max();
-        let rows = frame.slots.iter().map(|slot| (Span::of(slot), Row::of(slot))).collect();
+        let rows = frame.slots.iter().map(|slot| (RowSpan::of(slot), PictureRow::of(slot))).collect();
         Self::lay_out(frame, rows, frame.frame_pointer, Some((offset, base.unwrap_or(SlotBase::Cfa))))
     }
 
@@ -90,7 +90,7 @@ impl Picture {
         let mut rows = Vec::new();
         for (index, slot) in frame.slots.iter().enumerate() {
             let (is_changed, is_filled) = (step.changed.contains(&index), step.filled.binary_search(&index).is_ok());
-            let (mut span, mut row) = (Span::of(slot), Row::of(slot));
+            let (mut span, mut row) = (RowSpan::of(slot), PictureRow::of(slot));
             let is_below = if slot.size.0 == 0 { sp_base < slot.base } else { slot.end() <= floor };
             if is_below && is_changed && sp_before.is_some_and(|before| before < sp) {
                 (row.emphasis, row.detail) = (Emphasis::Faint, "no longer in use".into());
@@ -109,41 +109,43 @@ impl Picture {
         }
         let mut rows = merge_unfilled(rows);
         if rows.iter().all(|(span, _)| span.offset != CfaOffset(0)) {
-            let row = Row { label: "the caller's frame".into(), emphasis: Emphasis::Faint, ..Row::default() };
+            let row =
+                PictureRow { label: "the caller's frame".into(), emphasis: Emphasis::Faint, ..PictureRow::default() };
             let at = rows.partition_point(|(span, _)| span.offset.0 > 0);
-            rows.insert(at, (Span { offset: CfaOffset(0), size: None, base: SlotBase::Cfa }, row));
+            rows.insert(at, (RowSpan { offset: CfaOffset(0), size: None, base: SlotBase::Cfa }, row));
         }
         if step.pushes_return_address {
             let (label, detail) = ("return address".into(), "for the callee".into());
-            let row = Row {
+            let row = PictureRow {
                 label,
                 detail,
                 kind: Some(SlotKind::ReturnAddress),
                 emphasis: Emphasis::Changed,
-                ..Row::default()
+                ..PictureRow::default()
             };
             rows.retain(|(span, _)| span.offset >= floor);
-            rows.push((Span { offset: sp, size: Some(word), base: sp_base }, row));
+            rows.push((RowSpan { offset: sp, size: Some(word), base: sp_base }, row));
         }
         if rows.iter().all(|(span, _)| span.end() <= sp && span.offset != sp) {
-            let row = Row { label: "the caller's frame".into(), emphasis: Emphasis::Faint, ..Row::default() };
-            rows.insert(0, (Span { offset: sp, size: None, base: sp_base }, row));
+            let row =
+                PictureRow { label: "the caller's frame".into(), emphasis: Emphasis::Faint, ..PictureRow::default() };
+            rows.insert(0, (RowSpan { offset: sp, size: None, base: sp_base }, row));
         }
         Self::lay_out(frame, rows, step.frame_pointer, step.sp.zip(step.sp_base))
     }
 
     /// Shortens each long run of rows for the very same bytes. Inlined C++ gives one pointer dozens of names.
     pub fn folded(mut self) -> Self {
-        let fold = |run: &[Row]| {
+        let fold = |run: &[PictureRow]| {
             let [first, .., last] = run else { return run.to_vec() };
             if run.len() <= MOST_NAMES {
                 return run.to_vec();
             }
             let label = format!("and {} more", run.len() + 1 - MOST_NAMES);
-            let rest = Row { label, detail: String::new(), emphasis: first.emphasis, ..last.clone() };
+            let rest = PictureRow { label, detail: String::new(), emphasis: first.emphasis, ..last.clone() };
             [&run[..MOST_NAMES - 1], &[rest]].concat()
         };
-        let is_alias = |row: &Row, next: &Row| {
+        let is_alias = |row: &PictureRow, next: &PictureRow| {
             row.numbers == next.numbers && next.is_inlined && next.emphasis != Emphasis::Changed
         };
         self.rows = self.rows.chunk_by(is_alias).flat_map(fold).collect();
@@ -152,7 +154,7 @@ impl Picture {
 
     fn lay_out(
         frame: &Frame,
-        mut rows: Vec<(Span, Row)>,
+        mut rows: Vec<(RowSpan, PictureRow)>,
         frame_pointer: Option<CfaOffset>,
         sp: Option<(CfaOffset, SlotBase)>,
     ) -> Self {
@@ -201,7 +203,7 @@ impl Picture {
     }
 }
 
-impl Row {
+impl PictureRow {
     fn of(slot: &Slot) -> Self {
         let piece =
             slot.piece_offset.map(|start| format!("bytes {start} to {}", start.0.saturating_add(slot.size.0 - 1)));
@@ -226,18 +228,21 @@ impl Row {
     }
 }
 
-fn merge_unfilled(rows: Vec<(Span, Row)>) -> Vec<(Span, Row)> {
-    let is_idle = |(span, row): &(Span, Row)| {
+fn merge_unfilled(rows: Vec<(RowSpan, PictureRow)>) -> Vec<(RowSpan, PictureRow)> {
+    let is_idle = |(span, row): &(RowSpan, PictureRow)| {
         span.offset.0 < 0 && (row.label.starts_with('(') || row.kind == Some(SlotKind::Padding))
     };
-    let merge = |run: &[(Span, Row)]| {
+    let merge = |run: &[(RowSpan, PictureRow)]| {
         if run.len() <= LONGEST_UNFILLED_RUN {
             return run.to_vec();
         }
         let offset = run.iter().map(|(span, _)| span.offset).min().unwrap_or_default();
-        let span = Span { offset, size: Some(ByteSize(run[0].0.end().0.abs_diff(offset.0))), base: run[0].0.base };
+        let span = RowSpan { offset, size: Some(ByteSize(run[0].0.end().0.abs_diff(offset.0))), base: run[0].0.base };
         let label = format!("({} slots not written yet)", run.len());
-        vec![(span, Row { label, kind: Some(SlotKind::Padding), emphasis: Emphasis::Faint, ..Row::default() })]
+        vec![(
+            span,
+            PictureRow { label, kind: Some(SlotKind::Padding), emphasis: Emphasis::Faint, ..PictureRow::default() },
+        )]
     };
     rows.chunk_by(|a, b| is_idle(a) && is_idle(b) && a.0.base == b.0.base).flat_map(merge).collect()
 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use callframe_core::frame::SlotKind;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Emphasis, Picture, Row, wrapped};
+use super::{Emphasis, Picture, PictureRow, wrapped};
 use crate::output::plain;
 
 /// The advance of one character, a little more than common fonts need at the size in `svg.css`.
@@ -29,7 +29,7 @@ pub struct Panel {
 }
 
 /// A heading and a grid of panels.
-pub struct Section {
+pub struct SvgPanel {
     pub title: String,
     pub subtitle: String,
     pub panels: Vec<Panel>,
@@ -50,7 +50,7 @@ struct Columns {
     margin_note: usize,
 }
 
-pub fn document(sections: &[Section]) -> String {
+pub fn document(sections: &[SvgPanel]) -> String {
     let (mut canvas, mut y) = (Canvas::default(), MARGIN);
     for section in sections {
         canvas.text(MARGIN, y + 14.0, "title", &section.title);
@@ -77,9 +77,9 @@ pub fn document(sections: &[Section]) -> String {
 }
 
 impl Columns {
-    fn of(section: &Section) -> Self {
+    fn of(section: &SvgPanel) -> Self {
         let rows = || section.panels.iter().flat_map(|panel| &panel.picture.rows);
-        let widest = |width: &dyn Fn(&Row) -> usize| rows().map(width).max().unwrap_or(0);
+        let widest = |width: &dyn Fn(&PictureRow) -> usize| rows().map(width).max().unwrap_or(0);
         let count = widest(&|row| row.numbers.len());
         let from_right = |at: usize| widest(&|row| row.numbers.iter().rev().nth(at).map_or(0, String::len)).max(4) + 2;
         let label = widest(&|row| if row.detail.is_empty() { 0 } else { row.label.width() }) + 2;
@@ -172,7 +172,7 @@ impl Canvas {
     }
 
     /// Gives the row's height, which grows slowly with its size.
-    fn row(&mut self, left: f32, top: f32, row: &Row, columns: &Columns) -> f32 {
+    fn row(&mut self, left: f32, top: f32, row: &PictureRow, columns: &Columns) -> f32 {
         let size: f32 = row.numbers.last().and_then(|size| size.parse().ok()).unwrap_or(0.0);
         let (height, width) = (ROW + ((size / 8.0).max(1.0).log2() * 5.0).min(40.0).round(), columns.box_width());
         let state = match row.emphasis {

@@ -6,22 +6,22 @@ use anstyle::{AnsiColor, Style};
 use callframe_core::frame::SlotKind;
 use unicode_width::UnicodeWidthStr;
 
-use super::{DrawingArgs, Emphasis, Picture, Row};
+use super::{DrawingArgs, Emphasis, Picture, PictureRow};
 use crate::output::{BOLD, DIM};
 
 const NARROWEST_BOX: usize = 28;
 const NARROWEST_LABEL: usize = 7;
 
-struct Glyphs {
-    top: [&'static str; 2],
-    divider: [&'static str; 2],
-    bottom: [&'static str; 2],
-    across: &'static str,
-    side: &'static str,
-    arrow: &'static str,
-    changed: &'static str,
+pub struct Glyphs {
+    pub top: [&'static str; 2],
+    pub divider: [&'static str; 2],
+    pub bottom: [&'static str; 2],
+    pub across: &'static str,
+    pub side: &'static str,
+    pub arrow: &'static str,
+    pub changed: &'static str,
     /// The first, middle and last row of those that share bytes.
-    bracket: [&'static str; 3],
+    pub bracket: [&'static str; 3],
 }
 
 const UNICODE: Glyphs = Glyphs {
@@ -46,11 +46,17 @@ const ASCII: Glyphs = Glyphs {
     bracket: ["\\", "|", "/"],
 };
 
+impl DrawingArgs {
+    pub fn glyphs(self) -> &'static Glyphs {
+        if self.ascii { &ASCII } else { &UNICODE }
+    }
+}
+
 impl Picture {
     pub fn write_text(&self, out: &mut impl Write, args: DrawingArgs) -> io::Result<()> {
-        let glyphs = if args.ascii { &ASCII } else { &UNICODE };
+        let glyphs = args.glyphs();
         let Glyphs { across, side, arrow, .. } = glyphs;
-        let widest = |width: &dyn Fn(&Row) -> usize| self.rows.iter().map(width).max().unwrap_or(0);
+        let widest = |width: &dyn Fn(&PictureRow) -> usize| self.rows.iter().map(width).max().unwrap_or(0);
         let number_widths: Vec<usize> = (0..self.columns.len())
             .map(|at| widest(&|row| row.numbers[at].len()).max(self.columns[at].len()).max(4))
             .collect();
@@ -58,8 +64,9 @@ impl Picture {
             cells.zip(&number_widths).map(|(cell, width)| format!("  {cell:>width$}")).collect()
         };
         let label_width = widest(&|row| if row.detail.is_empty() { 0 } else { row.label.width() }).max(NARROWEST_LABEL);
-        let text_width =
-            |row: &Row| if row.detail.is_empty() { row.label.width() } else { label_width + 2 + row.detail.width() };
+        let text_width = |row: &PictureRow| {
+            if row.detail.is_empty() { row.label.width() } else { label_width + 2 + row.detail.width() }
+        };
         let (text, value) = (widest(&text_width).max(NARROWEST_BOX), widest(&|row| row.value.width()));
         let inside = text + if value > 0 { value + 2 } else { 0 };
         let rule = |[left, right]: [&str; 2], caption: &str| {
@@ -97,7 +104,7 @@ impl Picture {
     }
 }
 
-fn style_of(row: &Row) -> Style {
+fn style_of(row: &PictureRow) -> Style {
     let style = match row.kind {
         _ if row.emphasis == Emphasis::Faint => DIM,
         Some(SlotKind::ReturnAddress) => AnsiColor::Red.on_default(),

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use callframe_core::base::error::{Error, ErrorKind};
-use callframe_core::base::target::Arch;
+use callframe_core::base::{Arch, Error, ErrorKind};
 use callframe_core::image::{self, Image};
 
 use crate::output::{self, counted};

@@ -1,5 +1,6 @@
 //! What every command that takes files shares: its options, and the way from a path to images.
 
+mod compiler;
 mod folder;
 mod holder;
 mod lookup;
@@ -13,8 +14,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use callframe_core::abi::convention::Convention;
 use callframe_core::abi::triple::Triple;
 use callframe_core::analysis::{Options, Program};
-use callframe_core::base::error::{Error, ErrorKind};
-use callframe_core::base::target::{Arch, Target};
+use callframe_core::base::{Arch, Error, ErrorKind, Target};
 use callframe_core::debuginfo::DebugInfo;
 use callframe_core::image::{self, Image};
 use clap::Args;
@@ -25,7 +25,7 @@ use crate::{output, values};
 pub use holder::Holder;
 pub use lookup::find;
 pub use source::Built;
-use source::{Language, Toolchain};
+use source::{SourceLanguage, Toolchain};
 
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Input")]
@@ -163,7 +163,7 @@ impl InputArgs {
 
     /// Links a program if `path` is a source file. `extra_flags` go before those of `--cflags`.
     pub fn build_program(&self, path: &Path, extra_flags: &[&str]) -> anyhow::Result<Option<Built>> {
-        Language::of(path).map(|language| self.toolchain().program(path, language, extra_flags)).transpose()
+        SourceLanguage::of(path).map(|language| self.toolchain().program(path, language, extra_flags)).transpose()
     }
 
     fn toolchain(&self) -> Toolchain<'_> {
@@ -176,7 +176,7 @@ impl InputArgs {
             "{}: callframe does not build Rust; name the program, or the object from `rustc -g --emit obj`",
             path.display()
         );
-        let built = Language::of(path).map(|language| self.toolchain().object(path, language)).transpose()?;
+        let built = SourceLanguage::of(path).map(|language| self.toolchain().object(path, language)).transpose()?;
         let images = image::open(built.as_ref().map_or(path, |built| &built.path))?;
         let arches: Vec<Arch> = images.iter().flatten().map(|image| image.target().arch).collect();
         if let (Some(_), Some(wanted), Some(&made)) = (&built, self.target, arches.first()) {

@@ -3,17 +3,21 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::base::target::{Arch, Platform, Target};
+use crate::base::{Arch, Platform, Target};
 
 /// The targets on which arguments can be placed.
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("x86_64-linux-gnu", Target { arch: Arch::X86_64, platform: Platform::Linux }),
     ("x86_64-windows-msvc", Target { arch: Arch::X86_64, platform: Platform::Windows }),
     ("i686-linux-gnu", Target { arch: Arch::I386, platform: Platform::Linux }),
     ("i686-windows-msvc", Target { arch: Arch::I386, platform: Platform::Windows }),
     ("aarch64-linux-gnu", Target { arch: Arch::Aarch64, platform: Platform::Linux }),
     ("arm64-apple-macos", Target { arch: Arch::Aarch64, platform: Platform::Apple }),
+    ("aarch64-windows-msvc", Target { arch: Arch::Aarch64, platform: Platform::Windows }),
 ];
+
+/// How many of [`TARGETS`], from the first, the word `all` stands for. Scripts rely on it, so it never grows.
+pub const COUNT_OF_ALL: usize = 6;
 
 /// The usual targets for which code can be built, but arguments not placed.
 const BUILT_ONLY: [&str; 3] = ["x86_64-w64-mingw32", "i686-w64-mingw32", "x86_64-apple-macos"];

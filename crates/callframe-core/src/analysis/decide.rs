@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::domain::Value;
 use super::flow::CodeReader;
 use super::program::Program;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, CodeAddress};
 use crate::image::parent_name;
 use crate::isa::{Link, Roles};
 

@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use rayon::slice::ParallelSliceMut;
 
-use crate::base::address_index::AddressIndex;
-use crate::base::units::{Address, CodeAddress, DecodeMode};
+use crate::base::{Address, AddressIndex, CodeAddress, DecodeMode};
 use crate::image::{Binding, Image, ImageKind, Symbol, SymbolKind};
 
 /// A place where a function may start. In a stripped file it may turn out to be a part of another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Function {
     pub address: Address,
     pub mode: DecodeMode,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Callee;
 use crate::abi::Convention;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// Facts about one function.
 #[derive(Clone, Copy, Debug, Default)]

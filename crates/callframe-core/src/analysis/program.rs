@@ -11,7 +11,7 @@ use super::options::{Declaration, Options};
 use super::result::Analysis;
 use crate::abi::Convention;
 use crate::abi::convention::Cleanup;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, CodeAddress};
 use crate::image::{self, Image};
 use crate::isa::{self, Isa, Roles};
 
@@ -29,8 +29,8 @@ pub struct Program<'a> {
     pub(super) options: Options,
     pub(super) functions: Functions,
     pub(super) callees: Callees,
-    guards: Vec<Address>,
-    code: Range<Address>,
+    pub(super) guards: Vec<Address>,
+    pub(super) code: Range<Address>,
 }
 
 impl<'a> Program<'a> {
@@ -162,6 +162,6 @@ impl<'a> Program<'a> {
     }
 
     pub(crate) fn new_machine(&self, convention: &'static Convention) -> Machine<'_> {
-        Machine::new(self.image, self.roles, convention, &self.guards, self.code.clone())
+        Machine::new(self, convention)
     }
 }

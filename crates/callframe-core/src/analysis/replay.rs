@@ -4,8 +4,8 @@ use super::domain::{Access, Machine, State};
 use super::flow::{self, BlockId, Decoded, Exit};
 use super::program::Program;
 use super::result::Analysis;
-use crate::base::units::Address;
-use crate::isa::effect::Effect;
+use crate::base::Address;
+use crate::isa::Effect;
 
 /// One instruction, and what it does.
 pub struct ReplayStep<'a> {

@@ -6,7 +6,7 @@ use super::domain::{Position, Snapshots, State, Terms, Value};
 use super::flow::{BlockId, Call, Exit, Gap, Graph};
 use super::functions::Function;
 use crate::abi::Convention;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize};
 use crate::isa::Roles;
 
 /// One function's graph, with the state at the start of each block.
@@ -26,8 +26,6 @@ pub struct Analysis {
     /// The extents outside its own that the function continues in: cold parts and shared tails.
     pub parts: Vec<Range<Address>>,
     pub(super) snapshots: Snapshots,
-    /// Pairs of a table and an instruction that loads from it.
-    pub(super) table_loads: Vec<(Address, Address)>,
 }
 
 impl Analysis {
@@ -38,8 +36,7 @@ impl Analysis {
 
     /// Whether it is complete, and every return goes back to the caller.
     pub fn returns_to_caller(&self) -> bool {
-        let strays = |exit: &Exit| matches!(exit, Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS);
-        self.is_complete() && !self.graph.reached().any(|(_, block)| strays(&block.exit))
+        self.is_complete() && !self.graph.exits().any(Exit::strays)
     }
 
     /// The reached blocks: those in the function's own extent by address, and then those of its parts.

@@ -2,15 +2,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::domain::Value;
 use super::flow::{BlockId, Call, Exit};
 use super::functions::Function;
 use super::program::Program;
 use super::result::Analysis;
 use crate::abi::Convention;
-use crate::base::units::{Address, CfaOffset};
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Operand};
+use crate::base::{Address, CfaOffset};
+use crate::isa::{Effect, Link, Operand};
 
 /// Code that was analysed as a function, and what a reader made of it.
 pub(super) struct Candidate<T> {
@@ -33,11 +31,10 @@ impl Program<'_> {
     /// Whether code that nothing calls or continues in is the part of a function that was not followed there.
     pub(super) fn is_orphan(&self, function: Function) -> bool {
         let analysis = self.analyse(function);
-        let strays = |exit: &Exit| matches!(exit, Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS);
         Some(function.address) != self.image.entry_point()
             && !self.copies_link_first(&analysis)
             && (self.calls_without_a_frame(&analysis)
-                || (analysis.is_complete() && analysis.graph.reached().any(|(_, block)| strays(&block.exit))))
+                || (analysis.is_complete() && analysis.graph.exits().any(Exit::strays)))
     }
 
     /// Whether it starts by moving the link register, as assembly does to make calls without a frame.

@@ -12,7 +12,7 @@ use super::program::Program;
 use super::result::Analysis;
 use super::skim::{Outline, OutlineCall, Skimmer};
 use super::standing::{Candidate, absorbed};
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// Hears how far a survey has come.
 pub trait Progress: Sync {
@@ -42,17 +42,8 @@ impl Program<'_> {
         self.survey_with(progress, None, read)
     }
 
-    /// The same, for a reader that an outline is enough for. Only the functions that have none are analysed.
-    pub fn skim_survey<T: Send>(
-        &self,
-        progress: &dyn Progress,
-        read_outline: impl Fn(&Outline) -> T + Sync,
-        read: impl Fn(&Analysis) -> T + Sync,
-    ) -> Vec<Surveyed<T>> {
-        self.survey_with(progress, Some(&read_outline), read)
-    }
-
-    fn survey_with<T: Send>(
+    /// The same, where `read_outline` can do with less. Only the functions that have no outline are analysed.
+    pub fn survey_with<T: Send>(
         &self,
         progress: &dyn Progress,
         read_outline: Option<&(dyn Fn(&Outline) -> T + Sync)>,
@@ -94,11 +85,8 @@ impl Program<'_> {
                 Surveyed { function, is_called, result }
             })
             .collect();
-        let orphans = self
-            .functions
-            .all()
-            .iter()
-            .filter(|part| part.is_part && !parts.contains(&part.address) && !seen.contains(&part.address));
+        let is_alone = |it: &&Function| it.is_part && !parts.contains(&it.address) && !seen.contains(&it.address);
+        let orphans = self.functions.all().iter().filter(is_alone);
         surveyed.extend(orphans.map(|&function| {
             let result = read(&flow::orphan(self, function));
             Surveyed { function, is_called: false, result }

@@ -42,13 +42,11 @@ impl Error {
     }
 
     /// Names the file at fault, unless one is named already.
-    #[must_use]
     pub fn in_file(self, path: &Path) -> Self {
         self.in_member(path, None)
     }
 
     /// Names the file at fault and its member, unless a file is named already.
-    #[must_use]
     pub fn in_member(mut self, path: &Path, member: Option<&str>) -> Self {
         self.file.get_or_insert_with(|| match member {
             Some(member) => format!("{}({member})", path.display()),
@@ -57,8 +55,6 @@ impl Error {
         self
     }
 
-    /// Says what the user can do about it.
-    #[must_use]
     pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
         self.remedy = Some(remedy.into());
         self
@@ -69,7 +65,6 @@ impl Error {
         &self.cause
     }
 
-    /// The class of the error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// An instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Arch {
     /// 64-bit x86.
     #[serde(rename = "x86_64")]
+    #[default]
     X86_64,
     /// 32-bit x86.
     #[serde(rename = "i386")]
@@ -18,6 +19,8 @@ pub enum Arch {
     #[serde(rename = "aarch64")]
     Aarch64,
 }
+
+pub const ARCHES: [Arch; 3] = [Arch::X86_64, Arch::I386, Arch::Aarch64];
 
 impl Arch {
     /// Bytes in a pointer, and in a general register.
@@ -40,23 +43,21 @@ impl fmt::Display for Arch {
 }
 
 /// The system whose rules the code follows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Platform {
     /// Linux programs, and other systems that use ELF.
+    #[default]
     Linux,
     /// The Linux kernel and its modules.
     LinuxKernel,
-    /// Windows.
     Windows,
     /// macOS and Apple's other systems.
     Apple,
 }
 
 /// An instruction set on a platform.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Target {
-    /// The instruction set.
     pub arch: Arch,
-    /// The system.
     pub platform: Platform,
 }

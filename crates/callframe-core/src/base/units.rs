@@ -13,7 +13,6 @@ pub struct Address(pub u64);
 
 impl Address {
     /// The address `bytes` further on, or further back when negative.
-    #[must_use]
     pub const fn offset(self, bytes: i64) -> Self {
         Self(self.0.wrapping_add_signed(bytes))
     }
@@ -163,7 +162,6 @@ impl CodeAddress {
     }
 
     /// Where a jump from here arrives, if it keeps the encoding.
-    #[must_use]
     pub const fn jump_to(self, address: Address) -> Self {
         Self { address, mode: DecodeMode { pending: 0, ..self.mode } }
     }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::rule::Rule;
+use super::Rule;
 
 /// A rule, explained.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -43,29 +43,6 @@ impl Rule {
             faulty: Example::fenced_in(next()),
             mended: Example::fenced_in(next()),
             specification: next().lines().filter_map(|line| line.strip_prefix("- ")).collect(),
-        }
-    }
-
-    /// The whole explanation, as Markdown.
-    pub const fn markdown(self) -> &'static str {
-        match self {
-            Self::ClobberedRegister => include_str!("rules/clobbered_register.md"),
-            Self::UnbalancedStack => include_str!("rules/unbalanced_stack.md"),
-            Self::MisalignedCall => include_str!("rules/misaligned_call.md"),
-            Self::ReturnAddress => include_str!("rules/return_address.md"),
-            Self::BelowStackPointer => include_str!("rules/below_stack_pointer.md"),
-            Self::ShadowSpace => include_str!("rules/shadow_space.md"),
-            Self::StaleRegister => include_str!("rules/stale_register.md"),
-            Self::ArgumentMismatch => include_str!("rules/argument_mismatch.md"),
-            Self::VariadicCount => include_str!("rules/variadic_count.md"),
-            Self::DirectionFlag => include_str!("rules/direction_flag.md"),
-            Self::UnwindMismatch => include_str!("rules/unwind_mismatch.md"),
-            Self::FpuState => include_str!("rules/fpu_state.md"),
-            Self::ControlRegister => include_str!("rules/control_register.md"),
-            Self::ReservedRegister => include_str!("rules/reserved_register.md"),
-            Self::MisalignedBase => include_str!("rules/misaligned_base.md"),
-            Self::MissingProbe => include_str!("rules/missing_probe.md"),
-            Self::MissingUnwind => include_str!("rules/missing_unwind.md"),
         }
     }
 }

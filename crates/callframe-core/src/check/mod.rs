@@ -1,19 +1,20 @@
 //! Judges every path of every function against its calling convention.
 //!
 //! The fixpoint proves most functions right at once. Where it cannot, a search of single paths either finds one that
-//! shows a fault, and so tells its story, or shows that none does. Each rule has a file under `rules`.
+//! shows a fault, or shows that none does. Each rule has a file under `rules`.
+//!
+//! An accusation needs a known `contract`, a feasible path, and a value that was followed. `exceptions` has each case in
+//! which one of them is missing.
 
-mod dataflow;
+mod contract;
+mod doubt;
+mod exceptions;
 mod explanation;
-mod habits;
-mod kernel;
+mod facts;
+mod image_wide;
 mod link;
-mod outermost;
 mod paths;
-mod popping;
 mod report;
-mod returning;
-mod roles;
 mod rule;
 mod rules;
 mod subject;
@@ -21,16 +22,17 @@ mod subject;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
+pub use doubt::{Doubt, DoubtReason};
+pub use exceptions::{EXCEPTIONS, Premise};
 pub use explanation::{Example, Explanation};
-pub use report::{Doubt, Finding, Judgement, Label, Verdict};
+pub use report::{Finding, Judgement, Label, Verdict};
 pub use rule::{Rule, Severity};
 
-use crate::analysis::{Analysis, Options, Progress};
-use crate::base::units::Address;
+use crate::analysis::{Analysis, Options, Progress, Surveyed};
 use crate::image::Image;
-use link::Link;
-use roles::Hearing;
-use subject::Subject;
+use contract::{Contract, FunctionTraits, Uses};
+use link::LinkedFiles;
+use subject::{InstructionFacts, Site, Subject};
 
 /// One image of a link.
 pub struct Unit<'a> {
@@ -46,44 +48,47 @@ pub struct Settings {
 
 /// Checks the images as one link. Gives each image's functions, in address order.
 pub fn check(units: &[Unit], settings: Settings, progress: &dyn Progress) -> Vec<Vec<Judgement>> {
-    let link = Link::new(units);
+    let link = LinkedFiles::new(units);
     (0..units.len()).into_par_iter().map(|unit| judge_unit(&link, unit, settings, progress)).collect()
 }
 
-/// Callees are first taken to keep the convention. A function is judged again, with its callees analysed, if it is
-/// then not verified, or if one of them turns out to keep a private convention.
-fn judge_unit(link: &Link, unit: usize, settings: Settings, progress: &dyn Progress) -> Vec<Judgement> {
-    let program = link.program(unit);
-    if program.image().is_go() {
-        let undecided = |analysis: &Analysis| {
-            let address = analysis.function.address;
-            let doubts = vec![Doubt { address, reason: "Go code keeps a convention of its own".into() }];
-            Judgement { address, name: program.name_at(address).into(), findings: Vec::new(), doubts }
-        };
-        return program.survey(progress, undecided).into_iter().map(|entry| entry.result).collect();
-    }
-    let hear = |analysis: &Analysis| {
-        let subject = Subject::new(link, unit, analysis);
-        Hearing::of(&subject, rules::judge(&subject, settings))
+/// A first pass takes each function for public and its callees to keep the convention, which settles most. The rest are
+/// judged under their own contracts, with their callees analysed. So is each caller of one that may change a preserved
+/// register.
+fn judge_unit(files: &LinkedFiles, unit: usize, settings: Settings, progress: &dyn Progress) -> Vec<Judgement> {
+    let program = files.program(unit);
+    let first_pass = |analysis: &Analysis| {
+        let subject = Subject::new(files, unit, analysis, Contract::Public);
+        (FunctionTraits::of(&subject), rules::judge(&subject, settings).0)
     };
-    let hear_thoroughly = |function| hear(&program.analyse_thoroughly(function));
-    let mut survey = program.survey(progress, |analysis| match hear(analysis) {
-        first if first.is_verified() || analysis.calls().next().is_none() => first,
-        _ => hear_thoroughly(analysis.function),
-    });
-    let mut private = FxHashSet::default();
-    loop {
-        let changers = survey.iter().filter(|entry| entry.result.changes_preserved());
-        let new: FxHashSet<Address> =
-            changers.map(|entry| entry.function.address).filter(|&at| private.insert(at)).collect();
-        if new.is_empty() {
-            let conduct: Vec<_> = survey.iter().map(|entry| (entry.function, entry.result.conduct)).collect();
-            let mut judgements = roles::settle(program, survey);
-            habits::take_into_account(program, &conduct, &mut judgements);
-            return judgements;
+    let split =
+        |Surveyed { function, is_called, result: (result, first) }| (Surveyed { function, is_called, result }, first);
+    let (survey, mut judgements): (Vec<_>, Vec<Judgement>) =
+        program.survey(progress, first_pass).into_iter().map(split).unzip();
+    let (uses, mut changers) = (Uses::gather(program, &survey), FxHashSet::default());
+    let is_go = |judgement: &Judgement| judgement.doubts.iter().any(|doubt| doubt.reason == DoubtReason::Go);
+    let mut is_thorough: Vec<bool> = judgements.iter().map(|it| it.verdict() != Verdict::Verified).collect();
+    let mut is_due: Vec<bool> =
+        judgements.iter().map(|it| !(it.findings.is_empty() && it.doubts.is_empty() || is_go(it))).collect();
+    while is_due.contains(&true) {
+        let due = judgements.par_iter_mut().zip(&survey).enumerate().filter(|(index, _)| is_due[*index]);
+        changers.par_extend(due.filter_map(|(index, (judgement, entry))| {
+            let analysis = if is_thorough[index] {
+                program.analyse_thoroughly(entry.function)
+            } else {
+                program.analyse(entry.function)
+            };
+            let may_change;
+            (*judgement, may_change) =
+                rules::judge(&Subject::new(files, unit, &analysis, uses.contract_of(entry)), settings);
+            may_change.then_some(entry.function.address)
+        }));
+        for (index, entry) in survey.iter().enumerate() {
+            is_due[index] = !is_thorough[index] && entry.result.callees.iter().any(|callee| changers.contains(callee));
+            is_thorough[index] |= is_due[index];
         }
-        let callers =
-            survey.par_iter_mut().filter(|entry| entry.result.callees.iter().any(|callee| new.contains(callee)));
-        callers.for_each(|entry| entry.result = hear_thoroughly(entry.function));
     }
+
+    image_wide::report_smaller_alignment_once(program, &survey, &mut judgements);
+    judgements
 }

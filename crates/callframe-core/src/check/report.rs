@@ -1,7 +1,7 @@
 //! What a check finds. Addresses are the image's own: `Image::place` gives those that a disassembler shows.
 
-use super::rule::{Rule, Severity};
-use crate::base::units::Address;
+use super::{Doubt, Rule, Severity};
+use crate::base::{Address, Register, RegisterSet};
 
 /// One fault.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,11 +12,12 @@ pub struct Finding {
     pub address: Address,
     /// One sentence that names the function and holds no address, so that it is the same after a rebuild.
     pub message: String,
-    /// The instructions that tell the story, in the order in which they run.
+    /// The registers that the message speaks of.
+    pub registers: RegisterSet,
+    /// The instructions that lead to it, in the order in which they run.
     pub labels: Vec<Label>,
     /// What the convention requires.
     pub requirement: String,
-    /// The remedy.
     pub help: String,
 }
 
@@ -25,13 +26,6 @@ pub struct Finding {
 pub struct Label {
     pub address: Address,
     pub text: String,
-}
-
-/// Why a function could not be decided.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Doubt {
-    pub address: Address,
-    pub reason: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,5 +55,35 @@ impl Judgement {
         } else {
             Verdict::Undecided
         }
+    }
+}
+
+impl Finding {
+    /// An error that shows at `address`, whose label says `text`.
+    pub(super) fn new(rule: Rule, address: Address, message: String, text: impl Into<String>) -> Self {
+        let labels = vec![Label { address, text: text.into() }];
+        let (severity, (registers, requirement, help)) = (Severity::Error, Default::default());
+        Self { rule, severity, address, message, registers, labels, requirement, help }
+    }
+
+    pub(super) fn about(self, registers: impl IntoIterator<Item = Register>) -> Self {
+        Self { registers: registers.into_iter().map(Register::whole).collect(), ..self }
+    }
+
+    /// Adds a label before the last. Call it in the order in which the instructions run.
+    pub(super) fn after(mut self, address: Option<Address>, text: impl Into<String>) -> Self {
+        let is_new = |address: &Address| self.labels.iter().all(|label| label.address != *address);
+        if let Some(address) = address.filter(is_new) {
+            self.labels.insert(self.labels.len() - 1, Label { address, text: text.into() });
+        }
+        self
+    }
+
+    pub(super) fn advise(self, requirement: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { requirement: requirement.into(), help: help.into(), ..self }
+    }
+
+    pub(super) fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
     }
 }

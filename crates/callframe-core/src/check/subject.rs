@@ -2,22 +2,17 @@
 
 use std::ops::Range;
 
-use super::link::Link;
-use super::report::{Finding, Label};
-use super::rule::{Rule, Severity};
+use super::Contract;
+use super::link::LinkedFiles;
 use crate::abi::Convention;
-use crate::analysis::{Access, Analysis, AnchorKind, BlockId, Call, Decoded, Exit, Program, State, Value};
-use crate::base::register::{Register, RegisterSet};
-use crate::base::target::Platform;
-use crate::base::units::Address;
-use crate::image::ImageKind;
-use crate::image::Producer;
-use crate::isa::Roles;
-use crate::isa::effect::Effect;
+use crate::analysis::{Access, Analysis, BlockId, Call, Decoded, Exit, Function, Graph, Program, State, Value};
+use crate::base::{Address, Register, RegisterSet};
+use crate::image::{Image, ImageKind, Producer};
+use crate::isa::{Effect, Roles};
 
 /// One instruction, with sp around it and its accesses to the stack.
 #[derive(Clone, Copy)]
-pub struct Moment<'a> {
+pub struct InstructionFacts<'a> {
     pub decoded: &'a Decoded,
     pub effects: &'a [Effect],
     pub sp_before: Value,
@@ -25,6 +20,12 @@ pub struct Moment<'a> {
     pub accesses: &'a [Access],
     /// The call that it makes. A tail call is not one.
     pub call: Option<&'a Call>,
+}
+
+impl InstructionFacts<'_> {
+    pub fn writes(&self, register: Register) -> bool {
+        self.effects.iter().any(|effect| effect.written() == Some(register))
+    }
 }
 
 /// A call or tail call, with the state just before it.
@@ -38,14 +39,18 @@ pub struct Site<'a> {
 }
 
 pub struct Subject<'a> {
-    pub link: &'a Link<'a>,
+    pub files: &'a LinkedFiles<'a>,
     pub unit: usize,
     pub program: &'a Program<'a>,
+    pub image: &'a Image,
     pub analysis: &'a Analysis,
+    pub graph: &'a Graph,
+    pub function: Function,
+    pub contract: Contract,
     pub convention: &'static Convention,
     pub roles: &'static Roles,
     pub word: i64,
-    pub origin: Producer,
+    pub producer: Producer,
     /// The reached blocks, in address order.
     pub blocks: Vec<BlockId>,
     /// Every access to the stack.
@@ -57,9 +62,9 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(link: &'a Link<'a>, unit: usize, analysis: &'a Analysis) -> Self {
-        let (program, graph) = (link.program(unit), &analysis.graph);
-        let (roles, blocks) = (program.isa().roles(), analysis.blocks());
+    pub fn new(files: &'a LinkedFiles<'a>, unit: usize, analysis: &'a Analysis, contract: Contract) -> Self {
+        let (program, graph) = (files.program(unit), &analysis.graph);
+        let (roles, blocks) = (analysis.roles, analysis.blocks());
         let (mut accesses, mut steps) = (Vec::new(), Vec::with_capacity(graph.instruction_count()));
         let (mut first_step, mut ends) = (vec![0; graph.block_count()], vec![None; graph.block_count()]);
         program.replay_blocks(analysis, blocks.iter().copied(), |step| {
@@ -77,16 +82,21 @@ impl<'a> Subject<'a> {
             }
         });
         let (convention, word) = (analysis.convention, analysis.convention.arch.word_size().into());
-        let origin = program.image().producer_of(analysis.function.address);
+        let (image, function) = (program.image(), analysis.function);
+        let producer = image.producer_of(function.address);
         Self {
-            link,
+            files,
             unit,
             program,
+            image,
             analysis,
+            graph,
+            function,
+            contract,
             convention,
             roles,
             word,
-            origin,
+            producer,
             blocks,
             accesses,
             steps,
@@ -95,30 +105,30 @@ impl<'a> Subject<'a> {
         }
     }
 
-    pub fn moments(&self, block: BlockId) -> impl DoubleEndedIterator<Item = Moment<'_>> {
-        let graph = &self.analysis.graph;
+    pub fn facts_in(&self, block: BlockId) -> impl DoubleEndedIterator<Item = InstructionFacts<'_>> {
+        let graph = self.graph;
         let instructions = graph.instructions(block);
         let steps = &self.steps[self.first_step[block.index()] as usize..][..instructions.len()];
         let call = if let Exit::Call(call) = &graph.block(block).exit { Some(call) } else { None };
-        instructions.iter().zip(steps).enumerate().map(move |(index, (decoded, (before, after, accesses)))| Moment {
-            decoded,
-            effects: graph.effects(decoded),
-            sp_before: *before,
-            sp_after: *after,
-            accesses: &self.accesses[accesses.start as usize..accesses.end as usize],
-            call: call.filter(|_| index + 1 == instructions.len()),
+        instructions.iter().zip(steps).enumerate().map(move |(index, (decoded, (before, after, accesses)))| {
+            InstructionFacts {
+                decoded,
+                effects: graph.effects(decoded),
+                sp_before: *before,
+                sp_after: *after,
+                accesses: &self.accesses[accesses.start as usize..accesses.end as usize],
+                call: call.filter(|_| index + 1 == instructions.len()),
+            }
         })
     }
 
-    pub fn all_moments(&self) -> impl Iterator<Item = Moment<'_>> {
-        self.blocks.iter().flat_map(|&block| self.moments(block))
+    pub fn all_facts(&self) -> impl Iterator<Item = InstructionFacts<'_>> {
+        self.blocks.iter().flat_map(|&block| self.facts_in(block))
     }
 
     /// Every effect of every reached instruction, with that instruction's address.
     pub fn effects(&self) -> impl Iterator<Item = (Address, &Effect)> {
-        let graph = &self.analysis.graph;
-        let instructions = self.blocks.iter().flat_map(|&block| graph.instructions(block));
-        instructions.flat_map(|decoded| graph.effects(decoded).iter().map(|effect| (decoded.address, effect)))
+        self.blocks.iter().flat_map(|&block| self.graph.effects_in(block))
     }
 
     pub fn end_state(&self, block: BlockId) -> Option<&State> {
@@ -126,12 +136,12 @@ impl<'a> Subject<'a> {
     }
 
     pub fn site(&self, block: BlockId) -> Option<Site<'_>> {
-        let (call, is_tail) = match &self.analysis.graph.block(block).exit {
+        let (call, is_tail) = match &self.graph.block(block).exit {
             Exit::Call(call) => (call, false),
             Exit::TailCall(call) => (call, true),
             _ => return None,
         };
-        let address = self.analysis.graph.last(block)?.address;
+        let address = self.graph.last(block)?.address;
         Some(Site { block, address, call, state: self.end_state(block)?, is_tail })
     }
 
@@ -140,40 +150,52 @@ impl<'a> Subject<'a> {
         self.blocks.iter().filter_map(|&block| self.site(block)).filter(|site| site.call.callee.helper.is_none())
     }
 
-    /// The bytes by which `sp` is past a multiple of `alignment`, if the function was entered as it should be.
-    pub fn misalignment(&self, sp: Value, alignment: u64) -> Option<i64> {
-        let mut offset = sp.offset();
-        match &self.analysis.terms.anchor(sp.anchor()?).kind {
-            AnchorKind::Cfa => {}
-            AnchorKind::Aligned { alignment: made, .. } if *made >= alignment => {}
-            AnchorKind::Scaled { from, units } if units % 8 == 0 => {
-                offset += self.misalignment(Value::stack(*from, 0), alignment)?;
-            }
-            _ => return None,
-        }
-        Some(offset.rem_euclid(alignment.max(1) as i64))
-    }
-
     /// Whether the callee is in sight, and no other file can call it.
     pub fn is_private(&self, call: &Call) -> bool {
-        self.link.definition(self.unit, &call.callee).is_some_and(|definition| !self.link.is_global(definition))
+        self.files.definition(self.unit, &call.callee).is_some_and(|definition| !self.files.is_global(definition))
+    }
+
+    pub fn calls_through_pointer(&self) -> bool {
+        self.sites().any(|site| !site.is_tail && site.call.callee.address.is_none())
+    }
+
+    /// Whether its unwind record bears out that a compiler made it. A linked file holds assembly too.
+    pub fn is_surely_compiled(&self) -> bool {
+        self.producer == Producer::Compiler && self.has_record(self.function.address)
     }
 
     pub fn has_record(&self, address: Address) -> bool {
-        self.program.image().unwind_range_at(address).is_some()
+        self.image.unwind_range_at(address).is_some()
     }
 
     /// Whether this is an object file in which no unwind record bears out what the analysis infers at `address`.
     pub fn lacks_expected_record(&self, address: Address) -> bool {
-        let image = self.program.image();
-        image.kind() == ImageKind::Object
-            && image.target().platform != Platform::LinuxKernel
-            && !self.has_record(address)
+        self.image.kind() == ImageKind::Object && !self.image.system().is_kernel && !self.has_record(address)
+    }
+
+    /// The conventions that compilers offer for its file.
+    pub fn conventions(&self) -> impl Iterator<Item = &'static Convention> {
+        Convention::available_on(self.image.target()).iter().copied()
+    }
+
+    /// Whether some such convention passes an integer in the register.
+    pub fn is_argument_register(&self, register: Register) -> bool {
+        self.conventions().any(|convention| convention.integer_arguments.contains(&register))
+    }
+
+    /// The last instruction of the block that writes the register.
+    pub fn last_write(&self, block: BlockId, register: Register) -> Option<Address> {
+        Some(self.graph.effects_in(block).rfind(|(_, effect)| effect.written() == Some(register))?.0)
+    }
+
+    /// Whether the value is one that the function has to give back.
+    pub fn is_callers(&self, value: Value) -> bool {
+        value == Value::RETURN_ADDRESS || value.as_entry().is_some_and(|it| self.convention.preserved.contains(it))
     }
 
     /// The function's name, quoted.
     pub fn name(&self) -> String {
-        format!("`{}`", self.program.name_at(self.analysis.function.address))
+        format!("`{}`", self.program.name_at(self.function.address))
     }
 
     /// The name of a call's callee, quoted.
@@ -184,7 +206,7 @@ impl<'a> Subject<'a> {
 
     /// The undecorated symbol of a call's callee.
     pub fn callee_symbol(&self, call: &Call) -> Option<&'a str> {
-        Some(self.program.image().plain_name(self.program.symbol_at(call.callee.address?)?))
+        Some(self.image.plain_name(self.program.symbol_at(call.callee.address?)?))
     }
 
     pub fn register_name(&self, register: Register) -> &'static str {
@@ -198,46 +220,11 @@ impl<'a> Subject<'a> {
     /// `rbx`, `rbx and r12`, `rbx, r12 and r13`.
     pub fn register_list(&self, registers: RegisterSet) -> String {
         let whole: RegisterSet = registers.iter().map(Register::whole).collect();
-        let mut names: Vec<&str> = whole.iter().map(|register| self.register_name(register)).collect();
-        let last = names.pop().unwrap_or_default();
-        if names.is_empty() { last.into() } else { format!("{} and {last}", names.join(", ")) }
+        crate::narrate::list(whole.iter().map(|register| self.register_name(register)))
     }
 
     /// An address as a disassembler shows it.
     pub fn shown(&self, address: Address) -> Address {
-        self.program.image().place(address).address
-    }
-}
-
-impl Finding {
-    /// An error that shows at `address`, whose label says `text`.
-    pub(super) fn new(rule: Rule, address: Address, message: String, text: impl Into<String>) -> Self {
-        let labels = vec![Label { address, text: text.into() }];
-        Self {
-            rule,
-            severity: Severity::Error,
-            address,
-            message,
-            labels,
-            requirement: String::new(),
-            help: String::new(),
-        }
-    }
-
-    /// Adds a label before the last. Call it in the order in which the instructions run.
-    pub(super) fn after(mut self, address: Option<Address>, text: impl Into<String>) -> Self {
-        let is_new = |address: &Address| self.labels.iter().all(|label| label.address != *address);
-        if let Some(address) = address.filter(is_new) {
-            self.labels.insert(self.labels.len() - 1, Label { address, text: text.into() });
-        }
-        self
-    }
-
-    pub(super) fn advise(self, requirement: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { requirement: requirement.into(), help: help.into(), ..self }
-    }
-
-    pub(super) fn into_warning(self) -> Self {
-        Self { severity: Severity::Warning, ..self }
+        self.image.place(address).address
     }
 }

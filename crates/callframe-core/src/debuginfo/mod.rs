@@ -16,19 +16,19 @@ use std::sync::{Arc, OnceLock};
 pub use model::{
     Base, Language, Location, Pointer, RecordedSignature, SourceFrame, SourceFunction, SourceLine, Storage, Variable,
 };
-pub use types::{Member, Shape, Type};
+pub use types::{Member, Shape, SourceType};
 
 use crate::abi::types::DataModel;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::Image;
 use crate::isa::{self, effect::Flow};
-use outline::Outline;
+use outline::SourceOutline;
 use warnings::Warnings;
 
 /// What the reader of a format answers.
-trait Format: Send + Sync {
+trait DebugFormat: Send + Sync {
     fn line_at(&self, address: Address) -> Option<SourceLine>;
-    fn outline_at(&self, address: Address) -> Option<Arc<Outline>>;
+    fn outline_at(&self, address: Address) -> Option<Arc<SourceOutline>>;
     fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>>;
     fn signature_at(&self, _: Address, _: DataModel) -> Option<RecordedSignature> {
         None
@@ -39,7 +39,7 @@ trait Format: Send + Sync {
 pub struct DebugInfo {
     image: Arc<Image>,
     separate: Option<Image>,
-    format: OnceLock<Option<Box<dyn Format>>>,
+    format: OnceLock<Option<Box<dyn DebugFormat>>>,
     warnings: Arc<Warnings>,
 }
 
@@ -55,7 +55,7 @@ impl DebugInfo {
         let mut format = OnceLock::new();
         if let Some(pdb) = pdb::Pdb::find(&image, &warnings) {
             pdb.name_symbols(&mut image);
-            format = Some(Box::new(pdb) as Box<dyn Format>).into();
+            format = Some(Box::new(pdb) as Box<dyn DebugFormat>).into();
         }
         let image = Arc::new(image);
         (image.clone(), Self { image, separate, format, warnings })
@@ -66,9 +66,9 @@ impl DebugInfo {
         self.format();
     }
 
-    fn format(&self) -> Option<&dyn Format> {
+    fn format(&self) -> Option<&dyn DebugFormat> {
         let holder = self.separate.as_ref().unwrap_or(&self.image);
-        let load = || -> Option<Box<dyn Format>> {
+        let load = || -> Option<Box<dyn DebugFormat>> {
             if !holder.has_debug_section(".debug_info") {
                 return Some(Box::new(pdb::Pdb::of_object(&self.image, &self.warnings)?));
             }

@@ -4,10 +4,9 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::types::Type;
+use super::types::SourceType;
 use crate::abi::types::Signature;
-use crate::base::register::Register;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize, Register};
 
 /// A line of a source file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +44,7 @@ pub struct SourceFunction {
     pub name: Arc<str>,
     pub declared_at: Option<SourceLine>,
     pub language: Language,
-    pub result: Arc<Type>,
+    pub result: Arc<SourceType>,
     pub variadic: bool,
     /// Where the compiler says that the prologue is over.
     pub prologue_end: Option<Address>,
@@ -93,7 +92,7 @@ pub enum Language {
 pub struct Variable {
     /// Empty for an unnamed parameter or a compiler's temporary.
     pub name: String,
-    pub ty: Arc<Type>,
+    pub ty: Arc<SourceType>,
     pub is_parameter: bool,
     /// The inlined function that it belongs to.
     pub inlined_from: Option<Arc<str>>,

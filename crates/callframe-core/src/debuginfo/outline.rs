@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::model::{SourceFrame, SourceLine};
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// Finds the range that holds an address. Where ranges nest, it finds the one that starts last.
 pub(super) struct RangeMap<T> {
@@ -44,7 +44,7 @@ impl<T> FromIterator<(Range<Address>, T)> for RangeMap<T> {
 }
 
 /// A function and the calls that were inlined into it.
-pub(super) struct Outline {
+pub(super) struct SourceOutline {
     pub name: Option<Arc<str>>,
     /// Each comes before those that were inlined into it.
     pub inlined: Vec<InlinedCall>,
@@ -56,7 +56,7 @@ pub(super) struct InlinedCall {
     pub called_from: Option<SourceLine>,
 }
 
-impl Outline {
+impl SourceOutline {
     /// The functions that are active at `address`, innermost first. `line` is the innermost one's.
     pub fn frames_at(&self, address: Address, mut line: Option<SourceLine>) -> Vec<SourceFrame> {
         let mut frames = Vec::new();

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::Warnings;
-use crate::base::target::Platform;
+use crate::base::Platform;
 use crate::image::{self, Image, PdbLink};
 
 /// Folders to search before the system's, separated as in `PATH`.
@@ -85,7 +85,7 @@ fn by_debug_link(program: &Image, warnings: &Warnings) -> Option<Image> {
 
 /// Debian keeps a kernel module's unstripped copy under the module's own path, with no link to it.
 fn by_module_path(module: &Image) -> Option<Image> {
-    let id = module.build_id().filter(|_| module.target().platform == Platform::LinuxKernel)?;
+    let id = module.build_id().filter(|_| module.system().is_kernel)?;
     let path = module.path().canonicalize().ok()?;
     let (_, inner) = path.to_str()?.rsplit_once("/lib/modules/")?;
     let name = format!("lib/modules/{}.ko", inner.rsplit_once(".ko")?.0);

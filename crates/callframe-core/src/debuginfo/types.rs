@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::units::ByteSize;
+use crate::base::ByteSize;
 
 /// How deep types may contain each other. Deeper ones, which only damage makes, are opaque.
 pub(super) const DEEPEST: usize = 64;
@@ -10,7 +10,7 @@ pub(super) const DEEPEST: usize = 64;
 pub(super) const MOST_NAME_PARTS: usize = 64;
 
 #[derive(Clone, Debug)]
-pub struct Type {
+pub struct SourceType {
     /// As the source writes it: `char[300]`, `struct header *`.
     pub name: String,
     /// Where in `name` a declared name goes.
@@ -45,7 +45,7 @@ pub enum Shape {
     },
     /// `vector` marks a SIMD type.
     Array {
-        element: Arc<Type>,
+        element: Arc<SourceType>,
         count: Option<u64>,
         vector: bool,
     },
@@ -62,25 +62,25 @@ pub enum Shape {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub name: String,
-    pub ty: Arc<Type>,
+    pub ty: Arc<SourceType>,
     /// From the start of the record.
     pub bit_offset: u64,
     /// The width of a bit field.
     pub bits: Option<u64>,
 }
 
-impl Type {
-    pub(super) fn new(spelling: Spelling, size: Option<ByteSize>, shape: impl Into<Arc<Shape>>) -> Self {
-        let Spelling { before, after } = spelling;
+impl SourceType {
+    pub(super) fn new(spelling: TypeName, size: Option<ByteSize>, shape: impl Into<Arc<Shape>>) -> Self {
+        let TypeName { before, after } = spelling;
         Self { name_position: before.len(), name: before + &after, size, alignment: None, shape: shape.into() }
     }
 
     pub(super) fn void() -> Self {
-        Self::new(Spelling::of("void"), None, Shape::Void)
+        Self::new(TypeName::of("void"), None, Shape::Void)
     }
 
     pub(super) fn unknown() -> Self {
-        Self::new(Spelling::of("?"), None, Shape::Opaque)
+        Self::new(TypeName::of("?"), None, Shape::Opaque)
     }
 
     /// The text on each side of a declared name.
@@ -98,12 +98,12 @@ impl Type {
 
 /// The name of a C type, split where a declared name goes: `int (*` and `)[4]`.
 #[derive(Clone, Debug)]
-pub(super) struct Spelling {
+pub(super) struct TypeName {
     before: String,
     after: String,
 }
 
-impl Spelling {
+impl TypeName {
     pub fn of(name: impl Into<String>) -> Self {
         Self { before: name.into(), after: String::new() }
     }
@@ -150,13 +150,13 @@ impl Spelling {
 mod tests {
     use super::*;
 
-    fn declare(spelling: Spelling) -> String {
-        Type::new(spelling, None, Shape::Opaque).declare("x")
+    fn declare(spelling: TypeName) -> String {
+        SourceType::new(spelling, None, Shape::Opaque).declare("x")
     }
 
     #[test]
     fn declarators_nest_as_in_c() {
-        let int = || Spelling::of("int");
+        let int = || TypeName::of("int");
         assert_eq!(declare(int().array(Some(6)).array(Some(4))), "int x[4][6]");
         assert_eq!(declare(int().array(Some(4)).pointer("*")), "int (*x)[4]");
         assert_eq!(declare(int().pointer("*").array(Some(4))), "int *x[4]");

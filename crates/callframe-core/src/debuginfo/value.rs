@@ -1,12 +1,12 @@
 //! Prints a value of a known type from its bytes.
 
-use super::types::{Member, Shape, Type};
+use super::types::{Member, Shape, SourceType};
 
 /// Aggregates are cut short once their text is this long.
 const LONG_ENOUGH: usize = 60;
 const DEEPEST: usize = 8;
 
-impl Type {
+impl SourceType {
     /// The value in `bytes` as C would write it: `-3`, `"text"`, `{x = 1, y = 2}`. A long one ends in `...`.
     pub fn value_text(&self, bytes: &[u8]) -> String {
         let mut text = String::new();
@@ -104,7 +104,7 @@ fn write_list<T>(items: impl Iterator<Item = T>, whole: bool, text: &mut String,
 }
 
 /// Whether a character array holds printable text, or is all zeros.
-fn is_text(element: &Type, bytes: &[u8]) -> bool {
+fn is_text(element: &SourceType, bytes: &[u8]) -> bool {
     let mut text = bytes.iter().take_while(|&&byte| byte != 0).peekable();
     element.size.is_some_and(|size| size.0 == 1)
         && (text.peek().is_some() || bytes.iter().all(|&byte| byte == 0))
@@ -126,14 +126,14 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::base::units::ByteSize;
-    use crate::debuginfo::types::Spelling;
+    use crate::base::ByteSize;
+    use crate::debuginfo::types::TypeName;
 
-    fn ty(size: u64, shape: Shape) -> Arc<Type> {
-        Arc::new(Type::new(Spelling::of("t"), Some(ByteSize(size)), shape))
+    fn ty(size: u64, shape: Shape) -> Arc<SourceType> {
+        Arc::new(SourceType::new(TypeName::of("t"), Some(ByteSize(size)), shape))
     }
 
-    fn array(element: Arc<Type>, count: u64) -> Arc<Type> {
+    fn array(element: Arc<SourceType>, count: u64) -> Arc<SourceType> {
         ty(element.size.unwrap().0 * count, Shape::Array { element, count: Some(count), vector: false })
     }
 

@@ -59,11 +59,7 @@ impl Warnings {
     }
 
     pub fn take(&self) -> Vec<String> {
-        self.seen
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter_mut()
-            .filter_map(|(_, text)| text.take())
-            .collect()
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        seen.iter_mut().filter_map(|(_, text)| text.take()).collect()
     }
 }

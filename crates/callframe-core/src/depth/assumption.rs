@@ -1,6 +1,6 @@
 //! What the user knows that closes a gap.
 
-use crate::base::units::ByteSize;
+use crate::base::ByteSize;
 
 /// Picks functions. It is asked about each spelling of a name.
 pub type Selector<'a> = Box<dyn Fn(&str) -> bool + Sync + 'a>;

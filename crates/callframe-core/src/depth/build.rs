@@ -3,13 +3,13 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::graph::{CallGraph, CodePlace, DepthGap, GapKind, GraphCall, GraphNode, NodeId, has_symbol};
+use super::graph::{CallGraph, DepthGap, GapKind, GraphCall, GraphNode, GraphPlace, NodeId, has_symbol};
 use super::link::{CallResolver, CallTarget};
 use super::{Assumed, Assumption, Selector};
 use crate::analysis::{
     Analysis, AnchorKind, BaseKind, Exit, Outline, OutlineCall, Program, Progress, Skimmer, State, Value,
 };
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize};
 use crate::image;
 use crate::system::Helper;
 
@@ -31,7 +31,7 @@ struct ExaminedCall {
 struct Builder<'a> {
     graph: CallGraph<'a>,
     ids: FxHashMap<CallTarget, NodeId>,
-    pending: Vec<(NodeId, CodePlace)>,
+    pending: Vec<(NodeId, GraphPlace)>,
 }
 
 impl<'a> CallGraph<'a> {
@@ -39,7 +39,7 @@ impl<'a> CallGraph<'a> {
     pub fn build(
         programs: &'a [Program<'a>],
         primary: usize,
-        roots: &[CodePlace],
+        roots: &[GraphPlace],
         assumptions: &'a [Assumption<'a>],
         progress: &dyn Progress,
     ) -> Self {
@@ -49,9 +49,9 @@ impl<'a> CallGraph<'a> {
         let mut builder = Builder { graph, ids: FxHashMap::default(), pending: Vec::new() };
 
         let survey = |(file, program): (usize, &Program)| {
-            program.skim_survey(
+            program.survey_with(
                 progress,
-                |outline| Box::new(examine_outline(&linker, file, program, outline)),
+                Some(&|outline| Box::new(examine_outline(&linker, file, program, outline))),
                 |analysis| Box::new(examine(&linker, file, program, analysis)),
             )
         };
@@ -59,7 +59,7 @@ impl<'a> CallGraph<'a> {
             programs[..if roots.is_empty() { primary } else { 0 }].par_iter().enumerate().map(survey).collect();
         let mut wave: Vec<(NodeId, Box<Examined>)> = Vec::new();
         for (file, survey) in surveys.into_iter().enumerate() {
-            let origin = |address| CallTarget::Defined(CodePlace { file, address });
+            let origin = |address| CallTarget::Defined(GraphPlace { file, address });
             wave.extend(survey.into_iter().map(|one| (builder.id(origin(one.function.address)), one.result)));
         }
         builder.pending.clear();
@@ -115,7 +115,7 @@ impl Builder<'_> {
                 let picked = functions
                     .map(|function| function.address)
                     .filter(|&address| has_symbol(program, address, selector) || selector(&program.name_at(address)));
-                targets.par_extend(picked.map(|address| CallTarget::Defined(CodePlace { file, address })));
+                targets.par_extend(picked.map(|address| CallTarget::Defined(GraphPlace { file, address })));
             }
             if targets.len() == before {
                 let imports = self.graph.programs.iter().flat_map(|program| {
@@ -194,12 +194,8 @@ impl Builder<'_> {
                     .extend(targets.iter().flat_map(|one| &self.graph.selected[one.1 as usize]).copied().map(call));
                 node.assumptions.extend(targets.iter().map(|one| one.1));
             } else {
-                node.gaps.push(DepthGap::new(
-                    GapKind::IndirectCall,
-                    &node.name,
-                    program,
-                    CodePlace { address, ..origin },
-                ));
+                let site = GraphPlace { address, ..origin };
+                node.gaps.push(DepthGap::new(GapKind::IndirectCall, &node.name, program, site));
             }
         }
         node.calls.sort_unstable_by_key(|call| (call.to, std::cmp::Reverse(call.below), call.site));
@@ -207,12 +203,8 @@ impl Builder<'_> {
         for call in &node.calls {
             let callee = self.graph.node(call.to);
             if callee.import.is_some() && callee.assumptions.is_empty() {
-                let gap = DepthGap::new(
-                    GapKind::ExternalCall,
-                    &node.name,
-                    program,
-                    CodePlace { address: call.site, ..origin },
-                );
+                let site = GraphPlace { address: call.site, ..origin };
+                let gap = DepthGap::new(GapKind::ExternalCall, &node.name, program, site);
                 node.gaps.push(DepthGap { callee: Some(callee.name.clone()), ..gap });
             }
         }
@@ -220,7 +212,7 @@ impl Builder<'_> {
     }
 }
 
-fn analyse(linker: &CallResolver, programs: &[Program], origin: CodePlace) -> Examined {
+fn analyse(linker: &CallResolver, programs: &[Program], origin: GraphPlace) -> Examined {
     let program = &programs[origin.file];
     if let Some(function) = program.functions().entered_at(program.image(), origin.address) {
         return match Skimmer::new(program).skim(function) {
@@ -251,7 +243,7 @@ fn examine_outline(linker: &CallResolver, file: usize, program: &Program, outlin
         }
     }
     let Outline { address, frame_size, .. } = *outline;
-    let (name, origin) = (program.name_at(address).into_owned(), Some(CodePlace { file, address }));
+    let (name, origin) = (program.name_at(address).into_owned(), Some(GraphPlace { file, address }));
     Examined { node: GraphNode { name, origin, frame_size, own: frame_size, ..GraphNode::default() }, sites }
         .with_funclets(linker, program)
 }
@@ -259,7 +251,7 @@ fn examine_outline(linker: &CallResolver, file: usize, program: &Program, outlin
 impl Examined {
     /// Counts exception handlers as callees. The system's own frames lie between, so that is only a lower bound.
     fn with_funclets(mut self, linker: &CallResolver, program: &Program) -> Self {
-        let Some(origin @ CodePlace { file, address }) = self.node.origin else { return self };
+        let Some(origin @ GraphPlace { file, address }) = self.node.origin else { return self };
         let (funclets, below) = (program.image().funclets_of(address), self.node.frame_size);
         if !funclets.is_empty() {
             let reason = Some("its exception handlers run below frames of the system's own".into());
@@ -279,7 +271,7 @@ impl Examined {
 fn examine(linker: &CallResolver, file: usize, program: &Program, analysis: &Analysis) -> Examined {
     let (start, isa) = (analysis.function.address, program.isa());
     let name = program.name_at(start).into_owned();
-    let gap = |kind, address| DepthGap::new(kind, &name, program, CodePlace { file, address });
+    let gap = |kind, address| DepthGap::new(kind, &name, program, GraphPlace { file, address });
     let undecided = |address, reason: String| DepthGap { reason: Some(reason), ..gap(GapKind::Undecided, address) };
     let mut gaps: Vec<DepthGap> =
         analysis.gaps.iter().map(|one| undecided(one.address, one.reason.to_string())).collect();
@@ -324,7 +316,7 @@ fn examine(linker: &CallResolver, file: usize, program: &Program, analysis: &Ana
     if matches!(program.callee(start).helper.as_deref(), Some(Helper::Effects(_))) {
         gaps.clear();
     }
-    let (origin, frame_size) = (Some(CodePlace { file, address: start }), analysis.frame_size);
+    let (origin, frame_size) = (Some(GraphPlace { file, address: start }), analysis.frame_size);
     Examined {
         node: GraphNode {
             name,

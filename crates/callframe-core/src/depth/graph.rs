@@ -5,7 +5,8 @@ use serde::Serialize;
 
 use super::Assumption;
 use crate::analysis::Program;
-use crate::base::units::{Address, ByteSize};
+use crate::base::components::{Components, Indexed};
+use crate::base::{Address, ByteSize};
 
 /// An index into a graph's nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,8 +19,8 @@ impl NodeId {
 }
 
 /// Where a function's code is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CodePlace {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct GraphPlace {
     /// An index into the programs that the graph was built from.
     pub file: usize,
     pub address: Address,
@@ -29,7 +30,7 @@ pub struct CodePlace {
 pub struct GraphNode {
     pub name: String,
     /// None for a function that no file defines.
-    pub origin: Option<CodePlace>,
+    pub origin: Option<GraphPlace>,
     pub frame_size: ByteSize,
     pub dynamic: bool,
     /// The most that it uses by itself: its frame, its red zone, and what it is assumed to allocate.
@@ -54,18 +55,19 @@ pub struct GraphCall {
     pub is_tail: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum GapKind {
     Recursion,
     IndirectCall,
     ExternalCall,
     DynamicFrame,
+    #[default]
     Undecided,
 }
 
 /// Something that may use more stack than is counted.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct DepthGap {
     pub kind: GapKind,
     /// The function that holds the instruction.
@@ -86,23 +88,14 @@ pub struct DepthGap {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     #[serde(skip)]
-    pub site: CodePlace,
+    pub site: GraphPlace,
 }
 
 impl DepthGap {
-    pub(super) fn new(kind: GapKind, function: &str, program: &Program, site: CodePlace) -> Self {
+    pub(super) fn new(kind: GapKind, function: &str, program: &Program, site: GraphPlace) -> Self {
         let place = program.image().place(site.address);
-        Self {
-            kind,
-            function: function.into(),
-            address: place.address,
-            section: place.section.map(String::from),
-            callee: None,
-            cycle: Vec::new(),
-            bytes_per_turn: None,
-            reason: None,
-            site,
-        }
+        let section = place.section.map(String::from);
+        Self { kind, function: function.into(), address: place.address, section, site, ..Self::default() }
     }
 }
 
@@ -131,7 +124,7 @@ impl CallGraph<'_> {
     /// Whether `selector` takes any spelling of the function's name.
     pub fn is_picked(&self, id: NodeId, selector: &(dyn Fn(&str) -> bool + Sync)) -> bool {
         let node = self.node(id);
-        let by_symbol = |origin: CodePlace| has_symbol(&self.programs[origin.file], origin.address, selector);
+        let by_symbol = |origin: GraphPlace| has_symbol(&self.programs[origin.file], origin.address, selector);
         selector(&node.name) || node.import.as_deref().is_some_and(selector) || node.origin.is_some_and(by_symbol)
     }
 }
@@ -140,4 +133,18 @@ pub(super) fn has_symbol(program: &Program, address: Address, selector: &(dyn Fn
     let image = program.image();
     let mut symbols = image.symbols_at(address).iter().map(|symbol| image.name(symbol));
     symbols.any(|symbol| selector(symbol) || selector(image.plain_name(symbol)))
+}
+
+impl Indexed for NodeId {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl CallGraph<'_> {
+    /// The sets of functions that reach each other by the calls that `counts` takes.
+    pub(super) fn components(&self, counts: impl Fn(NodeId, &GraphCall) -> bool + Copy) -> Components<NodeId> {
+        let callees = |id| self.node(id).calls.iter().filter(move |call| counts(id, call)).map(|call| call.to);
+        Components::of(self.nodes.len(), (0..self.nodes.len() as u32).map(NodeId), callees)
+    }
 }

@@ -2,15 +2,15 @@
 
 use rustc_hash::FxHashMap;
 
-use super::graph::CodePlace;
+use super::graph::GraphPlace;
 use crate::analysis::{Exit, Program};
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::{Binding, ImageKind, Symbol, SymbolKind};
 
 /// Where a call goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum CallTarget {
-    Defined(CodePlace),
+    Defined(GraphPlace),
     /// No file defines this symbol.
     External(String),
     /// It is chosen at run time.
@@ -72,7 +72,7 @@ impl<'a> CallResolver<'a> {
             }
         }
         if stays {
-            reach(CallTarget::Defined(CodePlace { file, address }));
+            reach(CallTarget::Defined(GraphPlace { file, address }));
         }
     }
 
@@ -81,7 +81,7 @@ impl<'a> CallResolver<'a> {
         let program = &self.programs[file];
         let chosen = if symbol.resolver { choices(program, symbol.address) } else { Some(vec![symbol.address]) };
         match chosen {
-            Some(all) => all.into_iter().for_each(|address| reach(CallTarget::Defined(CodePlace { file, address }))),
+            Some(all) => all.into_iter().for_each(|address| reach(CallTarget::Defined(GraphPlace { file, address }))),
             None => reach(CallTarget::External(program.image().name(symbol).into())),
         }
     }

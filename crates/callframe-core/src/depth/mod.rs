@@ -5,7 +5,7 @@
 
 mod assumption;
 mod build;
-mod components;
+
 mod graph;
 mod link;
 mod reach;
@@ -13,5 +13,5 @@ mod report;
 mod solve;
 
 pub use assumption::{Assumed, Assumption, Selector};
-pub use graph::{CallGraph, CodePlace, DepthGap, GapKind, GraphCall, GraphNode, NodeId};
+pub use graph::{CallGraph, DepthGap, GapKind, GraphCall, GraphNode, GraphPlace, NodeId};
 pub use report::{Depths, PathStep, Root, Share};

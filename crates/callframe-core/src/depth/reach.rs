@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::components::Components;
 use super::graph::{CallGraph, NodeId};
+use crate::base::components::Components;
 
 impl CallGraph<'_> {
     /// `roots` and all that they can call, nearest first.
@@ -20,7 +20,7 @@ impl CallGraph<'_> {
     /// For each component, up to `most` of the items that it can reach. This takes one pass however many roots ask.
     pub(super) fn samples<T: Copy + PartialEq, I: Iterator<Item = T>>(
         &self,
-        components: &Components,
+        components: &Components<NodeId>,
         most: usize,
         items: impl Fn(NodeId) -> I,
     ) -> Vec<Vec<T>> {

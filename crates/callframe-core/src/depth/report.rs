@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::Assumed;
 use super::graph::{CallGraph, DepthGap, GraphCall, NodeId};
 use super::solve::{Solution, Way};
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize};
 use crate::debuginfo::DebugInfo;
 use crate::frame::{Frame, Slot, SlotKind};
 use crate::image::ImageKind;
@@ -206,16 +206,8 @@ impl<'a> Depths<'a> {
         let node = self.graph.node(id);
         let place = node.origin.map(|origin| self.graph.programs[origin.file].image().place(origin.address));
         let (address, section) = place.map(|place| (place.address, place.section)).unzip();
-        PathStep {
-            name: &node.name,
-            address,
-            section: section.flatten(),
-            bytes,
-            share,
-            turns: None,
-            variables: Vec::new(),
-            id,
-        }
+        let (name, section) = (&node.name, section.flatten());
+        PathStep { name, address, section, bytes, share, turns: None, variables: Vec::new(), id }
     }
 
     /// Adds the worst path from `id`, and says whether it ended within `most` steps.

@@ -8,9 +8,9 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::components::Components;
-use super::graph::{CallGraph, CodePlace, DepthGap, GapKind, GraphCall, NodeId};
-use crate::base::units::ByteSize;
+use super::graph::{CallGraph, DepthGap, GapKind, GraphCall, GraphPlace, NodeId};
+use crate::base::ByteSize;
+use crate::base::components::Components;
 
 /// The deepest way on from a function, and the call that it starts with.
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,7 +29,7 @@ pub struct Turns {
 }
 
 pub struct Solution {
-    pub components: Components,
+    pub components: Components<NodeId>,
     pub depth: Vec<ByteSize>,
     /// With no cut call in the function's own recursion.
     pub uncut: Vec<Option<Way>>,
@@ -42,15 +42,10 @@ pub struct Solution {
 impl Solution {
     /// Also gives the graph a gap for each recursion with no limit, and an assumption for each limit that matters.
     pub fn of(graph: &mut CallGraph) -> Self {
-        let count = graph.nodes.len();
-        let mut solution = Self {
-            components: Components::of(&graph.nodes, |_, _| true),
-            depth: vec![ByteSize(0); count],
-            uncut: vec![None; count],
-            to_cut: vec![None; count],
-            turns: FxHashMap::default(),
-        };
-        let inner = Components::of(&graph.nodes, |from, call| !solution.is_cut(graph, from, call));
+        let (count, components) = (graph.nodes.len(), graph.components(|_, _| true));
+        let (depth, uncut, to_cut) = (vec![ByteSize(0); count], vec![None; count], vec![None; count]);
+        let mut solution = Self { components, depth, uncut, to_cut, turns: FxHashMap::default() };
+        let inner = graph.components(|from, call| !solution.is_cut(graph, from, call));
         let outer = |members: &[NodeId]| solution.components.number(members[0]);
         let mut knots: Vec<(usize, &[NodeId])> = inner.iter().map(|members| (outer(members), members)).collect();
         knots.sort_by_key(|knot| knot.0);
@@ -77,7 +72,7 @@ impl Solution {
     }
 
     /// Finds the ways that end in the function's own frame, or that leave its knot at once.
-    fn leave(&mut self, graph: &CallGraph, inner: &Components, id: NodeId) {
+    fn leave(&mut self, graph: &CallGraph, inner: &Components<NodeId>, id: NodeId) {
         let node = graph.node(id);
         let (mut uncut, mut to_cut) = (Some(Way { bytes: node.own, call: None }), None);
         let bytes = |way: Option<Way>| way.map(|way| way.bytes);
@@ -171,7 +166,7 @@ impl Knot {
         let (first, mut call) = self.heaviest;
         let node = graph.node(first);
         let Some(origin) = node.origin.filter(|_| call.below.0 > 0) else { return };
-        let site = CodePlace { address: call.site, ..origin };
+        let site = GraphPlace { address: call.site, ..origin };
         let mut gap = DepthGap::new(GapKind::Recursion, &node.name, &graph.programs[origin.file], site);
         let (next, mut bytes) = (FxHashMap::from_iter(self.ways_to(first)), call.below);
         gap.cycle.push(node.name.clone());

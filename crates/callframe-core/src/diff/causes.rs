@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::units::ByteSize;
+use crate::base::ByteSize;
 use crate::frame::{Frame, SlotKind};
 
 /// A variable, or all the slots of one kind that have no name.

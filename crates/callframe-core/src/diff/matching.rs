@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::DiffedFunction;
-use crate::base::units::ByteSize;
+use crate::base::ByteSize;
 
+type Sides<'a> = [Vec<&'a DiffedFunction>; 2];
 /// What compilers add to the name of a copy that they specialise or rename.
 const CLONE_WORDS: [&str; 10] =
     ["isra", "constprop", "part", "lto_priv", "llvm", "__uniq", "specialized", "localalias", "clone", "argprom"];
@@ -47,10 +48,7 @@ pub fn pairs<'a>(old: &'a [DiffedFunction], new: &'a [DiffedFunction]) -> Vec<Pa
 }
 
 /// Among namesakes, such as the instances of a generic, equal frames pair first and the rest by rank. Gives those left.
-fn pair_namesakes<'a>(
-    mut group: [Vec<&'a DiffedFunction>; 2],
-    pairs: &mut Vec<Pair<'a>>,
-) -> [Vec<&'a DiffedFunction>; 2] {
+fn pair_namesakes<'a>(mut group: Sides<'a>, pairs: &mut Vec<Pair<'a>>) -> Sides<'a> {
     group.iter_mut().for_each(|side| side.sort_by_key(|entry| bytes(entry)));
     let ([mut old, mut new], mut left) = (group, [Vec::new(), Vec::new()]);
     while let (Some(&one), Some(&other)) = (old.last(), new.last()) {

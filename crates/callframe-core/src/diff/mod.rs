@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize};
 use crate::listing::ListedFunction;
 pub use causes::{Cause, causes};
 

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::evidence::{CallSite, Evidence, Touch};
+use super::evidence::{Evidence, SeenCall, Touch};
 use super::model::{Slot, SlotKind};
 use super::ranges::Ranges;
-use super::{Layout, Subject};
+use super::{Drawn, Layout};
+use crate::abi::convention::Variadic;
 use crate::analysis::{BaseKind, Value};
-use crate::base::register::Register;
-use crate::base::target::{Arch, Platform, Target};
+use crate::base::Register;
 use crate::image::Binding;
 
 /// Forgets the pushes that only move sp, such as the `push rax` that aligns it, and the pops that undo them.
-pub fn drop_filler(subject: &Subject, evidence: &mut Evidence, layout: &Layout) {
+pub fn drop_filler(subject: &Drawn, evidence: &mut Evidence, layout: &Layout) {
     let convention = subject.analysis.convention;
     let reloaded: FxHashSet<(Value, Value)> =
         evidence.loads().filter(|it| !it.moves_sp).map(|it| (it.at, it.value)).collect();
@@ -48,7 +48,7 @@ pub fn drop_filler(subject: &Subject, evidence: &mut Evidence, layout: &Layout) 
 }
 
 /// The stores that pass arguments: never read back, and either pushed or laid out without a hole from sp up.
-pub fn outgoing<'a>(subject: &Subject, evidence: &'a Evidence, layout: &Layout) -> Vec<&'a Touch> {
+pub fn outgoing<'a>(subject: &Drawn, evidence: &'a Evidence, layout: &Layout) -> Vec<&'a Touch> {
     let loaded: Ranges = evidence.loads().filter(|load| subject.is_in_fixed_part(load.at)).map(Touch::bytes).collect();
     let pointed_at: FxHashSet<Value> = evidence.pointers.iter().map(|pointer| pointer.at).collect();
     let may_be = |store: &Touch| {
@@ -68,7 +68,7 @@ pub fn outgoing<'a>(subject: &Subject, evidence: &'a Evidence, layout: &Layout) 
     found
 }
 
-fn laid_out_from_sp<'a>(subject: &Subject, call: &CallSite, stores: impl Iterator<Item = &'a Touch>) -> Vec<&'a Touch> {
+fn laid_out_from_sp<'a>(subject: &Drawn, call: &SeenCall, stores: impl Iterator<Item = &'a Touch>) -> Vec<&'a Touch> {
     let (convention, word) = (subject.analysis.convention, subject.word as i64);
     let may_use_stack = call.fills_registers || may_pass_variadic_on_stack(subject, call);
     // Unoptimised code stores even the parameters that it never reads.
@@ -89,16 +89,17 @@ fn laid_out_from_sp<'a>(subject: &Subject, call: &CallSite, stores: impl Iterato
 
 /// Apple's arm64 puts all that follows `...` on the stack, with registers to spare. Such a store looks like that of an
 /// unused parameter, unless debug information places the parameters or the callee's name says that it is variadic.
-fn may_pass_variadic_on_stack(subject: &Subject, call: &CallSite) -> bool {
-    let Target { arch: Arch::Aarch64, platform: Platform::Apple } = subject.program.image().target() else {
+fn may_pass_variadic_on_stack(subject: &Drawn, call: &SeenCall) -> bool {
+    let convention = subject.analysis.convention;
+    if convention.variadic != Variadic::OnStack || subject.program.callees_may_pop() {
         return false;
-    };
+    }
     let name = call.callee.and_then(|callee| subject.program.symbol_at(callee)).unwrap_or_default();
     subject.source.is_some_and(|source| source.parameters().next().is_some())
         || ["printf", "scanf", "NSLog", "syslog"].iter().any(|family| name.contains(family))
 }
 
-pub fn claim_outgoing(subject: &Subject, evidence: &Evidence, stores: &[&Touch], layout: &mut Layout) {
+pub fn claim_outgoing(subject: &Drawn, evidence: &Evidence, stores: &[&Touch], layout: &mut Layout) {
     let home_area = subject.analysis.convention.home_area.0;
     for at in evidence.calls.iter().filter_map(|call| subject.analysis.position(call.sp)).filter(|_| home_area > 0) {
         layout.claim(Slot::new(SlotKind::HomeArea, at, home_area).noting("for the functions that it calls"));
@@ -110,7 +111,7 @@ pub fn claim_outgoing(subject: &Subject, evidence: &Evidence, stores: &[&Touch],
 }
 
 /// Claims what the function uses of its caller's frame.
-pub fn claim_incoming(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
+pub fn claim_incoming(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     let convention = subject.analysis.convention;
     let homed = convention.integer_arguments.iter().take((convention.home_area.0 / subject.word) as usize);
     for (offset, &register) in (0..).step_by(subject.word as usize).zip(homed) {
@@ -135,7 +136,7 @@ pub fn claim_incoming(subject: &Subject, evidence: &Evidence, layout: &mut Layou
 }
 
 /// Claims the argument registers that `va_start` has stored in order, and forgets the pointers to them.
-pub fn claim_save_areas(subject: &Subject, evidence: &mut Evidence, layout: &mut Layout) {
+pub fn claim_save_areas(subject: &Drawn, evidence: &mut Evidence, layout: &mut Layout) {
     let convention = subject.analysis.convention;
     let points_at_overflow = || evidence.pointers.iter().any(|it| it.is_stored && it.position.offset.0 >= 0);
     if convention.home_area.0 > 0 || !subject.source.map_or_else(points_at_overflow, |source| source.variadic) {

@@ -4,16 +4,15 @@ use std::cell::RefCell;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Subject;
+use super::Drawn;
 use super::evidence::{Evidence, Touch};
 use super::ranges::Ranges;
 use crate::analysis::{AnchorKind, BaseKind, State, Value};
-use crate::base::register::Register;
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset, Register};
 use crate::debuginfo::{Base, Location, Pointer, Storage};
 
 pub struct Bases<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a Drawn<'a>,
     evidence: &'a Evidence,
     resting_sp: Option<Value>,
     states: RefCell<FxHashMap<Address, Option<State>>>,
@@ -21,7 +20,7 @@ pub struct Bases<'a> {
 
 impl<'a> Bases<'a> {
     /// `taken` holds the bytes that no variable can have.
-    pub fn new(subject: &'a Subject, evidence: &'a Evidence, outgoing: &[&Touch], taken: &Ranges) -> Self {
+    pub fn new(subject: &'a Drawn, evidence: &'a Evidence, outgoing: &[&Touch], taken: &Ranges) -> Self {
         let resting_sp = resting_sp(subject, evidence, outgoing, taken);
         Self { subject, evidence, resting_sp, states: RefCell::default() }
     }
@@ -64,7 +63,7 @@ impl<'a> Bases<'a> {
 }
 
 /// sp in the body of the function, apart from what is pushed for a call.
-fn resting_sp(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], taken: &Ranges) -> Option<Value> {
+fn resting_sp(subject: &Drawn, evidence: &Evidence, outgoing: &[&Touch], taken: &Ranges) -> Option<Value> {
     let depth = |sp: &&Value| subject.analysis.position(**sp).map(|at| at.offset);
     let is_fixed = |sp: &&Value| {
         let is_probe = sp.anchor().is_some_and(|anchor| subject.analysis.terms.is_probe(anchor));
@@ -82,13 +81,7 @@ fn resting_sp(subject: &Subject, evidence: &Evidence, outgoing: &[&Touch], taken
 
 /// The sp that makes the variables lie where the code uses the frame. sp need never have that value, since the
 /// prologue's adjustment may be merged with the first call's.
-fn best_fit(
-    subject: &Subject,
-    evidence: &Evidence,
-    outgoing: &[&Touch],
-    taken: &Ranges,
-    deepest: Value,
-) -> Option<Value> {
+fn best_fit(subject: &Drawn, evidence: &Evidence, outgoing: &[&Touch], taken: &Ranges, floor: Value) -> Option<Value> {
     const MOST_PUSHED_WORDS: i64 = 512;
     let on_sp = |location: &Location| match location.storage {
         Storage::Memory(Pointer { base: Base::FrameRegister(base) | Base::Register(base), offset }) => {
@@ -103,9 +96,9 @@ fn best_fit(
     let pointed_at: FxHashSet<i64> = evidence.pointers.iter().map(|pointer| pointer.position.offset.0).collect();
     let touched: FxHashSet<(i64, u64)> = evidence.touches.iter().map(|it| (it.position.offset.0, it.size)).collect();
 
-    let bottom = subject.analysis.position(deepest).filter(|at| at.base_kind != BaseKind::Dynamic)?.offset.0;
+    let bottom = subject.analysis.position(floor).filter(|at| at.base_kind != BaseKind::Dynamic)?.offset.0;
     let fit = |rise: i64| -> i64 {
-        let score = |&(offset, size): &(i64, Option<crate::base::units::ByteSize>)| {
+        let score = |&(offset, size): &(i64, Option<crate::base::ByteSize>)| {
             let (start, size) = ((bottom + rise).saturating_add(offset), size.map_or(1, |size| size.0));
             let bytes = start..start.saturating_add_unsigned(size);
             match () {
@@ -116,7 +109,7 @@ fn best_fit(
         wanted.iter().map(score).sum()
     };
     let rises = (0..MOST_PUSHED_WORDS).map(|words| words * subject.word as i64).take_while(|rise| bottom + rise < 0);
-    let is_seen = |rise: i64| evidence.sp_values.contains(&deepest.plus(rise));
+    let is_seen = |rise: i64| evidence.sp_values.contains(&floor.plus(rise));
     let best = rises.max_by_key(|&rise| (fit(rise), is_seen(rise), -rise))?;
-    (fit(best) > 0).then(|| deepest.plus(best))
+    (fit(best) > 0).then(|| floor.plus(best))
 }

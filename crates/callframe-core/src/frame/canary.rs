@@ -2,16 +2,16 @@
 
 use super::evidence::{Evidence, Touch};
 use super::model::{Slot, SlotKind};
-use super::{Layout, Subject};
+use super::{Drawn, Layout};
 use crate::analysis::{BlockId, ComesBack, Exit, Value};
-use crate::isa::effect::{Effect, Extent, Flow, Memory, Space};
+use crate::isa::{Addressing, Effect, Extent, Flow, Space};
 
 /// How many blocks may lie between loading the guard and storing it, or between a failed comparison and its call.
 const MOST_HOPS: usize = 4;
 /// The canary is stored in the prologue, so only this many stores are tried as one.
 const MOST_CANDIDATES: usize = 64;
 
-pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
+pub fn claim(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     let words = || evidence.stores().filter(|store| store.size == subject.word);
     let known = words().find(|store| store.value == Value::CANARY);
     let checked = || words().take(MOST_CANDIDATES).find(|store| is_checked_like_one(subject, evidence, store));
@@ -22,7 +22,7 @@ pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
 
 /// Where the guard has no name, the canary is a word that is copied from memory once, and is only ever read to be
 /// compared with that memory, before a branch to a call that takes no arguments and never returns.
-fn is_checked_like_one(subject: &Subject, evidence: &Evidence, store: &Touch) -> bool {
+fn is_checked_like_one(subject: &Drawn, evidence: &Evidence, store: &Touch) -> bool {
     let graph = &subject.analysis.graph;
     let only_predecessor = |&block: &BlockId| only(graph.incoming(block)).map(|edge| edge.from);
     let blocks = std::iter::successors(Some(store.block), only_predecessor).take(MOST_HOPS);
@@ -45,15 +45,15 @@ fn is_checked_like_one(subject: &Subject, evidence: &Evidence, store: &Touch) ->
 }
 
 /// The space and displacement of a word that is loaded from outside the frame.
-fn guard_loaded_by(subject: &Subject, effect: &Effect) -> Option<(Space, i64)> {
-    let Effect::Load { from: Memory { base, index: None, space, displacement }, extent, .. } = *effect else {
+fn guard_loaded_by(subject: &Drawn, effect: &Effect) -> Option<(Space, i64)> {
+    let Effect::Load { from: Addressing { base, index: None, space, displacement }, extent, .. } = *effect else {
         return None;
     };
     let in_frame = base.is_some_and(|base| [subject.roles.stack_pointer, subject.roles.frame_pointer].contains(&base));
     (extent == Extent::Bytes(subject.word as u16) && !in_frame).then_some((space, displacement))
 }
 
-fn gives_up(subject: &Subject, start: BlockId) -> bool {
+fn gives_up(subject: &Drawn, start: BlockId) -> bool {
     let (graph, convention) = (&subject.analysis.graph, subject.analysis.convention);
     let only_successor = |&block: &BlockId| only(graph.outgoing(block)).map(|edge| edge.to);
     let first_argument = convention.integer_arguments.first().copied().unwrap_or(subject.roles.stack_pointer);

@@ -5,12 +5,10 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Subject;
+use super::Drawn;
 use crate::analysis::{Access, AnchorId, AnchorKind, BaseKind, BlockId, Exit, Position, ReplayStep, State, Value};
-use crate::base::register::{Register, RegisterSet};
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Extent, Flow, Operand, StateChange};
+use crate::base::{Address, Register, RegisterSet};
+use crate::isa::{Effect, Extent, Flow, Link, Operand, StateChange};
 
 /// A register that is the base of an access this far from it is a stepping stone, and points at no object.
 const FAR_DISPLACEMENT: u64 = 256;
@@ -43,14 +41,14 @@ impl Touch {
 
 /// An address in the frame that gets out of the analysis's sight.
 #[derive(Clone, Copy, Debug)]
-pub struct Pointer {
+pub struct TakenAddress {
     pub site: Address,
     pub at: Value,
     pub position: Position,
     pub is_stored: bool,
 }
 
-pub struct CallSite {
+pub struct SeenCall {
     pub sp: Value,
     /// The touches since the call before.
     pub touches: Range<usize>,
@@ -63,8 +61,8 @@ pub struct CallSite {
 pub struct Evidence {
     /// In the order of the code.
     pub touches: Vec<Touch>,
-    pub pointers: Vec<Pointer>,
-    pub calls: Vec<CallSite>,
+    pub pointers: Vec<TakenAddress>,
+    pub calls: Vec<SeenCall>,
     /// Each value that sp takes.
     pub sp_values: BTreeSet<Value>,
     /// Each value that sp has at a branch.
@@ -78,7 +76,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn gather(subject: &Subject) -> Self {
+    pub fn gather(subject: &Drawn) -> Self {
         let (evidence, none) = (Self::default(), RegisterSet::EMPTY);
         let mut gatherer = Gatherer { subject, evidence, written: none, stepping_stones: none };
         subject.program.replay(subject.analysis, |step| gatherer.visit(step));
@@ -93,12 +91,12 @@ impl Evidence {
     }
 
     /// A buffer that is aligned by hand has no one place. Its touches only show that a pointer reaches it.
-    fn set_aside_loose_touches(&mut self, subject: &Subject) {
+    fn set_aside_loose_touches(&mut self, subject: &Drawn) {
         let firm = self.sp_anchors();
         for touch in &mut self.touches {
             if touch.at.anchor().is_some_and(|anchor| anchor != AnchorId::CFA && !firm.contains(&anchor)) {
                 let at = touch.at.plus(-touch.at.offset());
-                let pointer = |position| Pointer { site: touch.site, at, position, is_stored: false };
+                let pointer = |position| TakenAddress { site: touch.site, at, position, is_stored: false };
                 self.pointers.extend(subject.analysis.position(at).map(pointer));
                 (touch.at, touch.size, touch.value) = (Value::UNKNOWN, 0, Value::UNKNOWN);
             }
@@ -116,7 +114,7 @@ impl Evidence {
 }
 
 struct Gatherer<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a Drawn<'a>,
     evidence: Evidence,
     /// Since the last call.
     written: RegisterSet,
@@ -155,12 +153,12 @@ impl Gatherer<'_> {
     }
 
     fn note_pointer(&mut self, step: &ReplayStep, at: Value, is_stored: bool) {
-        let pointer = |position| Pointer { site: step.decoded.address, at: at.trusted(), position, is_stored };
+        let pointer = |position| TakenAddress { site: step.decoded.address, at: at.trusted(), position, is_stored };
         self.evidence.pointers.extend(self.subject.analysis.position(at).map(pointer));
     }
 
     fn note_access(&mut self, step: &ReplayStep, access: &Access) {
-        let Subject { analysis, roles, .. } = self.subject;
+        let Drawn { analysis, roles, .. } = self.subject;
         let size = match access.extent {
             Extent::Bytes(size) | Extent::AtMost(size) if !access.indexed => size.into(),
             Extent::Vector | Extent::Predicate if !access.indexed => 0,
@@ -253,7 +251,7 @@ impl Gatherer<'_> {
         let start = self.evidence.calls.last().map_or(0, |call| call.touches.end);
         let fills = |registers: &[Register]| registers.last().is_some_and(|&last| self.written.contains(last));
         let fills_registers = arguments.is_empty() || fills(arguments) || fills(convention.vector_arguments);
-        self.evidence.calls.push(CallSite { sp, touches: start..self.evidence.touches.len(), fills_registers, callee });
+        self.evidence.calls.push(SeenCall { sp, touches: start..self.evidence.touches.len(), fills_registers, callee });
         self.written = RegisterSet::EMPTY;
     }
 
@@ -274,7 +272,7 @@ impl Gatherer<'_> {
     }
 }
 
-impl Subject<'_> {
+impl Drawn<'_> {
     /// Whether a stack address has a place in the drawing. What lies above a run-time sp is the run-time part.
     pub fn is_in_fixed_part(&self, at: Value) -> bool {
         let (Some(anchor), Some(position)) = (at.anchor(), self.analysis.position(at)) else { return false };

@@ -23,15 +23,14 @@ pub use model::{Frame, Slot, SlotBase, SlotKind};
 pub use steps::{FrameStep, MOST_STEPS, Steps};
 
 use crate::analysis::{Analysis, BaseKind, Position, Program};
-use crate::base::register::Register;
-use crate::base::units::CfaOffset;
+use crate::base::{CfaOffset, Register};
 use crate::debuginfo::{DebugInfo, SourceFunction};
 use crate::isa::Roles;
 use evidence::Evidence;
 use ranges::Ranges;
 
 /// The function whose frame is being worked out.
-struct Subject<'a> {
+struct Drawn<'a> {
     program: &'a Program<'a>,
     analysis: &'a Analysis,
     source: Option<&'a SourceFunction>,
@@ -39,7 +38,7 @@ struct Subject<'a> {
     word: u64,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Drawn<'a> {
     fn new(program: &'a Program, analysis: &'a Analysis, source: Option<&'a SourceFunction>) -> Self {
         let isa = program.isa();
         Self { program, analysis, source, roles: isa.roles(), word: isa.arch().word_size().into() }
@@ -69,7 +68,7 @@ impl Layout {
     /// Adds those parts of a slot that are not taken.
     fn claim_rest(&mut self, slot: &Slot) {
         for bytes in self.claimed.gaps(slot.bytes()) {
-            let size = crate::base::units::ByteSize(bytes.end.abs_diff(bytes.start));
+            let size = crate::base::ByteSize(bytes.end.abs_diff(bytes.start));
             self.share(Slot { offset: CfaOffset(bytes.start), size, ..slot.clone() });
         }
     }
@@ -89,7 +88,7 @@ impl Frame {
     pub fn of(program: &Program, analysis: &Analysis, debug: Option<&DebugInfo>) -> Self {
         let start = analysis.function.address;
         let source = debug.and_then(|debug| debug.function_at(start));
-        let subject = Subject::new(program, analysis, source.as_deref());
+        let subject = Drawn::new(program, analysis, source.as_deref());
         let (mut evidence, mut layout) = (Evidence::gather(&subject), Layout::default());
 
         saves::claim(&subject, &evidence, &mut layout);

@@ -7,8 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::analysis::{BaseKind, Position};
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize, CfaOffset};
+use crate::base::{Address, Arch, ByteSize, CfaOffset};
 use crate::debuginfo::{SourceFunction, Variable};
 use crate::listing::ListedGap;
 
@@ -54,7 +53,7 @@ pub struct Frame {
 }
 
 /// A run of bytes with one use.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Slot {
     /// Of the lowest byte, from the CFA.
     pub offset: CfaOffset,
@@ -83,7 +82,7 @@ pub struct Slot {
     pub variable: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SlotKind {
     ReturnAddress,
@@ -102,16 +101,18 @@ pub enum SlotKind {
     /// The most bytes that realigning sp can skip.
     AlignmentGap,
     /// Used, but nothing says for what.
+    #[default]
     Unnamed,
     /// Never touched, and out of reach of the pointers into the frame.
     Padding,
 }
 
 /// How far an offset can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SlotBase {
     /// It is exact.
+    #[default]
     Cfa,
     /// Below a realignment. It assumes the widest gap.
     Aligned,
@@ -152,19 +153,7 @@ impl SlotKind {
 
 impl Slot {
     pub(super) fn new(kind: SlotKind, at: Position, size: u64) -> Self {
-        Self {
-            offset: at.offset,
-            size: ByteSize(size),
-            kind,
-            base: at.base_kind.into(),
-            register: None,
-            name: None,
-            type_name: None,
-            inlined_from: None,
-            piece_offset: None,
-            note: None,
-            variable: None,
-        }
+        Self { offset: at.offset, size: ByteSize(size), kind, base: at.base_kind.into(), ..Self::default() }
     }
 
     pub(super) fn noting(self, note: impl Into<String>) -> Self {

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::evidence::Evidence;
 use super::model::{Slot, SlotKind};
 use super::ranges::Ranges;
-use super::{Layout, Subject, exact};
-use crate::abi::placement::{Home, Options};
+use super::{Drawn, Layout, exact};
+use crate::abi::placement::{CallOptions, Home};
 use crate::analysis::BaseKind;
 use crate::debuginfo::DebugInfo;
 
 /// Claims the arguments that the code uses: a parameter that it copies elsewhere, or a hidden pointer.
-pub fn claim(subject: &Subject, evidence: &Evidence, debug: &DebugInfo, layout: &mut Layout) {
+pub fn claim(subject: &Drawn, evidence: &Evidence, debug: &DebugInfo, layout: &mut Layout) {
     let touched = evidence.touches.iter().map(|touch| (touch.position, touch.size));
     let used: Ranges = touched
         .chain(evidence.pointers.iter().map(|pointer| (pointer.position, 1)))
@@ -22,7 +22,7 @@ pub fn claim(subject: &Subject, evidence: &Evidence, debug: &DebugInfo, layout: 
     if subject.source.is_none() || !used.overlaps(&(0..i64::MAX)) {
         return;
     }
-    let Ok(placed) = crate::parameters::of(subject.program, debug, subject.analysis, Options::default()) else {
+    let Ok(placed) = crate::parameters::of(subject.program, debug, subject.analysis, CallOptions::default()) else {
         return;
     };
     let parameters = placed.call.parameters.iter().filter_map(|value| Some((value, value.name.as_deref()?)));

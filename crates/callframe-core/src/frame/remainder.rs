@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::evidence::{Evidence, Touch};
 use super::model::{Slot, SlotBase, SlotKind};
 use super::ranges::Ranges;
-use super::{Layout, Subject};
+use super::{Drawn, Layout};
 use crate::analysis::{AnchorKind, Value};
 
 /// Compilers seldom pad this much. Such a gap below a pointer is more likely a buffer that is filled from its end.
@@ -16,7 +16,7 @@ const SUSPICIOUS_GAP: i64 = 32;
 /// Scalars that lie closer together than this are taken to be neighbours, with no object between them.
 const NEIGHBOURLY: i64 = 16;
 
-pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
+pub fn claim(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     let analysis = subject.analysis;
     let bottom = -(analysis.frame_size.0 as i64);
     let lowest = layout.slots.iter().map(|slot| slot.offset.0).fold(bottom - analysis.red_zone.0 as i64, i64::min);
@@ -63,7 +63,7 @@ fn plain(kind: SlotKind, bytes: Range<i64>) -> Slot {
 }
 
 struct Remainder<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a Drawn<'a>,
     /// The pointers that no variable explains.
     pointers: BTreeSet<i64>,
     /// The bytes that are loaded or stored by name, joined where accesses overlap.
@@ -76,7 +76,7 @@ struct Remainder<'a> {
 }
 
 impl<'a> Remainder<'a> {
-    fn new(subject: &'a Subject, evidence: &'a Evidence, layout: &Layout) -> Self {
+    fn new(subject: &'a Drawn, evidence: &'a Evidence, layout: &Layout) -> Self {
         let variables: Ranges = layout.slots.iter().filter(|slot| slot.variable.is_some()).map(Slot::bytes).collect();
         let pointers = evidence.pointers.iter().map(|pointer| pointer.position.offset.0);
         let touches = || evidence.touches.iter().filter(|touch| subject.is_in_fixed_part(touch.at));

@@ -4,13 +4,12 @@ use rustc_hash::FxHashSet;
 
 use super::evidence::{Evidence, Touch};
 use super::model::{Slot, SlotKind};
-use super::{Layout, Subject};
+use super::{Drawn, Layout};
 use crate::analysis::{Exit, State, Value};
-use crate::base::register::{Bank, Register, RegisterSet};
-use crate::base::target::Platform;
+use crate::base::{Bank, Register, RegisterSet};
 use crate::isa::Link;
 
-pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
+pub fn claim(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     let entry_sp = subject.analysis.position(State::entry_sp(subject.roles));
     let link = match subject.roles.link {
         Link::Register(link) => Some(subject.name_of(link)),
@@ -39,7 +38,7 @@ pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
 }
 
 /// The registers that the function saves although its convention does not ask it to, as an interrupt handler does.
-fn restored_by_choice(subject: &Subject, evidence: &Evidence) -> RegisterSet {
+fn restored_by_choice(subject: &Drawn, evidence: &Evidence) -> RegisterSet {
     let (graph, convention) = (&subject.analysis.graph, subject.analysis.convention);
     let is_final = |load: &Touch, register: Register| {
         let later = graph.instructions(load.block).iter().filter(|decoded| decoded.address > load.site);
@@ -57,7 +56,7 @@ fn restored_by_choice(subject: &Subject, evidence: &Evidence) -> RegisterSet {
 }
 
 /// The stack address that the frame pointer holds, if the function has one.
-pub fn frame_pointer(subject: &Subject, evidence: &Evidence) -> Option<Value> {
+pub fn frame_pointer(subject: &Drawn, evidence: &Evidence) -> Option<Value> {
     let register = subject.roles.frame_pointer;
     let saves: FxHashSet<Value> =
         evidence.stores().filter(|store| store.value == Value::entry(register)).map(|store| store.at).collect();
@@ -67,16 +66,16 @@ pub fn frame_pointer(subject: &Subject, evidence: &Evidence) -> Option<Value> {
     };
     most_held(&|at| saves.contains(&at)).or_else(|| {
         // Windows points it into the middle of the frame, where more slots are in reach of a short displacement.
-        let is_base = subject.program.image().target().platform == Platform::Windows
+        let is_base = subject.program.image().system().frame_pointer_is_any_base
             && held().count() == 1
             && is_memory_base(subject, register);
         most_held(&|_| is_base || evidence.sp_sources.contains(register))
     })
 }
 
-fn is_memory_base(subject: &Subject, register: Register) -> bool {
-    use crate::isa::effect::Effect::{Load, Store};
+fn is_memory_base(subject: &Drawn, register: Register) -> bool {
+    use crate::isa::Effect::{Load, Store};
     let graph = &subject.analysis.graph;
-    let mut effects = graph.reached().flat_map(|(id, _)| graph.instructions(id)).flat_map(|it| graph.effects(it));
+    let mut effects = graph.all_instructions().flat_map(|it| graph.effects(it));
     effects.any(|effect| matches!(effect, Load { from: at, .. } | Store { to: at, .. } if at.base == Some(register)))
 }

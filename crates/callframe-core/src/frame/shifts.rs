@@ -2,11 +2,11 @@
 
 use super::evidence::Evidence;
 use super::model::{Slot, SlotKind};
-use super::{Layout, Subject};
+use super::{Drawn, Layout};
 use crate::analysis::{AnchorId, AnchorKind, BaseKind, Position, Value};
-use crate::base::units::CfaOffset;
+use crate::base::CfaOffset;
 
-pub fn claim(subject: &Subject, evidence: &Evidence, layout: &mut Layout) {
+pub fn claim(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     let (analysis, taken) = (subject.analysis, evidence.sp_anchors());
     let mut run_time_parts: Vec<Slot> = Vec::new();
     for (id, anchor) in analysis.terms.anchors().filter(|(id, _)| taken.contains(id)) {

@@ -8,9 +8,9 @@ use super::bases::Bases;
 use super::evidence::{Evidence, Touch};
 use super::model::{Slot, SlotKind};
 use super::ranges::Ranges;
-use super::{Layout, Subject};
+use super::{Drawn, Layout};
 use crate::analysis::{BaseKind, Position};
-use crate::base::units::CfaOffset;
+use crate::base::CfaOffset;
 use crate::debuginfo::{Location, SourceFunction, Storage, Variable};
 
 /// A variable whose place is known and whose size is not, because its class is described in another file.
@@ -19,17 +19,12 @@ pub struct Sizeless<'a> {
     variable: &'a Variable,
 }
 
-pub fn claim<'a>(
-    subject: &Subject<'a>,
-    evidence: &Evidence,
-    outgoing: &[&Touch],
-    layout: &mut Layout,
-) -> Vec<Sizeless<'a>> {
+pub fn claim<'a>(subject: &Drawn<'a>, seen: &Evidence, outgoing: &[&Touch], layout: &mut Layout) -> Vec<Sizeless<'a>> {
     let Some(source) = subject.source else { return Vec::new() };
-    let bases = Bases::new(subject, evidence, outgoing, &layout.claimed);
+    let bases = Bases::new(subject, seen, outgoing, &layout.claimed);
     let pushed: Ranges = outgoing.iter().map(|store| store.bytes()).collect();
-    let lowest_pointer = evidence.pointers.iter().map(|pointer| pointer.position.offset.0).min().unwrap_or(0);
-    let touched: Ranges = evidence.touches.iter().map(Touch::bytes).collect();
+    let lowest_pointer = seen.pointers.iter().map(|pointer| pointer.position.offset.0).min().unwrap_or(0);
+    let touched: Ranges = seen.touches.iter().map(Touch::bytes).collect();
     let floor = -((subject.analysis.frame_size + subject.analysis.convention.red_zone).0 as i64);
 
     let homes = homes(subject, source, &bases);
@@ -95,7 +90,7 @@ pub fn note_sizeless(sizeless: &[Sizeless], layout: &mut Layout) {
 }
 
 /// The bytes of the variables that stay in one place.
-fn homes<'a>(subject: &Subject, source: &'a SourceFunction, bases: &Bases) -> Vec<(Range<i64>, &'a Variable)> {
+fn homes<'a>(subject: &Drawn, source: &'a SourceFunction, bases: &Bases) -> Vec<(Range<i64>, &'a Variable)> {
     let home = |variable: &'a Variable| {
         let [Location { code: None, piece: None, storage: Storage::Memory(pointer) }] = variable.locations[..] else {
             return None;
@@ -106,7 +101,7 @@ fn homes<'a>(subject: &Subject, source: &'a SourceFunction, bases: &Bases) -> Ve
     source.variables.iter().filter_map(home).collect()
 }
 
-fn stored(subject: &Subject, variable: &Variable, index: usize, location: &Location, at: Position) -> Option<Slot> {
+fn stored(subject: &Drawn, variable: &Variable, index: usize, location: &Location, at: Position) -> Option<Slot> {
     let size =
         location.piece.as_ref().map(|piece| piece.end.0 - piece.start.0).or(variable.ty.size.map(|size| size.0))?;
     let is_incoming = at.base_kind == BaseKind::Exact && at.offset.0 >= subject.analysis.convention.home_area.0 as i64;

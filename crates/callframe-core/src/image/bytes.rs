@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use memmap2::Mmap;
 
-use crate::base::error::Error;
+use crate::base::Error;
 
 enum Buffer {
     Mapped(Mmap),

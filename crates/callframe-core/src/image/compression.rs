@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Read};
 
-use crate::base::error::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind};
 
 /// The most that one file or section may grow to.
 pub(super) const LARGEST_DECOMPRESSED: u64 = 2 << 30;

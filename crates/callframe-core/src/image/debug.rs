@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use super::Image;
 use super::bytes::SharedBytes;
 use super::compression::{Codec, LARGEST_DECOMPRESSED, too_large};
-use crate::base::error::Error;
+use crate::base::Error;
 
 /// Which PDB belongs to a PE file.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::bytes::SharedBytes;
-use super::open::Format;
+use super::open::FileFormat;
 use super::refusal;
-use crate::base::error::Error;
+use crate::base::Error;
 
 /// Enough of a compressed file to tell what it holds.
 const SNIFFED_BYTES: u64 = 4096;
@@ -16,7 +16,7 @@ const BINARY_EXTENSIONS: [&str; 11] = ["ko", "o", "so", "a", "rlib", "dylib", "o
 
 /// What a directory holds, at any depth.
 #[derive(Debug, Default)]
-pub struct Listing {
+pub struct FolderContents {
     /// The files that are in one of the binary formats or are bitcode, in order of name.
     pub binaries: Vec<PathBuf>,
     /// How many other files there are. Symbolic links count here, so that nothing is read twice.
@@ -25,8 +25,8 @@ pub struct Listing {
     pub errors: Vec<(PathBuf, Error)>,
 }
 
-pub fn binaries_under(directory: &Path) -> Listing {
-    let mut listing = Listing::default();
+pub fn binaries_under(directory: &Path) -> FolderContents {
+    let mut listing = FolderContents::default();
     if directory.extension().is_some_and(|extension| extension == "dSYM") {
         listing.fail(directory, refusal::debug_bundle());
         return listing;
@@ -42,7 +42,7 @@ pub fn binaries_under(directory: &Path) -> Listing {
     listing
 }
 
-impl Listing {
+impl FolderContents {
     fn visit(&mut self, directory: &Path, pending: &mut Vec<PathBuf>) -> std::io::Result<()> {
         for entry in directory.read_dir()? {
             let entry = entry?;
@@ -67,9 +67,9 @@ impl Listing {
 
 fn is_binary(path: &Path) -> Result<bool, Error> {
     let bytes = SharedBytes::map(path)?;
-    let is_known = |head: &[u8]| Format::of(head).is_some() || refusal::is_bitcode(head);
-    match Format::of(&bytes) {
-        Some(Format::Compressed(codec)) => Ok(match codec.prefix(&bytes, SNIFFED_BYTES) {
+    let is_known = |head: &[u8]| FileFormat::of(head).is_some() || refusal::is_bitcode(head);
+    match FileFormat::of(&bytes) {
+        Some(FileFormat::Compressed(codec)) => Ok(match codec.prefix(&bytes, SNIFFED_BYTES) {
             Ok(head) => is_known(&head),
             // A damaged stream may give no bytes at all, and then only the name tells.
             Err(_) => names_compressed_binary(path) || codec.prefix(&bytes, MAGIC_BYTES).is_ok_and(|it| is_known(&it)),

@@ -4,8 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::Image;
 use super::memory::Section;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 /// A function or variable that is out of sight.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,9 +11,8 @@ use super::Image;
 use super::bytes::SharedBytes;
 use super::imports::Imports;
 use super::memory::Section;
-use crate::base::bytes::unsigned;
-use crate::base::error::{Error, ErrorKind};
-use crate::base::units::Address;
+use crate::base::bytes::{sign_extend, signed, unsigned};
+use crate::base::{Address, Error, ErrorKind};
 
 /// Far from the constants that code commonly holds, and within reach of a signed 32-bit field.
 pub(super) const BASE: Address = Address(0x2b40_0000);
@@ -27,7 +26,7 @@ const UNDECODABLE: u64 = 0xffff_ffff;
 
 /// The bits that a relocation fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Field {
+pub enum Field {
     /// This many whole bytes.
     Data(u8),
     /// An AArch64 distance in instructions: `bits` wide, from bit `at`.
@@ -46,6 +45,19 @@ pub(super) enum Field {
 
 impl Field {
     pub const BRANCH_26: Self = Self::Branch { at: 0, bits: 26 };
+    pub const BRANCH_19: Self = Self::Branch { at: 5, bits: 19 };
+
+    /// The addend, in a format that keeps it at the place. That of an `adrp` counts bytes, and not pages.
+    pub fn read(self, bytes: &[u8], offset: u64) -> Option<i64> {
+        let bits = |at: u8, bits: u8| Some(unsigned(bytes, offset, 4)? >> at & ((1 << bits) - 1));
+        Some(match self {
+            Self::Data(size) => signed(bytes, offset, size)?,
+            Self::Branch { at, bits: count } => sign_extend(bits(at, count)?, count.into()) << 2,
+            Self::Adr | Self::Adrp => sign_extend(bits(5, 19)? << 2 | bits(29, 2)?, 21),
+            Self::PageOffset => (bits(10, 12)? << access_scale(bits(0, 32)?)) as i64,
+            Self::SlotOffset | Self::Move { .. } => return None,
+        })
+    }
 
     /// Writes `value` at `offset`. An instruction that cannot hold it is made undecodable, so that it misleads no one.
     pub fn write(self, bytes: &mut [u8], offset: u64, value: u64) -> Option<()> {
@@ -55,7 +67,7 @@ impl Field {
             let mask = ((1 << bits) - 1) << at;
             word & !mask | value << at & mask
         };
-        let fits = |bits: u8| crate::base::bytes::sign_extend(value, bits.into()) == value as i64;
+        let fits = |bits: u8| sign_extend(value, bits.into()) == value as i64;
         let split = |value: u64| insert(insert(old, 29, 2, value), 5, 19, value >> 2);
         let new = match self {
             Self::Data(_) => value,

@@ -4,11 +4,8 @@ use std::ops::Range;
 
 use super::bytes::SharedBytes;
 use super::{Image, ImageKind};
-use crate::base::address_index::AddressIndex;
 use crate::base::bytes::{signed, unsigned};
-use crate::base::target::Platform;
-use crate::base::units::Address;
-use crate::base::units::CodeAddress;
+use crate::base::{Address, AddressIndex, CodeAddress, Platform};
 
 /// A run of addresses with the same permissions.
 #[derive(Clone, Debug)]
@@ -68,7 +65,7 @@ pub struct Place<'a> {
 pub(super) const UNKNOWN_POINTER: Address = Address(u64::MAX);
 
 #[derive(Default)]
-pub(super) struct Memory {
+pub(super) struct AddressSpace {
     /// In order, and apart from each other.
     pub sections: Vec<Section>,
     pub segments: Vec<Segment>,
@@ -81,7 +78,7 @@ pub(super) struct Memory {
     pub fixed: bool,
 }
 
-impl Memory {
+impl AddressSpace {
     /// Takes the sections, less those that are empty or overlap an earlier one.
     pub fn set_sections(&mut self, mut sections: Vec<Section>) {
         sections.retain(|section| !section.range.is_empty());
@@ -130,11 +127,6 @@ impl Image {
     #[inline]
     pub fn section_at(&self, address: Address) -> Option<&Section> {
         self.memory.section_before(address).filter(|section| address < section.range.end)
-    }
-
-    /// Whether Go's toolchain linked it. Go code keeps a convention of its own.
-    pub fn is_go(&self) -> bool {
-        self.sections().iter().any(|section| matches!(&*section.name, ".go.buildinfo" | "__go_buildinfo"))
     }
 
     /// Whether `address` is in code, and not in the stubs that a linker made.
@@ -245,11 +237,8 @@ impl Image {
 
     /// The reverse of [`Self::place`]. With no section named, an object's code is tried before its data.
     pub fn address_of(&self, section: Option<&str>, shown: Address) -> Option<Address> {
-        self.sections()
-            .iter()
-            .filter(|at| section.is_none_or(|name| at.name == name))
-            .filter(|at| at.shown <= shown && shown - at.shown < at.range.end - at.range.start)
-            .min_by_key(|at| !at.executable)
-            .map(|at| at.range.start + (shown - at.shown))
+        let named = self.sections().iter().filter(|at| section.is_none_or(|name| at.name == name));
+        let holders = named.filter(|at| at.shown <= shown && shown - at.shown < at.range.end - at.range.start);
+        holders.min_by_key(|at| !at.executable).map(|at| at.range.start + (shown - at.shown))
     }
 }

@@ -27,7 +27,8 @@ use std::path::{Path, PathBuf};
 
 pub use bytes::SharedBytes;
 pub use debug::PdbLink;
-pub use directory::{Listing, binaries_under};
+pub use directory::{FolderContents, binaries_under};
+pub(crate) use elf::ElfMachine;
 pub use imports::{Import, TLS_DESCRIPTOR};
 pub use memory::{Place, Section, Segment};
 pub use names::demangle;
@@ -37,25 +38,23 @@ pub use refusal::awaits_linking;
 pub use side_entry::{SideEntry, SideKind};
 pub use symbols::{Binding, Symbol, SymbolKind};
 pub use toolchain::parent_name;
-pub use unwind::{
-    CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange,
-    VECTOR_GRANULES,
-};
+pub use unwind::{CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange};
 pub use windows::microsoft::{bytes_popped_by, convention_named_by};
 
-use crate::base::target::Target;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, CodeAddress, Target};
 use crate::system::{self, System};
 
 /// How far a file has been linked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ImageKind {
+    #[default]
     Object,
     Library,
     Executable,
 }
 
 /// One object, library or executable.
+#[derive(Default)]
 pub struct Image {
     path: PathBuf,
     member: Option<String>,
@@ -66,7 +65,7 @@ pub struct Image {
     base: Address,
     entry_point: Option<Address>,
     got_base: Option<Address>,
-    memory: memory::Memory,
+    memory: memory::AddressSpace,
     symbols: symbols::SymbolTable,
     imports: imports::Imports,
     unwind: unwind::Tables,
@@ -76,32 +75,14 @@ pub struct Image {
     data_in_code: Vec<Range<Address>>,
     /// Where the mode of the code changes, in order.
     mode_changes: Vec<CodeAddress>,
+    is_go: bool,
     warnings: Vec<String>,
 }
 
 impl Image {
     /// An image with nothing in it, for a reader to fill.
     fn empty(data: &SharedBytes, target: Target, kind: ImageKind) -> Self {
-        Self {
-            path: PathBuf::new(),
-            member: None,
-            data: data.clone(),
-            target,
-            kind,
-            base: Address(0),
-            entry_point: None,
-            got_base: None,
-            memory: memory::Memory::default(),
-            symbols: symbols::SymbolTable::default(),
-            imports: imports::Imports::default(),
-            unwind: unwind::Tables::default(),
-            debug: debug::DebugData::default(),
-            function_starts: Vec::new(),
-            side_entries: Vec::new(),
-            data_in_code: Vec::new(),
-            mode_changes: Vec::new(),
-            warnings: Vec::new(),
-        }
+        Self { data: data.clone(), target, kind, ..Self::default() }
     }
 
     /// Puts in order the lists that a reader gathered.
@@ -112,6 +93,7 @@ impl Image {
         starts.dedup();
         self.function_starts = starts;
         self.entry_point = self.entry_point.filter(|&entry| self.is_code(entry));
+        self.is_go = self.section_named(".go.buildinfo").or(self.section_named("__go_buildinfo")).is_some();
         self.side_entries.sort_by_key(|entry| entry.from);
         self.data_in_code.sort_by_key(|range| range.start);
     }
@@ -123,11 +105,6 @@ impl Image {
     /// The name of the archive member, or the instruction set of the slice of a universal file.
     pub fn member(&self) -> Option<&str> {
         self.member.as_deref()
-    }
-
-    /// The bytes of the file, member or slice as they are stored, once decompressed.
-    pub fn file_bytes(&self) -> &SharedBytes {
-        &self.data
     }
 
     pub fn target(&self) -> Target {

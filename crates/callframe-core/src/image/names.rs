@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use super::Image;
 use super::windows::microsoft;
-use crate::base::target::{Arch, Platform};
+use crate::base::Platform;
 
 /// Back-references let a short symbol stand for a name of any length. Past this, the symbol is shown as it is.
 const LONGEST_NAME: usize = 64 << 10;
@@ -55,11 +55,11 @@ fn without_argument_bytes(name: &str) -> &str {
 impl Image {
     /// `symbol` without the platform's leading underscore or `@N` decoration.
     pub fn plain_name<'a>(&self, symbol: &'a str) -> &'a str {
-        match (self.target.platform, self.target.arch) {
+        match (self.target.platform, self.system().decorates_names) {
             (Platform::Apple, _) => symbol.strip_prefix('_').unwrap_or(symbol),
             (Platform::Windows, _) if symbol.starts_with('?') => symbol,
             // An export table drops the underscore, so one that is left on a mangled name belongs to it.
-            (Platform::Windows, Arch::I386) if !symbol.starts_with("_Z") => {
+            (Platform::Windows, true) if !symbol.starts_with("_Z") => {
                 without_argument_bytes(symbol.strip_prefix(['_', '@']).unwrap_or(symbol))
             }
             (Platform::Windows, _) => without_argument_bytes(symbol),

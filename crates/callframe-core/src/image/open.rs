@@ -8,16 +8,16 @@ use rayon::prelude::*;
 use super::bytes::{SharedBytes, text};
 use super::compression::Codec;
 use super::{Image, elf, macho, refusal, windows};
-use crate::base::error::{Error, ErrorKind};
+use crate::base::{Error, ErrorKind};
 
 /// How deep containers may lie in each other. A compressed universal file of archives takes three.
 const DEEPEST_NESTING: u8 = 4;
 
 /// The name and bytes of an archive's member or of a slice.
-pub(super) type Member = (String, Result<SharedBytes, Error>);
+pub(super) type PackedFile = (String, Result<SharedBytes, Error>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Format {
+pub(super) enum FileFormat {
     Elf,
     Coff,
     Pe,
@@ -27,7 +27,7 @@ pub(super) enum Format {
     Compressed(Codec),
 }
 
-impl Format {
+impl FileFormat {
     pub fn of(bytes: &[u8]) -> Option<Self> {
         match bytes {
             [0x7f, b'E', b'L', b'F', ..] => Some(Self::Elf),
@@ -54,38 +54,38 @@ pub fn open(path: &Path) -> Result<Vec<Result<Image, Error>>, Error> {
 
 /// Like [`open`], but takes a file whose code has been left out.
 pub fn open_debug_file(path: &Path) -> Result<Vec<Result<Image, Error>>, Error> {
-    let source = Source { path, member: None, depth: 0 };
+    let source = Provenance { path, member: None, depth: 0 };
     SharedBytes::map(path).and_then(|data| source.read(&data)).map_err(|error| error.in_file(path))
 }
 
 /// Reads one binary that is in memory, such as the vDSO. `name` stands for its path.
 pub fn from_bytes(name: &Path, bytes: impl Into<SharedBytes>) -> Result<Image, Error> {
-    let images = Source { path: name, member: None, depth: 0 }.read(&bytes.into());
+    let images = Provenance { path: name, member: None, depth: 0 }.read(&bytes.into());
     let first = images.and_then(|images| images.into_iter().next().ok_or(Error::unsupported("it holds no binary")));
     first.flatten().map_err(|error| error.in_file(name))
 }
 
 /// Where some bytes came from.
-struct Source<'a> {
+struct Provenance<'a> {
     path: &'a Path,
     member: Option<String>,
     depth: u8,
 }
 
-impl Source<'_> {
+impl Provenance<'_> {
     fn read(&self, data: &SharedBytes) -> Result<Vec<Result<Image, Error>>, Error> {
         if self.depth > DEEPEST_NESTING {
             let cause = format!("archives and compression are nested more than {DEEPEST_NESTING} deep");
             return Err(Error::new(ErrorKind::Limit, cause).with_remedy("unpack it first"));
         }
-        let mut image = match Format::of(data).ok_or_else(|| refusal::foreign(data))? {
-            Format::Elf => elf::read(data)?,
-            Format::Coff => windows::read_object(data)?,
-            Format::Pe => windows::read_image(data)?,
-            Format::MachO => macho::read(data)?,
-            Format::Universal => return Ok(self.members(macho::slices(data)?)),
-            Format::Archive => return self.archive(data),
-            Format::Compressed(codec) => return self.inner(None).read(&codec.decompress(data)?.into()),
+        let mut image = match FileFormat::of(data).ok_or_else(|| refusal::foreign(data))? {
+            FileFormat::Elf => elf::read(data)?,
+            FileFormat::Coff => windows::read_object(data)?,
+            FileFormat::Pe => windows::read_image(data)?,
+            FileFormat::MachO => macho::read(data)?,
+            FileFormat::Universal => return Ok(self.members(macho::slices(data)?)),
+            FileFormat::Archive => return self.archive(data),
+            FileFormat::Compressed(codec) => return self.inner(None).read(&codec.decompress(data)?.into()),
         };
         image.path = self.path.to_owned();
         image.member = self.member.clone();
@@ -101,8 +101,8 @@ impl Source<'_> {
         Self { path: self.path, member, depth: self.depth + 1 }
     }
 
-    fn members(&self, members: Vec<Member>) -> Vec<Result<Image, Error>> {
-        let read = |(name, data): Member| {
+    fn members(&self, members: Vec<PackedFile>) -> Vec<Result<Image, Error>> {
+        let read = |(name, data): PackedFile| {
             let source = self.inner(Some(&name));
             let images = data.and_then(|data| source.read(&data));
             images.unwrap_or_else(|error| vec![Err(error.in_member(self.path, source.member.as_deref()))])
@@ -128,7 +128,7 @@ impl Source<'_> {
             };
             // Archives also hold metadata and import records. An archive is never a member: `ar` flattens those.
             let is_code = |bytes: &SharedBytes| {
-                Format::of(bytes).is_some_and(|format| format != Format::Archive) || refusal::is_bitcode(bytes)
+                FileFormat::of(bytes).is_some_and(|format| format != FileFormat::Archive) || refusal::is_bitcode(bytes)
             };
             if !name.ends_with(".rmeta") && bytes.as_ref().map_or(true, is_code) {
                 members.push((name, bytes));

@@ -1,8 +1,7 @@
 //! Whether a compiler made a function, which says what its oddities mean.
 
 use super::{Image, ImageKind, demangle};
-use crate::base::target::Platform;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// Who made a function, as far as its file shows.
 ///
@@ -16,26 +15,29 @@ pub enum Producer {
     Either,
     /// Its file is linked or signed by a compiler, or its name is mangled.
     Compiler,
+    /// Go's toolchain linked its file. Go code keeps a convention of its own.
+    Go,
 }
 
 impl Image {
     pub fn has_mangled_name(&self, function: Address) -> bool {
-        self.symbols_at(function)
-            .first()
-            .map(|symbol| self.name(symbol))
-            .is_some_and(|symbol| demangle(symbol) != symbol)
+        self.symbols_at(function).first().is_some_and(|symbol| demangle(self.name(symbol)) != self.name(symbol))
+    }
+
+    /// Whether the file has an unwind table that leaves this code out, which a compiler's would not.
+    pub fn table_leaves_out(&self, address: Address) -> bool {
+        !self.unwind_ranges().is_empty() && self.unwind_range_at(address).is_none()
     }
 
     pub fn producer_of(&self, function: Address) -> Producer {
-        let (image, has_record) = (self, || self.unwind_range_at(function).is_some());
-        // Distributions strip the signature from the members of their static libraries.
-        let is_signed = image.is_signed_by_a_compiler() || (image.member().is_some() && has_record());
-        if image.kind() != ImageKind::Object || is_signed || self.has_mangled_name(function) {
-            Producer::Compiler
-        } else if has_record() || image.target().platform == Platform::LinuxKernel {
-            Producer::Either
-        } else {
-            Producer::Assembly
+        // A compiler writes its name into the file, as assemblers do not.
+        let is_signed = || self.has_debug_section(".comment");
+        match self.kind() {
+            _ if self.is_go => Producer::Go,
+            ImageKind::Library | ImageKind::Executable => Producer::Compiler,
+            _ if is_signed() || self.has_mangled_name(function) => Producer::Compiler,
+            _ if self.unwind_range_at(function).is_some() || self.system().is_kernel => Producer::Either,
+            _ => Producer::Assembly,
         }
     }
 }

@@ -1,10 +1,10 @@
 //! Says what a file is when it is not one that callframe reads, and what to do instead.
 
-use crate::base::error::Error;
+use crate::base::Error;
 
 pub(super) fn instruction_set(name: &str) -> Error {
     Error::unsupported(format!("its code is for {name}, an instruction set that callframe does not read"))
-        .with_remedy("build it as ELF (x86-64, i386, AArch64), PE (x86-64, i386) or Mach-O (x86-64, arm64)")
+        .with_remedy("build it as ELF (x86-64, i386, AArch64), PE (the same) or Mach-O (x86-64, arm64)")
 }
 
 pub(super) fn slim_lto_object() -> Error {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Image;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// An edge that a table adds to the instruction at `from`.
 #[derive(Clone, Debug, PartialEq, Eq)]

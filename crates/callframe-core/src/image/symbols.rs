@@ -2,8 +2,7 @@
 
 use super::Image;
 use super::bytes::SharedBytes;
-use crate::base::address_index::AddressIndex;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, AddressIndex, ByteSize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SymbolKind {
@@ -166,11 +165,8 @@ impl Image {
     }
 
     /// Adds local symbols from debug information, each as its name, address, size and kind.
-    pub fn add_symbols<N: AsRef<str>>(
-        &mut self,
-        symbols: impl IntoIterator<Item = (N, Address, ByteSize, SymbolKind)>,
-    ) {
-        for (name, address, size, kind) in symbols {
+    pub fn add_symbols<N: AsRef<str>>(&mut self, list: impl IntoIterator<Item = (N, Address, ByteSize, SymbolKind)>) {
+        for (name, address, size, kind) in list {
             let name = self.symbols.copy_name(name.as_ref());
             self.symbols.list.push(Symbol { size, ..Symbol::new(name, address, kind, Binding::Local) });
         }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Binding, Image, ImageKind, Symbol};
 use crate::base::bytes::signed;
-use crate::base::target::{Arch, Platform};
-use crate::base::units::Address;
+use crate::base::{Address, Platform};
+use crate::system::{InlineTables, UnwindScheme};
 
 /// The name of the function that a compiler split this part from: `f.cold`, `f.cold.1`, `f.__part.2`.
 pub fn parent_name(symbol: &str) -> Option<&str> {
@@ -44,28 +44,20 @@ impl Image {
         self.kind == ImageKind::Object || (self.target.platform == Platform::Apple && !self.function_starts.is_empty())
     }
 
-    /// Whether a compiler wrote its name into the file, as assemblers do not.
-    pub fn is_signed_by_a_compiler(&self) -> bool {
-        self.has_debug_section(".comment")
-    }
-
     /// Whether each unwind record that is not chained starts a function, as a funclet's does inside its parent's symbol.
     pub fn records_start_functions(&self) -> bool {
-        self.target.platform == Platform::Windows && self.target.arch == Arch::X86_64
+        self.system().unwinding == UnwindScheme::RequiredTables
     }
 
     /// The start of a jump table that leads into `code`, if one follows it but for alignment.
-    ///
-    /// MSVC, and LLVM for Apple's x86-64, put a function's tables right after its last instruction.
     #[inline]
     pub fn jump_table_after(&self, code: Range<Address>) -> Option<Address> {
         let start = Address(code.end.0.checked_next_multiple_of(4)?);
-        let (origin, least_entries) = match (self.target.platform, self.target.arch) {
-            (Platform::Windows, Arch::I386) => (Address(0), 2),
-            (Platform::Windows, Arch::X86_64) => (self.base, 2),
+        let (origin, least_entries) = match self.system().inline_tables? {
+            InlineTables::Absolute => (Address(0), 2),
+            InlineTables::FromBase => (self.base, 2),
             // Small negative numbers are common in code too, and LLVM makes no shorter table.
-            (Platform::Apple, Arch::X86_64) => (start, 4),
-            _ => return None,
+            InlineTables::FromTable => (start, 4),
         };
         let bytes = self.bytes_at(start)?;
         let target = |index: u64| {

@@ -11,8 +11,7 @@
 //! - A call's own push or write of the link register is not an effect: the flow implies it.
 
 use super::Link;
-use crate::base::register::Register;
-use crate::base::units::{Address, CodeAddress, DecodeMode};
+use crate::base::{Address, CodeAddress, DecodeMode, Register};
 
 /// One decoded instruction, apart from its effects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +107,6 @@ pub enum Condition {
 
 impl Condition {
     /// What holds when the branch is not taken.
-    #[must_use]
     pub const fn negated(self) -> Self {
         match self {
             Self::Equal => Self::NotEqual,
@@ -187,14 +185,14 @@ pub enum Space {
 
 /// The address `base + (index << shift) + displacement`. An index that needs extending goes through a temporary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Memory {
+pub struct Addressing {
     pub base: Option<Register>,
     pub index: Option<Index>,
     pub space: Space,
     pub displacement: i64,
 }
 
-impl Memory {
+impl Addressing {
     pub const fn at(base: Register, displacement: i64) -> Self {
         Self { base: Some(base), index: None, space: Space::Flat, displacement }
     }
@@ -259,13 +257,13 @@ pub enum Effect {
     /// Fills all of `to`, extending a narrower value. With no `to`, the bytes feed something that is not modelled.
     Load {
         to: Option<Register>,
-        from: Memory,
+        from: Addressing,
         extent: Extent,
         signed: bool,
     },
     /// Stores the low bytes of `value`. A vector is stored part by part, at 0, 8 and 16 bytes on.
     Store {
-        to: Memory,
+        to: Addressing,
         value: Operand,
         extent: Extent,
     },
@@ -295,6 +293,10 @@ impl Effect {
         Self::Set { to, operation: Operation::Add, left, right: Operand::Constant(amount), bytes }
     }
 
+    pub const fn load(to: Register, from: Addressing, bytes: u8) -> Self {
+        Self::Load { to: Some(to), from, extent: Extent::Bytes(bytes as u16), signed: false }
+    }
+
     /// The constant that this effect adds to `register`, if that is all it does.
     pub fn moves(&self, register: Register) -> Option<i64> {
         match *self {
@@ -321,7 +323,7 @@ impl Effect {
     /// The registers that this effect reads, those in addresses included.
     pub fn read(&self) -> impl Iterator<Item = Register> + use<> {
         let register = |operand| if let Operand::Register(register) = operand { Some(register) } else { None };
-        let index = |memory: Memory| memory.index.map(|index| index.register);
+        let index = |memory: Addressing| memory.index.map(|index| index.register);
         let registers = match *self {
             Self::Set {
                 operation: Operation::Copy | Operation::Extend { .. } | Operation::Insert { .. },

@@ -4,10 +4,8 @@ pub mod aarch64;
 pub mod effect;
 pub mod x86;
 
-use crate::base::register::{DwarfRegister, Register, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::{Address, CodeAddress, DecodeMode};
-use effect::{Effect, Instruction, Sink};
+use crate::base::{Address, Arch, CodeAddress, DecodeMode, DwarfRegister, Register, RegisterSet};
+pub use effect::*;
 
 /// Turns the instructions in one run of bytes into effects. It allocates nothing for an instruction.
 pub trait Lifter {
@@ -67,6 +65,9 @@ impl Roles {
     }
 }
 
+/// Gives a name for the target of a branch or a call.
+pub type Namer<'a> = &'a dyn Fn(Address) -> Option<String>;
+
 /// All that the rest of the library knows about an instruction set.
 pub trait Isa: Sync {
     fn arch(&self) -> Arch;
@@ -86,11 +87,16 @@ pub trait Isa: Sync {
     /// A lifter for `code`, whose first byte is at `start`.
     fn lifter<'a>(&self, code: &'a [u8], start: Address) -> Box<dyn Lifter + 'a>;
 
-    /// The first instruction of `code` as text. `name` gives a name for a branch or call target.
-    fn disassemble(&self, code: &[u8], at: CodeAddress, name: &dyn Fn(Address) -> Option<String>) -> Option<String>;
+    /// The first instruction of `code` as text.
+    fn disassemble(&self, code: &[u8], at: CodeAddress, name: Namer) -> Option<String>;
 
     /// The lower-case, full-width name: `rbx`, `xmm6`, `v8`. All parts of a vector register share it.
     fn register_name(&self, register: Register) -> &'static str;
+
+    /// The name in a `.cfi` directive, as both GNU's and LLVM's assemblers take it. Without one, the number serves.
+    fn directive_name(&self, register: Register) -> Option<String> {
+        Some(self.register_name(register).into())
+    }
 
     /// The register's number in DWARF.
     fn dwarf_number(&self, register: Register) -> Option<DwarfRegister>;

@@ -1,8 +1,8 @@
 //! The call instruction that a return address follows.
 
 use crate::analysis::{Block, Exit, Program};
-use crate::base::units::Address;
-use crate::isa::effect::Flow;
+use crate::base::Address;
+use crate::isa::Flow;
 
 /// A call, and where it goes.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ pub fn call_ending_at(program: &Program, return_address: Address) -> Option<Call
 pub(super) fn instruction_around(program: &Program, address: Address) -> Option<Address> {
     let analysis = program.analyse(*program.functions().containing(address)?);
     let graph = &analysis.graph;
-    let instructions = graph.reached().flat_map(|(id, _)| graph.instructions(id));
+    let instructions = graph.all_instructions();
     let holders = instructions.filter(|one| (one.address..one.end()).contains(&address));
     holders.map(|one| one.address).max().filter(|&start| start != address)
 }

@@ -14,29 +14,29 @@ pub use call::{CallInstruction, call_ending_at};
 pub use query::{Mention, Query, mentions};
 
 use crate::analysis::Program;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize};
 use crate::debuginfo::{DebugInfo, SourceFrame};
 use crate::image::Symbol;
 
 /// What is at an address.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Place {
+pub struct LocatedPlace {
     pub address: Address,
     /// Given in relocatable files only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub section: Option<String>,
     /// The innermost source function and its line. With a `call`, they are the call's.
     #[serde(flatten)]
-    pub source: Source,
+    pub source: SourcePlace,
     /// The functions that it was inlined into, from the inside out, each with the line of the inlined call.
-    pub inlined_into: Vec<Source>,
+    pub inlined_into: Vec<SourcePlace>,
     /// The machine-code function or cold part that `offset` counts from, demangled.
     pub name: String,
     /// The same as the file spells it, or the name if it has no symbol.
     pub symbol: String,
     pub offset: ByteSize,
     /// The call instruction that ends at this address.
-    pub call: Option<Call>,
+    pub call: Option<LocatedCall>,
     /// The call as text, or with no call, the instruction at the address.
     pub instruction: Option<String>,
     /// Where that instruction starts, if the address is in the middle of it.
@@ -46,7 +46,7 @@ pub struct Place {
 
 /// A function, and a line in it.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Source {
+pub struct SourcePlace {
     pub function: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -54,7 +54,7 @@ pub struct Source {
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[schemars(rename = "PlaceCall")]
-pub struct Call {
+pub struct LocatedCall {
     pub address: Address,
     /// Null if it is known only at run time.
     pub callee: Option<String>,
@@ -75,7 +75,7 @@ impl<'a> Locator<'a> {
     }
 
     /// Describes an address of the image. Unless `is_exact`, one that follows a call is taken for its return address.
-    pub fn place(&self, address: Address, is_exact: bool) -> Place {
+    pub fn place(&self, address: Address, is_exact: bool) -> LocatedPlace {
         let (program, image) = (self.program, self.program.image());
         let call = if is_exact { None } else { call_ending_at(program, address) };
         let inside = if call.is_some() { None } else { call::instruction_around(program, address) };
@@ -89,22 +89,22 @@ impl<'a> Locator<'a> {
             }
         };
         let symbol = holder.and_then(|function| image.symbols_at(function.address).first());
-        let source = |frame: SourceFrame| Source {
+        let source = |frame: SourceFrame| SourcePlace {
             function: frame.function.map_or_else(|| name.clone(), |name| name.to_string()),
             file: frame.line.as_ref().map(|line| line.file.to_string()),
             line: frame.line.map(|line| line.line),
         };
         let mut chain = self.debug.frames_at(subject).into_iter().map(source);
         let shown = image.place(subject);
-        Place {
+        LocatedPlace {
             address: shown.address + (address - subject),
             section: shown.section.map(String::from),
-            source: chain.next().unwrap_or_else(|| Source { function: name.clone(), file: None, line: None }),
+            source: chain.next().unwrap_or_else(|| SourcePlace { function: name.clone(), file: None, line: None }),
             inlined_into: chain.collect(),
             offset: ByteSize(address - start),
             symbol: symbol.map_or_else(|| name.clone(), |symbol| image.name(symbol).into()),
             name,
-            call: call.map(|call| Call {
+            call: call.map(|call| LocatedCall {
                 address: shown.address,
                 callee: call.callee.map(|callee| program.name_at(callee).into()),
             }),

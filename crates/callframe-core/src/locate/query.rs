@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::base::error::{Error, ErrorKind};
 use crate::base::units::{Address, parse_offset};
+use crate::base::{Error, ErrorKind};
 
 /// Bare hex in a line of prose is taken for an address only from this many digits on.
 const LEAST_BARE_DIGITS: usize = 8;

@@ -2,9 +2,7 @@
 
 use super::Locator;
 use super::query::{Mention, Query};
-use crate::base::error::{Error, ErrorKind};
-use crate::base::target::Platform;
-use crate::base::units::Address;
+use crate::base::{Address, Error, ErrorKind};
 use crate::image::{self, Image, ImageKind, Symbol};
 
 const PAGE: u64 = 4096;
@@ -17,7 +15,7 @@ fn not_found(cause: String) -> Error {
 fn origin(image: &Image) -> Address {
     match image.kind() {
         ImageKind::Object => image.section_named(".text").map(|text| text.range.start).unwrap_or_default(),
-        _ if image.target().platform == Platform::Windows || image.target().platform == Platform::Apple => image.base(),
+        _ if image.base().0 != 0 => image.base(),
         _ => Address(image.segments().iter().map(|segment| segment.range.start.0 & !(PAGE - 1)).min().unwrap_or(0)),
     }
 }
@@ -92,7 +90,7 @@ impl Locator<'_> {
     /// Like [`Self::resolve`], but `None` for what belongs to another file or is no address at all.
     fn resolve_mention(&self, mention: &Mention) -> Option<Result<Address, Error>> {
         let image = self.program.image();
-        let is_module = image.kind() == ImageKind::Object && image.target().platform == Platform::LinuxKernel;
+        let is_module = image.kind() == ImageKind::Object && image.system().is_kernel;
         match (&mention.query, mention.module) {
             (_, Some(module)) if !self.is_own_name(module) => None,
             (_, Some(_)) => Some(self.resolve(&mention.query)),
@@ -117,7 +115,7 @@ impl Locator<'_> {
     fn is_own_name(&self, name: &str) -> bool {
         let image = self.program.image();
         let (name, own) = (stem(name), stem(&image.path().to_string_lossy()));
-        name == own || image.target().platform == Platform::Windows && name.eq_ignore_ascii_case(&own)
+        name == own || image.system().ignores_case_in_file_names && name.eq_ignore_ascii_case(&own)
     }
 
     /// A program that is linked at a fixed address prints that address, where others print a distance.

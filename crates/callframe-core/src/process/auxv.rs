@@ -1,8 +1,7 @@
 //! The auxiliary vector: what the kernel told a program about itself at its start.
 
 use super::words;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Auxv {

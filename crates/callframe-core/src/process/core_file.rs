@@ -9,10 +9,9 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
 
 use super::elf_layout::{arch_of, map_file};
-use super::{Auxv, Mapping, Memory, Process, Registers, Signal, Thread, number, path_from, words};
-use crate::base::error::{Error, ErrorKind};
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize};
+use super::{Auxv, Mapping, Memory, Process, Registers, Signal, Thread, path_from, words};
+use crate::base::bytes::little_endian;
+use crate::base::{Address, Arch, ByteSize, Error, ErrorKind};
 
 const NT_ARM_PAC_MASK: elf::NoteType = elf::NoteType(0x406);
 
@@ -118,20 +117,20 @@ impl Contents {
             elf::NT_PRSTATUS => {
                 let (id, registers) = if arch.word_size() == 8 { (32, 112) } else { (24, 72) };
                 let registers = Registers::from_register_set(arch, bytes.get(registers..)?)?;
-                let signal = number(&bytes[12..14]) as u32;
+                let signal = little_endian(&bytes[12..14]) as u32;
                 if self.threads.is_empty() && signal != 0 {
                     self.signal = Some(Signal { number: signal, fault_address: None });
                 }
-                self.threads.push(Thread { id: number(&bytes[id..id + 4]) as u32, name: None, registers });
+                self.threads.push(Thread { id: little_endian(&bytes[id..id + 4]) as u32, name: None, registers });
             }
             // gcore writes one for each thread, even for the stop that it caused itself.
             elf::NT_SIGINFO if self.threads.len() == 1 => {
-                let (signal, details) = (self.signal.as_mut()?, Signal::from_info(arch, bytes)?);
+                let (signal, details) = (self.signal.as_mut()?, Signal::from_info(arch.word_size(), bytes)?);
                 signal.fault_address = details.fault_address.filter(|_| details.number == signal.number);
             }
             elf::NT_AUXV => self.auxv = Auxv::parse(arch, bytes),
             elf::NT_FILE => self.files = mapped_files(arch, bytes)?,
-            NT_ARM_PAC_MASK => self.signature_mask = Some(number(bytes.get(8..16)?)),
+            NT_ARM_PAC_MASK => self.signature_mask = Some(little_endian(bytes.get(8..16)?)),
             _ => {}
         }
         Some(())
@@ -144,7 +143,7 @@ fn mapped_files(arch: Arch, note: &[u8]) -> Option<Vec<Mapping>> {
     let (count, page_size) = (words(arch, note).next()?, words(arch, note).nth(1)?);
     let (table, paths) = note[2 * word..].split_at_checked(usize::try_from(count).ok()?.checked_mul(3 * word)?)?;
     let mapping = |(entry, path): (&[u8], &[u8])| {
-        let field = |at: usize| number(&entry[at * word..][..word]);
+        let field = |at: usize| little_endian(&entry[at * word..][..word]);
         let file = Some((path_from(path), field(2).saturating_mul(page_size)));
         Mapping { range: Address(field(0))..Address(field(1)), executable: false, file }
     };

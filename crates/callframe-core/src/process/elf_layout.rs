@@ -11,8 +11,7 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 
 use super::{Memory, path_from};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 /// Addresses here are the file's own, before any load bias.
 #[derive(Clone, Debug)]
@@ -77,12 +76,7 @@ impl ElfLayout {
 }
 
 pub(super) fn arch_of<Elf: FileHeader<Endian = Le>>(header: &Elf) -> Option<Arch> {
-    match (header.e_machine(Le), header.is_class_64()) {
-        (elf::EM_X86_64, true) => Some(Arch::X86_64),
-        (elf::EM_386, false) => Some(Arch::I386),
-        (elf::EM_AARCH64, true) => Some(Arch::Aarch64),
-        _ => None,
-    }
+    Some(crate::image::ElfMachine::numbered(header.e_machine(Le), header.is_class_64())?.arch)
 }
 
 #[allow(unsafe_code)]

@@ -4,14 +4,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::{Memory, path_from};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 /// Bounds the walk along a list that may be damaged.
 const MOST_ENTRIES: usize = 1 << 14;
 const LONGEST_PATH: u64 = 4096;
 
-pub(super) struct Link {
+pub(super) struct LoadedObject {
     pub bias: u64,
     /// Empty where the name is in a page that was not kept.
     pub path: PathBuf,
@@ -20,7 +19,7 @@ pub(super) struct Link {
 }
 
 /// Follows `DT_DEBUG` in the program's dynamic section, which is at `dynamic` in the process.
-pub(super) fn links(arch: Arch, memory: &dyn Memory, dynamic: Range<Address>) -> Vec<Link> {
+pub(super) fn links(arch: Arch, memory: &dyn Memory, dynamic: Range<Address>) -> Vec<LoadedObject> {
     const DT_DEBUG: u64 = 21;
     let word = u64::from(arch.word_size());
     let field = |record: u64, index: u64| memory.word(arch, Address(record) + index * word);
@@ -34,7 +33,11 @@ pub(super) fn links(arch: Arch, memory: &dyn Memory, dynamic: Range<Address>) ->
         let (Some(bias), Some(name), Some(dynamic)) = (field(record, 0), field(record, 1), field(record, 2)) else {
             break;
         };
-        links.push(Link { bias, path: path_at(memory, Address(name)).unwrap_or_default(), dynamic: Address(dynamic) });
+        links.push(LoadedObject {
+            bias,
+            path: path_at(memory, Address(name)).unwrap_or_default(),
+            dynamic: Address(dynamic),
+        });
         (previous, next) = (record, field(record, 3));
     }
     links

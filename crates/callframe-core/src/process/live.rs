@@ -14,10 +14,10 @@ use nix::sys::ptrace::{self, Options};
 use nix::unistd::Pid;
 
 use super::procfs::{self, LiveMemory};
-use super::{Process, Registers, Thread, number};
-use crate::base::error::{Error, ErrorKind};
-use crate::base::target::Arch;
-use crate::base::units::ByteSize;
+use super::{Process, Registers, Thread};
+use crate::base::bytes::little_endian;
+use crate::base::{ARCHES, Arch, ByteSize, Error, ErrorKind};
+use crate::system::linux;
 
 /// How long a thread in an uninterruptible wait is given to stop.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -75,7 +75,7 @@ fn seize(id: u32) -> io::Result<(Process, Hold)> {
     threads.sort_by_key(|thread| (thread.id != id, thread.id));
     // The main thread has no memory left if it ended before the others.
     let reader = threads[0].id;
-    let masks = (arch == Arch::Aarch64).then(|| register_set(reader, NT_ARM_PAC_MASK).ok()).flatten();
+    let masks = (linux::of(arch).signature_mask != 0).then(|| register_set(reader, NT_ARM_PAC_MASK).ok()).flatten();
     let process = Process {
         arch,
         threads,
@@ -83,7 +83,7 @@ fn seize(id: u32) -> io::Result<(Process, Hold)> {
         auxv: procfs::auxv(reader, arch)?,
         memory: Box::new(LiveMemory::open(reader)?),
         signal: None,
-        signature_mask: masks.and_then(|masks| masks.get(8..16).map(number)),
+        signature_mask: masks.and_then(|masks| masks.get(8..16).map(little_endian)),
         missing: ByteSize(0),
     };
     Ok((process, hold))
@@ -133,12 +133,12 @@ impl Hold {
 /// The instruction set and registers of a thread that is stopped under ptrace.
 pub fn registers(thread: u32) -> io::Result<(Arch, Registers)> {
     let bytes = register_set(thread, NT_PRSTATUS)?;
-    let arch = match (std::env::consts::ARCH, bytes.len()) {
-        ("x86_64", 216) => Some(Arch::X86_64),
-        ("x86_64" | "x86", 68) => Some(Arch::I386),
-        ("aarch64", 272) => Some(Arch::Aarch64),
-        _ => None,
+    let fits = |&arch: &Arch| {
+        let linux = linux::of(arch);
+        linux.hosts.contains(&std::env::consts::ARCH)
+            && linux.register_set.1 * usize::from(arch.word_size()) == bytes.len()
     };
+    let arch = ARCHES.into_iter().find(fits);
     arch.and_then(|arch| Some((arch, Registers::from_register_set(arch, &bytes)?)))
         .ok_or_else(|| io::Error::other("it is not an x86-64, i386 or AArch64 process"))
 }

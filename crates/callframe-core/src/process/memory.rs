@@ -1,7 +1,6 @@
 //! Reading another program's memory.
 
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 /// The memory of a process, or the part of it that was kept.
 pub trait Memory {
@@ -15,7 +14,6 @@ pub trait Memory {
         Some(u64::from_le_bytes(bytes))
     }
 
-    /// The `length` bytes at `address`.
     fn bytes(&self, address: Address, length: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; length];
         self.read(address, &mut bytes).map(|()| bytes)
@@ -25,9 +23,7 @@ pub trait Memory {
 /// One run of memory that was copied out, such as a sampled stack.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryBlock<'a> {
-    /// The address of the first byte.
     pub start: Address,
-    /// The copy.
     pub bytes: &'a [u8],
 }
 

@@ -23,8 +23,8 @@ pub use modules::{FileSearch, Module, Origin, find_modules};
 pub use registers::Registers;
 pub use signal::{FatalSignal, Signal};
 
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize};
+use crate::base::bytes::little_endian;
+use crate::base::{Address, Arch, ByteSize};
 
 /// A stopped or dead process.
 pub struct Process {
@@ -73,13 +73,8 @@ impl Process {
     }
 }
 
-/// The little-endian number in up to eight bytes.
-fn number(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}
-
 fn words(arch: Arch, bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.chunks_exact(arch.word_size().into()).map(number)
+    bytes.chunks_exact(arch.word_size().into()).map(little_endian)
 }
 
 /// A path as Linux stores it.

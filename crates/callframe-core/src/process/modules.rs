@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 use super::elf_layout::ElfLayout;
 use super::link_map::{links, path_at};
 use super::{Auxv, Mapping, Memory};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 const LARGEST_VDSO: u64 = 1 << 20;
 
@@ -82,12 +81,12 @@ struct Finder<'a> {
 }
 
 /// A file that was tried for a module.
-struct Candidate {
+struct PossibleModule {
     file: PathBuf,
     layout: Result<ElfLayout, String>,
 }
 
-impl Candidate {
+impl PossibleModule {
     fn require(mut self, fault: impl FnOnce(&ElfLayout) -> Option<String>) -> Self {
         if let Some(fault) = self.layout.as_ref().ok().and_then(fault) {
             self.layout = Err(fault);
@@ -166,15 +165,15 @@ impl Finder<'_> {
     }
 
     /// `inside` is any address in the module, which stands in for its end if there is no file to say.
-    fn linked_module(&self, path: PathBuf, bias: u64, inside: Address, is_program: bool, file: Candidate) -> Module {
+    fn linked_module(&self, path: PathBuf, bias: u64, at: Address, is_program: bool, file: PossibleModule) -> Module {
         let file = file.require(|file| difference(file, &ElfLayout::in_memory(self.memory, file.base + bias)?));
         let range = match &file.layout {
             Ok(layout) => layout.base + bias..layout.end + bias,
             Err(_) if is_program => {
-                let holder = self.mappings.iter().find(|mapping| mapping.range.contains(&inside));
-                holder.map_or(inside..inside, |mapping| mapping.range.clone())
+                let holder = self.mappings.iter().find(|mapping| mapping.range.contains(&at));
+                holder.map_or(at..at, |mapping| mapping.range.clone())
             }
-            Err(_) => Address(bias)..inside,
+            Err(_) => Address(bias)..at,
         };
         Module { path, range, bias, is_program, is_loader: self.auxv.loader_bias == Some(bias), origin: file.origin() }
     }
@@ -189,13 +188,13 @@ impl Finder<'_> {
     }
 
     /// The first file in which `fault` finds none, or else the first that exists.
-    fn candidate(&self, path: &Path, is_program: bool, fault: impl Fn(&ElfLayout) -> Option<String>) -> Candidate {
+    fn candidate(&self, path: &Path, is_program: bool, fault: impl Fn(&ElfLayout) -> Option<String>) -> PossibleModule {
         let open = |file: PathBuf| {
             let layout = ElfLayout::of_file(&file).map_err(|error| error.to_string());
             let other_arch = |layout: &ElfLayout| {
                 (layout.arch != self.arch).then(|| format!("it is for {}, not {}", layout.arch, self.arch))
             };
-            Candidate { file, layout }.require(other_arch).require(&fault)
+            PossibleModule { file, layout }.require(other_arch).require(&fault)
         };
         if let Some(given) = self.search.program.filter(|_| is_program) {
             return open(given.to_owned());

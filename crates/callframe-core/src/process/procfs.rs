@@ -6,8 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use super::{Auxv, FileSearch, Mapping, Memory, Module, Origin, Process, path_from};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 /// The memory of a traced process. Open it again after an `exec`.
 pub struct LiveMemory(File);

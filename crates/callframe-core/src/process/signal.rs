@@ -3,9 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::number;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::Address;
+use crate::base::bytes::little_endian;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signal {
@@ -39,15 +38,15 @@ impl Signal {
     pub const SEGV: u32 = 11;
 
     /// Reads a `siginfo_t`.
-    pub fn from_info(arch: Arch, bytes: &[u8]) -> Option<Self> {
+    pub fn from_info(word: u8, bytes: &[u8]) -> Option<Self> {
         const SIGBUS: u32 = 7;
         // Codes outside this range mean that a program sent the signal, or that the kernel has no address to give.
         const FAULT_CODES: std::ops::Range<u64> = 1..0x80;
 
-        let signal = number(bytes.get(..4)?) as u32;
-        let is_fault = matches!(signal, SIGBUS | Self::SEGV) && FAULT_CODES.contains(&number(bytes.get(8..12)?));
-        let address = bytes.get(if arch.word_size() == 8 { 16..24 } else { 12..16 })?;
-        (signal != 0).then(|| Self { number: signal, fault_address: is_fault.then(|| Address(number(address))) })
+        let signal = little_endian(bytes.get(..4)?) as u32;
+        let is_fault = matches!(signal, SIGBUS | Self::SEGV) && FAULT_CODES.contains(&little_endian(bytes.get(8..12)?));
+        let address = bytes.get(if word == 8 { 16..24 } else { 12..16 })?;
+        (signal != 0).then(|| Self { number: signal, fault_address: is_fault.then(|| Address(little_endian(address))) })
     }
 
     pub fn name(self) -> String {

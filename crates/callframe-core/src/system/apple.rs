@@ -1,8 +1,11 @@
 //! macOS and Apple's other systems.
 
-use super::{System, bare};
-use crate::base::target::Arch;
+use super::{InlineTables, System, bare};
+use crate::base::Arch;
 
 pub const fn system(arch: Arch) -> System {
-    bare(arch)
+    System {
+        inline_tables: if matches!(arch, Arch::X86_64) { Some(InlineTables::FromTable) } else { None },
+        ..bare(arch)
+    }
 }

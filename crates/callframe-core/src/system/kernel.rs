@@ -1,7 +1,7 @@
 //! The Linux kernel and its modules.
 
 use super::{System, bare, linux};
-use crate::base::target::Arch;
+use crate::base::Arch;
 
 #[rustfmt::skip]
 const NEVER_RETURN: &[&str] = &[
@@ -12,10 +12,5 @@ const NEVER_RETURN: &[&str] = &[
 ];
 
 pub const fn system(arch: Arch) -> System {
-    System {
-        never_return: NEVER_RETURN,
-        canary_offset: linux::system(arch).canary_offset,
-        is_kernel: true,
-        ..bare(arch)
-    }
+    System { never_return: NEVER_RETURN, canary_offset: linux::of(arch).canary_offset, is_kernel: true, ..bare(arch) }
 }

@@ -2,14 +2,12 @@
 
 mod apple;
 mod kernel;
-mod linux;
+pub mod linux;
 mod routines;
 mod windows;
 
-use crate::base::register::Register;
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::ByteSize;
-use crate::isa::effect::Effect;
+use crate::base::{Arch, ByteSize, Platform, Register, Target};
+use crate::isa::Effect;
 
 /// The facts of one operating system on one instruction set.
 pub struct System {
@@ -31,13 +29,24 @@ pub struct System {
     pub guard_page: Option<ByteSize>,
     /// Whether compilers may point the frame pointer into the middle of the frame.
     pub frame_pointer_is_any_base: bool,
-    pub unwinding: Unwinding,
+    pub unwinding: UnwindScheme,
     pub ignores_case_in_file_names: bool,
+    /// Whether a C name has a leading underscore, and may end in the size of its arguments.
+    pub decorates_names: bool,
+    pub inline_tables: Option<InlineTables>,
+}
+
+/// What the entries count from, where compilers put a function's jump tables right after its last instruction.
+#[derive(Clone, Copy)]
+pub enum InlineTables {
+    Absolute,
+    FromBase,
+    FromTable,
 }
 
 /// How a system's exceptions find their way up the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unwinding {
+pub enum UnwindScheme {
     /// By tables that a function may lack.
     OptionalTables,
     /// By tables that every function but a leaf with no frame must have.
@@ -72,8 +81,10 @@ const fn bare(arch: Arch) -> System {
         callees_often_pop: false,
         guard_page: None,
         frame_pointer_is_any_base: false,
-        unwinding: Unwinding::OptionalTables,
+        unwinding: UnwindScheme::OptionalTables,
         ignores_case_in_file_names: false,
+        decorates_names: false,
+        inline_tables: None,
     }
 }
 

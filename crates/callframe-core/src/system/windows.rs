@@ -1,19 +1,21 @@
 //! Windows, and UEFI, which keeps its conventions.
 
-use super::{System, Unwinding, bare};
-use crate::base::target::Arch;
-use crate::base::units::ByteSize;
+use super::{InlineTables, System, UnwindScheme, bare};
+use crate::base::{Arch, ByteSize};
 
 pub const fn system(arch: Arch) -> System {
-    let (unwinding, callees_often_pop) = match arch {
-        Arch::I386 => (Unwinding::HandlerChain(0), true),
-        Arch::X86_64 | Arch::Aarch64 => (Unwinding::RequiredTables, false),
+    let (unwinding, inline_tables) = match arch {
+        Arch::I386 => (UnwindScheme::HandlerChain(0), Some(InlineTables::Absolute)),
+        Arch::X86_64 => (UnwindScheme::RequiredTables, Some(InlineTables::FromBase)),
+        Arch::Aarch64 => (UnwindScheme::RequiredTables, None),
     };
     System {
-        callees_often_pop,
+        callees_often_pop: matches!(arch, Arch::I386),
+        decorates_names: matches!(arch, Arch::I386),
         guard_page: Some(ByteSize(4096)),
         frame_pointer_is_any_base: true,
         unwinding,
+        inline_tables,
         ignores_case_in_file_names: true,
         ..bare(arch)
     }

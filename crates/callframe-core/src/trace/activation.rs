@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::recording::FrameId;
-use super::variables::Placed;
-use crate::base::register::{Bank, Part, Register, RegisterSet};
-use crate::base::units::Address;
+use super::variables::PlacedVariable;
+use crate::base::{Address, Bank, Part, Register, RegisterSet};
 use crate::debuginfo::SourceFunction;
 use crate::process::Registers;
 
@@ -14,13 +13,13 @@ pub const VECTORS: u8 = 16;
 
 /// The recorded registers.
 #[derive(Clone)]
-pub struct State {
+pub struct Cpu {
     pub general: Registers,
     /// The low 64 bits of each.
     pub vectors: [u64; VECTORS as usize],
 }
 
-impl State {
+impl Cpu {
     pub fn get(&self, register: Register) -> Option<u64> {
         match register.bank() {
             Bank::Vector(number, Part::Low) => self.vectors.get(usize::from(number)).copied(),
@@ -31,7 +30,7 @@ impl State {
 
 /// Where the value in a register came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ValueOrigin {
     /// It is what this register held when the function was entered.
     Entry(Register),
     ReturnAddress,
@@ -39,7 +38,7 @@ pub enum Source {
     Other,
 }
 
-pub struct Activation {
+pub struct RunningCall {
     pub id: FrameId,
     pub function: Arc<str>,
     pub cfa: Address,
@@ -47,10 +46,10 @@ pub struct Activation {
     pub return_address: Option<Address>,
     /// The return address, in words.
     pub return_place: String,
-    pub entry: State,
+    pub entry: Cpu,
     /// The registers that it must give back as it found them.
     pub owed: RegisterSet,
-    pub sources: [Source; Register::COUNT],
+    pub sources: [ValueOrigin; Register::COUNT],
     /// The registers that it has saved and not restored yet.
     pub saved: RegisterSet,
     /// The lowest slot that holds a save or the return address.
@@ -66,15 +65,15 @@ pub struct Activation {
     /// The declaration, and the bias of the addresses in it.
     pub source: Option<(Arc<SourceFunction>, u64)>,
     /// The variables that are on the stack now.
-    pub placed: Vec<Placed>,
+    pub placed: Vec<PlacedVariable>,
 }
 
-impl Activation {
-    pub fn source_of(&self, register: Register) -> Source {
+impl RunningCall {
+    pub fn source_of(&self, register: Register) -> ValueOrigin {
         self.sources[register.index()]
     }
 
-    pub fn set_source(&mut self, register: Register, source: Source) {
+    pub fn set_source(&mut self, register: Register, source: ValueOrigin) {
         self.sources[register.index()] = source;
     }
 }

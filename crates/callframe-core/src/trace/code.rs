@@ -10,12 +10,10 @@ use rustc_hash::FxHashMap;
 
 use super::evaluate::Evaluator;
 use super::recording::CodeLine;
-use crate::base::units::Address;
-use crate::base::units::CodeAddress;
+use crate::base::{Address, CodeAddress};
 use crate::debuginfo::{DebugInfo, SourceFunction, SourceLine};
 use crate::image::{self, Binding, Image, Symbol, SymbolKind};
-use crate::isa::effect::{Effect, Flow, Instruction};
-use crate::isa::{self, Isa};
+use crate::isa::{self, Effect, Flow, Instruction, Isa};
 use crate::process::{Memory, Module, Origin};
 
 const LONGEST_INSTRUCTION: usize = 15;
@@ -24,7 +22,7 @@ const LONGEST_LISTING: u64 = 32 << 10;
 const LONGEST_STUB: usize = 6;
 
 /// An instruction, as the process holds it.
-pub struct Decoded {
+pub struct Lifted {
     pub instruction: Instruction,
     pub effects: Vec<Effect>,
     bytes: Vec<u8>,
@@ -32,13 +30,13 @@ pub struct Decoded {
 
 /// A loaded file.
 #[derive(Clone, Copy)]
-pub struct File<'a> {
+pub struct TracedFile<'a> {
     pub image: &'a Image,
     pub debug: &'a DebugInfo,
     pub bias: u64,
 }
 
-impl<'a> File<'a> {
+impl<'a> TracedFile<'a> {
     pub fn own(&self, address: Address) -> Address {
         Address(address.0.wrapping_sub(self.bias))
     }
@@ -54,29 +52,29 @@ struct Library {
 }
 
 impl Library {
-    fn file(&self) -> Option<File<'_>> {
+    fn file(&self) -> Option<TracedFile<'_>> {
         let open = || match &self.module.origin {
             Origin::File(path) => image::open(path).ok()?.pop()?.ok(),
             Origin::Bytes(bytes) => image::from_bytes(&self.module.path, bytes.clone()).ok(),
             Origin::Unusable(..) => None,
         };
         let (image, debug) = self.opened.get_or_init(|| open().map(DebugInfo::attach)).as_ref()?;
-        Some(File { image, debug, bias: self.module.bias })
+        Some(TracedFile { image, debug, bias: self.module.bias })
     }
 }
 
-pub struct Code<'a> {
+pub struct TracedCode<'a> {
     pub isa: &'static dyn Isa,
-    pub program: File<'a>,
+    pub program: TracedFile<'a>,
     libraries: Vec<Library>,
     /// Where calls have gone. In assembly nothing else tells a function from a label inside one.
     entries: BTreeSet<Address>,
-    decoded: FxHashMap<Address, Option<Rc<Decoded>>>,
+    decoded: FxHashMap<Address, Option<Rc<Lifted>>>,
     landing_pads: FxHashMap<Address, Option<Address>>,
 }
 
-impl<'a> Code<'a> {
-    pub fn new(program: File<'a>, modules: Vec<Module>) -> Self {
+impl<'a> TracedCode<'a> {
+    pub fn new(program: TracedFile<'a>, modules: Vec<Module>) -> Self {
         let libraries = modules.into_iter().filter(|module| !module.is_program);
         Self {
             isa: isa::of(program.image.target().arch),
@@ -92,7 +90,7 @@ impl<'a> Code<'a> {
         self.program.image.is_code(self.program.own(address))
     }
 
-    pub fn file_at(&self, address: Address) -> Option<File<'_>> {
+    pub fn file_at(&self, address: Address) -> Option<TracedFile<'_>> {
         if self.in_program(address) {
             return Some(self.program);
         }
@@ -110,7 +108,7 @@ impl<'a> Code<'a> {
 
     /// Whether the code has lines. A library's separate debug file does not count, or the C library would.
     pub fn has_lines(&self, address: Address) -> bool {
-        let is_users = |file: File| self.in_program(address) || file.image.has_debug_section(".debug_line");
+        let is_users = |file: TracedFile| self.in_program(address) || file.image.has_debug_section(".debug_line");
         self.file_at(address).is_some_and(is_users) && self.line_at(address).is_some()
     }
 
@@ -224,7 +222,7 @@ impl<'a> Code<'a> {
     }
 
     /// The instruction at `address`, which is about to run and so will be listed.
-    pub fn decode(&mut self, address: Address, memory: &dyn Memory) -> Option<Rc<Decoded>> {
+    pub fn decode(&mut self, address: Address, memory: &dyn Memory) -> Option<Rc<Lifted>> {
         self.decoded.entry(address).or_insert_with(|| decode(self.isa, address, memory).map(Rc::new)).clone()
     }
 
@@ -284,9 +282,9 @@ impl<'a> Code<'a> {
     }
 }
 
-fn decode(isa: &dyn Isa, address: Address, memory: &dyn Memory) -> Option<Decoded> {
+fn decode(isa: &dyn Isa, address: Address, memory: &dyn Memory) -> Option<Lifted> {
     let bytes = (1..=LONGEST_INSTRUCTION).rev().find_map(|length| memory.bytes(address, length))?;
     let mut effects = Vec::new();
     let instruction = isa.lifter(&bytes, address).lift(CodeAddress::usual(address), &mut effects)?;
-    Some(Decoded { instruction, effects, bytes })
+    Some(Lifted { instruction, effects, bytes })
 }

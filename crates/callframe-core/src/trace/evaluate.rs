@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use crate::base::register::Register;
-use crate::base::units::Address;
-use crate::isa::effect::{Effect, Extent, Memory, Operand, Operation, Space, StateChange};
+use crate::base::{Address, Register};
+use crate::isa::{Addressing, Effect, Extent, Operand, Operation, Space, StateChange};
 use crate::process::Registers;
 
 /// The scalar registers, part-way through an instruction. Loaded values are not known.
@@ -27,7 +26,7 @@ impl Evaluator {
     }
 
     /// The bytes that an access covers, if they are known.
-    pub fn range(&self, memory: Memory, extent: Extent) -> Option<Range<Address>> {
+    pub fn range(&self, memory: Addressing, extent: Extent) -> Option<Range<Address>> {
         let (Extent::Bytes(size) | Extent::AtMost(size), Space::Flat) = (extent, memory.space) else { return None };
         let value = |register| self.value(Operand::Register(register));
         let base = memory.base.map_or(Some(0), value)?;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::process::Memory;
 
 const PAGE: u64 = 4096;

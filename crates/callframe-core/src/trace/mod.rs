@@ -19,27 +19,22 @@ use std::ffi::OsString;
 use std::path::Path;
 
 pub use recording::{
-    CodeLine, Ending, Flag, FlagKind, Frame, FrameId, Moment, Phase, Recording, Slot, SlotKind, SlotState, Step,
+    CodeLine, Ending, Flag, FlagKind, FrameId, Moment, Phase, RecordedFrame, RecordedSlot, RecordedStep, Recording,
+    SlotRole, SlotState,
 };
 pub use values::register_text;
 
 use crate::abi::convention::Convention;
-use crate::base::error::Error;
-use crate::base::register::{Bank, Part, Register};
-use crate::base::target::{Arch, Platform};
-use crate::base::units::Address;
+use crate::base::{Address, Bank, Error, Part, Platform, Register};
 use crate::debuginfo::DebugInfo;
 use crate::image::{Image, ImageKind};
 use crate::isa;
 use crate::process::debuggee::{self, Launch};
 use crate::process::{FileSearch, find_modules};
-use activation::{State, VECTORS};
-use code::{Code, File};
+use activation::{Cpu, VECTORS};
+use code::{TracedCode, TracedFile};
 use observer::Observer;
 use recorder::Recorder;
-
-/// Where Debian's and Ubuntu's cross packages put the AArch64 C library.
-const CROSS_SYSROOT: &str = "/usr/aarch64-linux-gnu";
 
 /// Which calls are followed. The rest run at full speed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +46,7 @@ pub enum Scope {
     All,
 }
 
-pub struct Options<'a> {
+pub struct TraceOptions<'a> {
     pub arguments: &'a [OsString],
     /// The function to start at, as an address in the file. By default it is `main`, or else the entry point.
     pub start: Option<Address>,
@@ -79,16 +74,16 @@ pub fn check_runnable(image: &Image) -> Result<(), Error> {
 }
 
 /// Runs the program in `image`, and records the first call of `options.start`.
-pub fn record(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording, Error> {
+pub fn record(image: &Image, debug: &DebugInfo, options: &TraceOptions) -> Result<Recording, Error> {
     check_runnable(image)?;
     run(image, debug, options).map_err(|error| error.in_file(image.path()))
 }
 
-fn run(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording, Error> {
+fn run(image: &Image, debug: &DebugInfo, options: &TraceOptions) -> Result<Recording, Error> {
     let (arch, program) = (image.target().arch, image.path());
     let inherited = std::env::var_os("QEMU_LD_PREFIX");
-    let sysroot = options.sysroot.or(inherited.as_deref().map(Path::new)).or(Some(Path::new(CROSS_SYSROOT)));
-    let sysroot = sysroot.filter(|_| arch == Arch::Aarch64);
+    let sysroot = options.sysroot.or(inherited.as_deref().map(Path::new));
+    let sysroot = crate::system::linux::of(arch).emulator.as_ref().map(|it| sysroot.unwrap_or(Path::new(it.sysroot)));
     let launch = Launch { program, arguments: options.arguments, sysroot, divert_output: options.divert_output };
     let mut debuggee = debuggee::start(arch, launch)?;
 
@@ -101,7 +96,7 @@ fn run(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording,
         |register: &Register| matches!(register.bank(), Bank::General(_) | Bank::Vector(..VECTORS, Part::Low));
     let registers: Vec<Register> = isa::of(arch).roles().all.iter().filter(is_recorded).collect();
     let vectors: Vec<u8> = (0..VECTORS).filter(|&n| registers.contains(&Register::vector(n, Part::Low))).collect();
-    let mut state = State { general: debuggee.registers()?, vectors: Default::default() };
+    let mut state = Cpu { general: debuggee.registers()?, vectors: Default::default() };
     for &number in &vectors {
         state.vectors[usize::from(number)] = debuggee.vector(number)?;
     }
@@ -109,7 +104,7 @@ fn run(image: &Image, debug: &DebugInfo, options: &Options) -> Result<Recording,
     let random = auxv.random.and_then(|address| debuggee.word(arch, address));
     let canaries = random.map(|word| vec![word & !0xff, word & !0xff00, word]).unwrap_or_default();
 
-    let code = Code::new(File { image, debug, bias }, modules);
+    let code = TracedCode::new(TracedFile { image, debug, bias }, modules);
     let convention = options.convention.unwrap_or_else(|| Convention::default_for(image.target()));
     let observer = Observer::new(code, convention, (registers, state), canaries, is_called, &*debuggee);
     Ok(Recorder::new(debuggee, observer, options, vectors).run()?)

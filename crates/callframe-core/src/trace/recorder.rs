@@ -2,17 +2,15 @@
 
 use std::io;
 
-use super::activation::State;
-use super::code::Decoded;
+use super::activation::Cpu;
+use super::code::Lifted;
 use super::observer::{Observer, Passage};
 use super::recording::{Ending, FlagKind, Recording};
-use super::{Options, Scope};
-use crate::base::register::{Bank, Register};
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Flow, StateChange};
+use super::{Scope, TraceOptions};
+use crate::base::{Address, Bank, Register};
+use crate::isa::{Effect, Flow, Link, StateChange};
 use crate::process::Signal;
-use crate::process::debuggee::{Debuggee, End, Stop};
+use crate::process::debuggee::{Debuggee, ProgramEnd, Stop};
 
 /// Functions that go on at a place where no breakpoint can wait for them. These lists leave out leading underscores.
 const JUMPERS: [&str; 6] = ["longjmp", "siglongjmp", "longjmp_chk", "libc_siglongjmp", "libc_longjmp", "setcontext"];
@@ -29,7 +27,7 @@ const SIGTRAP: u32 = 5;
 
 /// Why a step did not finish.
 enum Halt {
-    Ended(End),
+    Ended(ProgramEnd),
     Failed(io::Error),
 }
 
@@ -42,7 +40,7 @@ impl From<io::Error> for Halt {
 pub struct Recorder<'a> {
     debuggee: Box<dyn Debuggee>,
     observer: Observer<'a>,
-    options: &'a Options<'a>,
+    options: &'a TraceOptions<'a>,
     scope: Scope,
     vectors: Vec<u8>,
     /// The function that the step under way is running at full speed.
@@ -52,7 +50,12 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(debuggee: Box<dyn Debuggee>, observer: Observer<'a>, options: &'a Options, vectors: Vec<u8>) -> Self {
+    pub fn new(
+        debuggee: Box<dyn Debuggee>,
+        observer: Observer<'a>,
+        options: &'a TraceOptions,
+        vectors: Vec<u8>,
+    ) -> Self {
         let has_lines = observer.code.has_lines(observer.state.general.pc);
         let scope = options.scope.unwrap_or(if has_lines { Scope::Lines } else { Scope::Program });
         Self { debuggee, observer, options, scope, vectors, callee: None, signal: None }
@@ -67,7 +70,9 @@ impl<'a> Recorder<'a> {
             match self.step() {
                 Ok(()) => {}
                 Err(Halt::Ended(end)) => return Ok(self.end_with(end)),
-                Err(Halt::Failed(_)) if self.debuggee.is_interrupted() => return Ok(self.end_with(End::Interrupted)),
+                Err(Halt::Failed(_)) if self.debuggee.is_interrupted() => {
+                    return Ok(self.end_with(ProgramEnd::Interrupted));
+                }
                 // Another thread may have ended the program between two requests.
                 Err(Halt::Failed(error)) if error.kind() != io::ErrorKind::Other => {
                     let end = self.debuggee.finish().map_err(|_| error)?;
@@ -88,14 +93,14 @@ impl<'a> Recorder<'a> {
             && self.observer.code.file_at(self.observer.state.general.pc).is_none()
     }
 
-    fn end_with(mut self, end: End) -> Recording {
+    fn end_with(mut self, end: ProgramEnd) -> Recording {
         let inside = self.callee.as_ref().map(|callee| format!("Calls {callee}, and before that returns the program"));
         let subject = inside.unwrap_or_else(|| "The program".into());
-        let struck = self.signal.filter(|(signal, _)| end == End::Killed(signal.number));
+        let struck = self.signal.filter(|(signal, _)| end == ProgramEnd::Killed(signal.number));
         let (ending, sentence) = match end {
-            End::Exited(status) => (Ending::Exited, format!("{subject} exits with status {status}.")),
-            End::Interrupted => (Ending::Interrupted, format!("{subject} is stopped by Ctrl-C.")),
-            End::Killed(number) => {
+            ProgramEnd::Exited(status) => (Ending::Exited, format!("{subject} exits with status {status}.")),
+            ProgramEnd::Interrupted => (Ending::Interrupted, format!("{subject} is stopped by Ctrl-C.")),
+            ProgramEnd::Killed(number) => {
                 let name = Signal { number, fault_address: None }.name();
                 let cause = match struck {
                     Some((_, pc)) if self.observer.code.file_at(pc).is_none() => format!(": there is no code at {pc}"),
@@ -117,7 +122,7 @@ impl<'a> Recorder<'a> {
             Some(decoded) => self.execute(pc, decoded)?,
             None => self.single_step().map(|()| Passage::Plain)?,
         };
-        let mut after = State { general: self.debuggee.registers()?, vectors: self.observer.state.vectors };
+        let mut after = Cpu { general: self.debuggee.registers()?, vectors: self.observer.state.vectors };
         let is_written = |number: u8| {
             let writes = |effect: &Effect| matches!(effect.written().map(Register::bank), Some(Bank::Vector(n, _)) if n == number);
             self.callee.is_some() || decoded.as_ref().is_none_or(|decoded| decoded.effects.iter().any(writes))
@@ -132,7 +137,7 @@ impl<'a> Recorder<'a> {
         Ok(())
     }
 
-    fn execute(&mut self, pc: Address, decoded: &Decoded) -> Result<Passage, Halt> {
+    fn execute(&mut self, pc: Address, decoded: &Lifted) -> Result<Passage, Halt> {
         let (next, sp) = (pc + decoded.instruction.length.into(), self.observer.sp());
         // qemu's step over a system call takes the next instruction too.
         if decoded.effects.contains(&Effect::Change(StateChange::SystemCall)) && decoded.instruction.flow == Flow::Next
@@ -149,7 +154,7 @@ impl<'a> Recorder<'a> {
             // A step makes just one round of a `rep` instruction.
             Flow::Next if target == pc => self.run_until(&[next], Address(0)).map(|_| Passage::Plain),
             // qemu takes a breakpoint instruction for the debugger's own.
-            Flow::Trap if target == pc => Err(Halt::Ended(End::Killed(SIGTRAP))),
+            Flow::Trap if target == pc => Err(Halt::Ended(ProgramEnd::Killed(SIGTRAP))),
             Flow::Call { .. } | Flow::CallTo { .. } if target != next || self.observer.code.starts_function(target) => {
                 self.call(target, next, sp, false)
             }
@@ -292,6 +297,6 @@ impl<'a> Recorder<'a> {
 }
 
 fn is_unbounded(effect: &Effect) -> bool {
-    use crate::isa::effect::Extent::Unbounded;
+    use crate::isa::Extent::Unbounded;
     matches!(effect, Effect::Load { extent: Unbounded, .. } | Effect::Store { extent: Unbounded, .. })
 }

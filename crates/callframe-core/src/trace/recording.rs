@@ -8,10 +8,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::abi::convention::Convention;
-use crate::base::register::Register;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize, Register};
 use crate::debuginfo::SourceLine;
-use crate::process::debuggee::End;
+use crate::process::debuggee::ProgramEnd;
 
 /// A run of a program. Its addresses are those of the process.
 pub struct Recording {
@@ -21,15 +20,15 @@ pub struct Recording {
     /// The state at position 0.
     pub start: Moment,
     pub start_registers: Vec<(Register, u64)>,
-    pub steps: Vec<Step>,
-    pub frames: Vec<Frame>,
+    pub steps: Vec<RecordedStep>,
+    pub frames: Vec<RecordedFrame>,
     /// Every version of every stack slot.
-    pub slots: Vec<Slot>,
+    pub slots: Vec<RecordedSlot>,
     /// The instructions of each function that ran.
     pub code: BTreeMap<Address, CodeLine>,
     pub ending: Ending,
     /// How the program ended, unless it was killed at the step limit.
-    pub end: Option<End>,
+    pub end: Option<ProgramEnd>,
     /// The address that could not be reached, if that killed it during the recording.
     pub fault_address: Option<Address>,
 }
@@ -40,7 +39,7 @@ impl Recording {
     }
 
     /// A frame and its callers, innermost first.
-    pub fn callers(&self, frame: Option<FrameId>) -> impl Iterator<Item = &Frame> {
+    pub fn callers(&self, frame: Option<FrameId>) -> impl Iterator<Item = &RecordedFrame> {
         let at = |id: Option<FrameId>| id.map(|id| &self.frames[id.0]);
         std::iter::successors(at(frame), move |frame| at(frame.caller))
     }
@@ -61,7 +60,7 @@ pub struct Moment {
 
 /// One instruction, with all that it ran unrecorded.
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct RecordedStep {
     pub phase: Phase,
     /// What it did, in plain words.
     pub sentence: String,
@@ -127,7 +126,7 @@ pub struct FrameId(pub usize);
 
 /// One call of a function.
 #[derive(Clone, Debug)]
-pub struct Frame {
+pub struct RecordedFrame {
     pub function: Arc<str>,
     pub caller: Option<FrameId>,
     pub cfa: Address,
@@ -137,10 +136,10 @@ pub struct Frame {
 
 /// What a run of stack bytes is and holds, for a while.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Slot {
+pub struct RecordedSlot {
     pub address: Address,
     pub size: ByteSize,
-    pub kind: SlotKind,
+    pub kind: SlotRole,
     /// A variable's name, or words such as `saved rbp`.
     pub label: String,
     /// A variable's type, or where an address leads.
@@ -157,7 +156,7 @@ pub struct Slot {
     pub points_at: Option<Address>,
 }
 
-impl Slot {
+impl RecordedSlot {
     pub fn range(&self) -> Range<Address> {
         self.address..self.address + self.size.0
     }
@@ -165,7 +164,7 @@ impl Slot {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum SlotKind {
+pub enum SlotRole {
     ReturnAddress,
     SavedRegister,
     Canary,

@@ -7,11 +7,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::mirror::Mirror;
-use super::recording::{Slot, SlotKind, SlotState};
-use super::values::{bytes_text, little_endian, number_text};
-use crate::base::register::Register;
-use crate::base::units::{Address, ByteSize};
-use crate::debuginfo::{Shape, Type};
+use super::recording::{RecordedSlot, SlotRole, SlotState};
+use super::values::{bytes_text, number_text};
+use crate::base::bytes::little_endian;
+use crate::base::{Address, ByteSize, Register};
+use crate::debuginfo::{Shape, SourceType};
 use crate::process::Memory;
 
 /// How far above the first CFA arguments are looked for.
@@ -26,11 +26,11 @@ const BYTES_SHOWN: u64 = 256;
 
 /// What a slot is.
 #[derive(Clone)]
-pub struct Label {
-    pub kind: SlotKind,
+pub struct SlotLabel {
+    pub kind: SlotRole,
     pub text: Arc<str>,
     pub detail: String,
-    pub ty: Option<Arc<Type>>,
+    pub ty: Option<Arc<SourceType>>,
     /// Set while the slot must keep its value.
     pub guard: Option<Guard>,
     /// The register that is saved here.
@@ -44,21 +44,21 @@ pub struct Guard {
     pub owner: Arc<str>,
 }
 
-impl Label {
-    pub fn new(kind: SlotKind, text: impl Into<Arc<str>>) -> Self {
+impl SlotLabel {
+    pub fn new(kind: SlotRole, text: impl Into<Arc<str>>) -> Self {
         Self { kind, text: text.into(), detail: String::new(), ty: None, guard: None, saves: None }
     }
 
     pub fn unnamed() -> Self {
-        Self::new(SlotKind::Unnamed, "unnamed")
+        Self::new(SlotRole::Unnamed, "unnamed")
     }
 
     fn unused() -> Self {
-        Self::new(SlotKind::Unused, "unused")
+        Self::new(SlotRole::Unused, "unused")
     }
 
     pub fn is_anonymous(&self) -> bool {
-        matches!(self.kind, SlotKind::Unnamed | SlotKind::Unused)
+        matches!(self.kind, SlotRole::Unnamed | SlotRole::Unused)
     }
 }
 
@@ -66,15 +66,15 @@ impl Label {
 #[derive(Clone)]
 pub struct Tile {
     pub range: Range<Address>,
-    pub label: Label,
+    pub label: SlotLabel,
     /// An index into the history.
     version: usize,
 }
 
-pub struct Stack {
+pub struct LabelledStack {
     mirror: Mirror,
     tiles: BTreeMap<Address, Tile>,
-    history: Vec<Slot>,
+    history: Vec<RecordedSlot>,
     first_cfa: Address,
     floor: Address,
     frame_pointer: Register,
@@ -83,7 +83,7 @@ pub struct Stack {
     pub position: usize,
 }
 
-impl Stack {
+impl LabelledStack {
     pub fn new(cfa: Address, frame_pointer: Register, word_size: u8, memory: &dyn Memory) -> Self {
         let mut mirror = Mirror::ending_at(cfa + ARGUMENT_REACH);
         mirror.extend_down(cfa, memory);
@@ -92,7 +92,7 @@ impl Stack {
         Self { mirror, tiles, history, first_cfa: cfa, floor: cfa, frame_pointer, word_size, position: 0 }
     }
 
-    pub fn into_history(mut self) -> Vec<Slot> {
+    pub fn into_history(mut self) -> Vec<RecordedSlot> {
         self.history.retain(|slot| slot.until != Some(slot.from));
         self.history
     }
@@ -110,7 +110,7 @@ impl Stack {
         self.tiles.range(..=address).next_back().map(|(_, tile)| tile).filter(|tile| address < tile.range.end)
     }
 
-    pub fn slot(&self, tile: &Tile) -> &Slot {
+    pub fn slot(&self, tile: &Tile) -> &RecordedSlot {
         &self.history[tile.version]
     }
 
@@ -139,7 +139,7 @@ impl Stack {
                 self.mirror.extend_down(Address(floor.0.saturating_sub(MARGIN)), memory);
             }
             self.mirror.mark(&(floor..former), None);
-            self.label(floor..former, Label::unused());
+            self.label(floor..former, SlotLabel::unused());
         } else if floor > former {
             if let Some(tile) = self.tile_at(floor).filter(|tile| tile.range.start < floor && tile.label.is_anonymous())
             {
@@ -151,7 +151,7 @@ impl Stack {
     }
 
     /// Makes `range` one slot. What is left of the slots that it overlaps loses its name.
-    pub fn label(&mut self, range: Range<Address>, label: Label) {
+    pub fn label(&mut self, range: Range<Address>, label: SlotLabel) {
         let held = self.mirror.range();
         if range.is_empty() || range.start < held.start || range.end > held.end {
             return;
@@ -164,7 +164,8 @@ impl Stack {
         }
         self.insert(range, label);
         for range in leftovers.into_iter().filter(|range| !range.is_empty()) {
-            let label = if self.mirror.written_at(&range).is_some() { Label::unnamed() } else { Label::unused() };
+            let label =
+                if self.mirror.written_at(&range).is_some() { SlotLabel::unnamed() } else { SlotLabel::unused() };
             self.insert(range, label);
         }
     }
@@ -216,7 +217,7 @@ impl Stack {
             if tile.label.is_anonymous() {
                 // Narrow stores share a row, or a buffer with no debug information would take one for each byte.
                 let rounded = Address(range.start.0 & !3)..Address(range.end.0.saturating_add(3) & !3);
-                self.label(rounded.start.max(tile.range.start)..rounded.end.min(tile.range.end), Label::unnamed());
+                self.label(rounded.start.max(tile.range.start)..rounded.end.min(tile.range.end), SlotLabel::unnamed());
                 continue;
             }
             self.label(tile.range.clone(), tile.label.clone());
@@ -239,22 +240,22 @@ impl Stack {
         }
     }
 
-    fn insert(&mut self, range: Range<Address>, label: Label) {
+    fn insert(&mut self, range: Range<Address>, label: SlotLabel) {
         self.history.push(self.describe(&range, &label));
         self.tiles.insert(range.start, Tile { range, label, version: self.history.len() - 1 });
     }
 
-    fn describe(&self, range: &Range<Address>, label: &Label) -> Slot {
+    fn describe(&self, range: &Range<Address>, label: &SlotLabel) -> RecordedSlot {
         let size = range.end - range.start;
         let bytes = self.mirror.values(&(range.start..range.start + size.min(BYTES_SHOWN)));
         let number = little_endian(&bytes);
-        let written_at = if label.kind == SlotKind::Unused { None } else { self.mirror.written_at(range) };
+        let written_at = if label.kind == SlotRole::Unused { None } else { self.mirror.written_at(range) };
         let lost = label.guard.as_ref().map(|guard| guard.value).filter(|&value| value != number);
         let may_point = size == u64::from(self.word_size)
             && written_at.is_some()
             && label.ty.as_ref().map_or(label.is_anonymous(), |ty| matches!(*ty.shape, Shape::Pointer { .. }));
         let pointee = self.tile_at(Address(number)).filter(|tile| may_point && tile.label.ty.is_some());
-        Slot {
+        RecordedSlot {
             address: range.start,
             size: ByteSize(size),
             kind: label.kind,
@@ -267,7 +268,7 @@ impl Stack {
                 _ => label.detail.clone(),
             },
             value: match &label.ty {
-                _ if label.kind == SlotKind::Unused => String::new(),
+                _ if label.kind == SlotRole::Unused => String::new(),
                 Some(ty) => ty.value_text(&bytes),
                 None => bytes_text(&bytes),
             },

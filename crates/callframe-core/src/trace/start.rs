@@ -3,11 +3,10 @@
 use std::io;
 
 use crate::abi::convention::Convention;
-use crate::base::error::{Error, ErrorKind};
-use crate::base::units::Address;
+use crate::base::{Address, Error, ErrorKind};
 use crate::image::{Image, Symbol};
 use crate::process::Signal;
-use crate::process::debuggee::{Debuggee, End, Stop};
+use crate::process::debuggee::{Debuggee, ProgramEnd, Stop};
 
 /// The most instructions between the entry point and its call of the C library.
 const LONGEST_START: usize = 64;
@@ -55,11 +54,11 @@ fn run_to(debuggee: &mut dyn Debuggee, start: Address) -> Result<(), Error> {
         match debuggee.run_to(&[start])? {
             Stop::Paused => return Ok(()),
             Stop::Signal(_) => {}
-            Stop::Ended(End::Exited(status)) => break format!("exited with status {status}"),
-            Stop::Ended(End::Killed(number)) => {
+            Stop::Ended(ProgramEnd::Exited(status)) => break format!("exited with status {status}"),
+            Stop::Ended(ProgramEnd::Killed(number)) => {
                 break format!("was killed by {}", Signal { number, fault_address: None }.name());
             }
-            Stop::Ended(End::Interrupted) => return Err(io::Error::other("interrupted").into()),
+            Stop::Ended(ProgramEnd::Interrupted) => return Err(io::Error::other("interrupted").into()),
         }
     };
     let cause = format!("it {what} before its first thread reached the function to start from");

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::evaluate::sign_extend;
-use crate::base::register::Register;
+use crate::base::Register;
+use crate::base::bytes::little_endian;
 
 /// These are taken for counts, and the rest for addresses or bit patterns. An i386 stack starts just below them.
 const SMALL: Range<i64> = -4096..100_000;
@@ -36,14 +37,10 @@ pub fn bytes_text(bytes: &[u8]) -> String {
     shown.join(" ") + " ..."
 }
 
-pub fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().take(8).rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::register::Part;
+    use crate::base::Part;
 
     #[test]
     fn small_numbers_are_decimal_and_vectors_are_floats() {

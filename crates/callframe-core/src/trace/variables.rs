@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-use super::activation::Activation;
-use super::recording::SlotKind;
-use super::stack::{Label, Stack};
-use crate::base::units::Address;
+use super::activation::RunningCall;
+use super::recording::SlotRole;
+use super::stack::{LabelledStack, SlotLabel};
+use crate::base::Address;
 use crate::debuginfo::{Base, Location, Pointer, Storage, Variable};
 use crate::isa::Roles;
 use crate::process::Registers;
 
 /// A variable's index in its function, and its bytes.
-pub type Placed = (usize, Range<Address>);
+pub type PlacedVariable = (usize, Range<Address>);
 
 /// The bytes that each variable has on the stack just before the instruction at `registers.pc`, lowest first.
-pub fn locate(frame: &Activation, registers: &Registers, roles: &Roles) -> Vec<Placed> {
+pub fn locate(frame: &RunningCall, registers: &Registers, roles: &Roles) -> Vec<PlacedVariable> {
     let Some((function, bias)) = &frame.source else { return Vec::new() };
     let pc = Address(registers.pc.0.wrapping_sub(*bias));
     let range = |variable: &Variable, location: &Location| {
@@ -47,7 +47,7 @@ pub fn locate(frame: &Activation, registers: &Registers, roles: &Roles) -> Vec<P
 }
 
 /// Labels the variables that `frame.placed` lacks. Gives each argument that the caller wrote, and the step that did.
-pub fn label(frame: &Activation, placed: &[Placed], stack: &mut Stack) -> Vec<(String, usize)> {
+pub fn label(frame: &RunningCall, placed: &[PlacedVariable], stack: &mut LabelledStack) -> Vec<(String, usize)> {
     let Some((function, _)) = &frame.source else { return Vec::new() };
     let mut arguments = Vec::new();
     for (group, range) in overlapping(placed) {
@@ -58,7 +58,7 @@ pub fn label(frame: &Activation, placed: &[Placed], stack: &mut Stack) -> Vec<(S
         let variables: Vec<&Variable> = group.iter().map(|&(index, _)| &function.variables[index]).collect();
         let mut names: Vec<&str> = variables.iter().map(|variable| variable.name.as_str()).collect();
         names.dedup();
-        let (first, mut label) = (variables[0], Label::new(SlotKind::Variable, names.join(" or ")));
+        let (first, mut label) = (variables[0], SlotLabel::new(SlotRole::Variable, names.join(" or ")));
         if variables.iter().all(|other| other.ty.name == first.ty.name) && group.iter().all(|one| one.1 == range) {
             (label.ty, label.detail) = (Some(first.ty.clone()), first.ty.name.clone());
         } else {
@@ -66,12 +66,12 @@ pub fn label(frame: &Activation, placed: &[Placed], stack: &mut Stack) -> Vec<(S
         }
         if range.start >= frame.cfa {
             // Above the CFA, all but the arguments is the caller's to name.
-            if !first.is_parameter || tiles.iter().any(|tile| tile.label.kind == SlotKind::Variable) {
+            if !first.is_parameter || tiles.iter().any(|tile| tile.label.kind == SlotRole::Variable) {
                 continue;
             }
-            label.kind = SlotKind::IncomingArgument;
+            label.kind = SlotRole::IncomingArgument;
             label.detail = format!("{}, argument of {}", label.detail, frame.function);
-            for tile in tiles.iter().filter(|tile| tile.label.kind == SlotKind::Unnamed) {
+            for tile in tiles.iter().filter(|tile| tile.label.kind == SlotRole::Unnamed) {
                 arguments.extend(stack.slot(tile).written_at.map(|step| (label.text.to_string(), step)));
                 stack.rename_in_hindsight(tile.range.start, &format!("argument for {}", frame.function));
             }
@@ -82,7 +82,7 @@ pub fn label(frame: &Activation, placed: &[Placed], stack: &mut Stack) -> Vec<(S
 }
 
 /// Groups variables that share bytes, with the bytes of each group.
-fn overlapping(mut placed: &[Placed]) -> Vec<(&[Placed], Range<Address>)> {
+fn overlapping(mut placed: &[PlacedVariable]) -> Vec<(&[PlacedVariable], Range<Address>)> {
     let mut groups = Vec::new();
     while let Some((_, first)) = placed.first() {
         let (mut range, mut count) = (first.clone(), 1);

@@ -3,17 +3,16 @@
 use gimli::constants as dwarf;
 
 use super::derive::{for_each_rule, named, tracked};
-use super::rule::{IndirectCfa, Location, Named, Rule};
+use super::rule::{IndirectCfa, Named, StackAddress, UnwindRule};
 use crate::analysis::{Analysis, Program, State};
-use crate::base::register::Bank;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::isa::{Isa, Link};
 
-/// The DWARF number of AArch64's count of 64-bit words in an SVE vector.
+/// The DWARF number of the count of 64-bit words in an SVE vector.
 const VECTOR_GRANULES: u8 = 46;
 
 /// The directives for one run of code: a function's own, or a split-off part.
-pub struct Procedure {
+pub struct CfiProcedure {
     pub start: Address,
     pub end: Address,
     pub changes: Vec<Change>,
@@ -35,15 +34,16 @@ pub struct Directive {
 }
 
 /// The directives that describe a function.
-pub fn procedures(program: &Program, analysis: &Analysis) -> Vec<Procedure> {
+pub fn procedures(program: &Program, analysis: &Analysis) -> Vec<CfiProcedure> {
     let extents: Vec<_> = [analysis.function.extent()].into_iter().chain(analysis.parts.iter().cloned()).collect();
-    let (mut procedures, mut writer) = (Vec::<Procedure>::new(), Writer::new(program.isa(), analysis));
+    let (mut procedures, mut writer) = (Vec::<CfiProcedure>::new(), Writer::new(program.isa(), analysis));
     let (mut extent, mut after) = (None, None);
     for_each_rule(program, analysis, |decoded, rule| {
         let holder = extents.iter().position(|extent| extent.contains(&decoded.address));
-        let leaps = |last: &Procedure| last.end > decoded.address || (holder != extent && last.end != decoded.address);
+        let leaps =
+            |last: &CfiProcedure| last.end > decoded.address || (holder != extent && last.end != decoded.address);
         if procedures.last().is_none_or(leaps) {
-            procedures.push(Procedure { start: decoded.address, end: decoded.address, changes: Vec::new() });
+            procedures.push(CfiProcedure { start: decoded.address, end: decoded.address, changes: Vec::new() });
             (writer, after) = (Writer::new(program.isa(), analysis), None);
         }
         let Some(procedure) = procedures.last_mut() else { return };
@@ -63,8 +63,8 @@ enum Cfa {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Home {
-    Slot(Location),
+enum SavePlace {
+    Slot(StackAddress),
     Register(Named),
     Lost,
 }
@@ -74,7 +74,7 @@ struct Writer {
     isa: &'static dyn Isa,
     cfa: Cfa,
     /// Each register, with its home at the function's entry and its present one.
-    homes: Vec<(Named, Home, Home)>,
+    homes: Vec<(Named, SavePlace, SavePlace)>,
     return_signed: bool,
 }
 
@@ -84,8 +84,8 @@ impl Writer {
         let entry_sp = State::entry_sp(roles).offset();
         let homes = tracked(isa, analysis).into_iter().map(|(name, _)| {
             let home = match (name.register, roles.link) {
-                (Some(register), _) | (None, Link::Register(register)) => Home::Register(named(isa, register)),
-                (None, Link::Stack) => Home::Slot(Location { register: None, offset: entry_sp, granules: 0 }),
+                (Some(register), _) | (None, Link::Register(register)) => SavePlace::Register(named(isa, register)),
+                (None, Link::Stack) => SavePlace::Slot(StackAddress { register: None, offset: entry_sp, granules: 0 }),
             };
             (name, home, home)
         });
@@ -94,7 +94,7 @@ impl Writer {
     }
 
     /// The directives that make `rule` hold.
-    fn advance(&mut self, rule: &Rule) -> Vec<Directive> {
+    fn advance(&mut self, rule: &UnwindRule) -> Vec<Directive> {
         let mut directives = Vec::new();
         let frame_pointer = rule.cfa.0.iter().find(|base| base.0.register == Some(self.isa.roles().frame_pointer));
         let base = frame_pointer.or(rule.cfa.0.first()).map(|&(register, offset)| Cfa::Register(register, offset));
@@ -105,11 +105,9 @@ impl Writer {
         }
         for index in 0..self.homes.len() {
             let (name, at_entry, old) = self.homes[index];
-            let saved = rule.saved.get(name).map(|at| Location { register: None, offset: at.0, granules: 0 });
-            let home =
-                saved.or(rule.saved_at.get(name)).map(Home::Slot).or(rule.in_register.get(name).map(Home::Register));
+            let home = rule.slot_of(name).map(SavePlace::Slot).or(rule.in_register.get(name).map(SavePlace::Register));
             // With no CFA, an undefined return address makes an unwinder stop, and not go astray.
-            let home = home.filter(|_| cfa.is_some() || name.register.is_some()).unwrap_or(Home::Lost);
+            let home = home.filter(|_| cfa.is_some() || name.register.is_some()).unwrap_or(SavePlace::Lost);
             if home != old {
                 directives.push(self.define_home(name, home, home == at_entry));
                 self.homes[index].2 = home;
@@ -141,20 +139,20 @@ impl Writer {
         }
     }
 
-    fn define_home(&self, name: Named, home: Home, is_as_at_entry: bool) -> Directive {
+    fn define_home(&self, name: Named, home: SavePlace, is_as_at_entry: bool) -> Directive {
         let register = self.spell(name);
         match home {
-            Home::Register(_) if is_as_at_entry => plain(format!(".cfi_restore {register}")),
-            Home::Register(holder) => plain(format!(".cfi_register {register}, {}", self.spell(holder))),
-            Home::Slot(Location { register: None, offset, granules: 0 }) => {
+            SavePlace::Register(_) if is_as_at_entry => plain(format!(".cfi_restore {register}")),
+            SavePlace::Register(holder) => plain(format!(".cfi_register {register}, {}", self.spell(holder))),
+            SavePlace::Slot(StackAddress { register: None, offset, granules: 0 }) => {
                 plain(format!(".cfi_offset {register}, {offset}"))
             }
-            Home::Slot(location) => {
+            SavePlace::Slot(location) => {
                 let mut head = vec![dwarf::DW_CFA_expression.0];
                 leb128(&mut head, self.number(name).into(), false);
                 escape(head, self.expression(location), format!("{name} is saved at {location}"))
             }
-            Home::Lost => Directive {
+            SavePlace::Lost => Directive {
                 text: format!(".cfi_undefined {register}"),
                 meaning: Some(format!("the caller's {name} cannot be found here")),
             },
@@ -167,17 +165,13 @@ impl Writer {
 
     /// A register as both GNU's and LLVM's assemblers take it.
     fn spell(&self, name: Named) -> String {
-        match (name.register.map(|register| register.bank()), self.isa.roles().link) {
-            (None, Link::Register(link)) => self.isa.register_name(link).into(),
-            (Some(Bank::General(_) | Bank::Vector(..)), Link::Stack) => format!("%{name}"),
-            (Some(Bank::General(_)), _) => name.name.into(),
-            (Some(Bank::Vector(number, _)), _) => format!("d{number}"),
-            _ => self.number(name).to_string(),
-        }
+        let link = if let Link::Register(link) = self.isa.roles().link { Some(link) } else { None };
+        let spelled = name.register.or(link).and_then(|register| self.isa.directive_name(register));
+        spelled.unwrap_or_else(|| self.number(name).to_string())
     }
 
     /// Computes the location. A register's rule starts with the CFA on DWARF's stack.
-    fn expression(&self, location: Location) -> Vec<u8> {
+    fn expression(&self, location: StackAddress) -> Vec<u8> {
         let mut bytes = Vec::new();
         if let Some(register) = location.register {
             bytes.push(dwarf::DW_OP_breg0.0 + self.number(register) as u8);

@@ -1,17 +1,19 @@
 //! Reads the rule at each instruction from its state.
 
-use super::rule::{IndirectCfa, Location, Named, Rule};
+use super::rule::{IndirectCfa, Named, StackAddress, UnwindRule};
 use super::signing::Signing;
-use crate::analysis::{Analysis, AnchorId, AnchorKind, Call, Decoded, Exit, Program, State, Value};
-use crate::base::register::{Register, RegisterSet};
-use crate::isa::effect::{Effect, Operand, Operation};
-use crate::isa::{Isa, Link, Roles};
+use crate::abi::Convention;
+use crate::analysis::{Analysis, AnchorId, AnchorKind, Call, Decoded, Exit, Program, State, Terms, Value};
+use crate::base::{Register, RegisterSet};
+use crate::isa::{self, Effect, Isa, Link, Operand, Operation, Roles};
 
 /// Visits each reached instruction with the rule that holds before it, in the order of [`Analysis::blocks`].
-pub fn for_each_rule(program: &Program, analysis: &Analysis, mut visit: impl FnMut(&Decoded, &Rule)) {
-    let reader = Reader::new(program, analysis);
+pub fn for_each_rule(program: &Program, analysis: &Analysis, mut visit: impl FnMut(&Decoded, &UnwindRule)) {
+    let mut reader =
+        RuleReader::new(analysis.convention, analysis.roles, &analysis.terms, tracked(program.isa(), analysis));
+    reader.bases = reader.find_bases(program, analysis);
     let signing = Signing::of(program, analysis);
-    let mut rule = Rule::default();
+    let mut rule = UnwindRule::default();
     program.replay(analysis, |step| {
         reader.read(step.before, &mut rule);
         if let Exit::Call(call) = step.exit {
@@ -22,9 +24,14 @@ pub fn for_each_rule(program: &Program, analysis: &Analysis, mut visit: impl FnM
     });
 }
 
+type Tracked = Vec<(Named, Value)>;
+
 /// The return address and each preserved register, with the value that stands for what the caller left in it.
-pub fn tracked(isa: &dyn Isa, analysis: &Analysis) -> Vec<(Named, Value)> {
-    let registers = analysis.convention.preserved.iter().filter(|&register| register == register.whole());
+pub fn tracked(isa: &dyn Isa, analysis: &Analysis) -> Tracked {
+    with_values(isa, analysis.convention.preserved.iter().filter(|&register| register == register.whole()))
+}
+
+fn with_values(isa: &dyn Isa, registers: impl Iterator<Item = Register>) -> Tracked {
     let registers = registers.map(|register| (named(isa, register), Value::entry(register)));
     [(Named::RETURN_ADDRESS, Value::RETURN_ADDRESS)].into_iter().chain(registers).collect()
 }
@@ -33,37 +40,53 @@ pub fn named(isa: &dyn Isa, register: Register) -> Named {
     Named { name: isa.register_name(register), register: Some(register) }
 }
 
-struct Reader<'a> {
-    analysis: &'a Analysis,
+/// Every way from `state` to the caller's general registers, and the way to the canary. A walk needs them all, since
+/// it may have lost any register.
+pub fn rule_for_walk(
+    convention: &'static Convention,
+    roles: &'static Roles,
+    terms: &Terms,
+    state: &State,
+) -> (UnwindRule, Option<StackAddress>) {
+    let restored = roles.general().filter(|&it| it != roles.stack_pointer && roles.link != Link::Register(it));
+    let tracked = with_values(isa::of(convention.arch), restored);
+    let (reader, mut rule) =
+        (RuleReader { gives_all: true, ..RuleReader::new(convention, roles, terms, tracked) }, UnwindRule::default());
+    reader.read(state, &mut rule);
+    (rule, state.slot_holding(Value::CANARY).and_then(|at| reader.locate(state, at, true)))
+}
+
+struct RuleReader<'a> {
+    terms: &'a Terms,
+    convention: &'static Convention,
     isa: &'static dyn Isa,
     roles: &'static Roles,
     /// sp, the frame pointer, and then the other general registers.
     general: Vec<(Register, Named)>,
-    tracked: Vec<(Named, Value)>,
+    tracked: Tracked,
     /// The registers that the function relies on to find its frame.
     bases: RegisterSet,
+    /// Whether to give each way to a value, and not only the best.
+    gives_all: bool,
 }
 
-impl<'a> Reader<'a> {
-    fn new(program: &Program, analysis: &'a Analysis) -> Self {
-        let (isa, roles) = (program.isa(), program.isa().roles());
+impl<'a> RuleReader<'a> {
+    fn new(convention: &'static Convention, roles: &'static Roles, terms: &'a Terms, tracked: Tracked) -> Self {
+        let isa = isa::of(convention.arch);
         let mut general: Vec<Register> = roles.general().collect();
         general.sort_by_key(|&register| (register != roles.stack_pointer, register != roles.frame_pointer));
         let general = general.into_iter().map(|register| (register, named(isa, register))).collect();
-        let mut reader =
-            Self { analysis, isa, roles, general, tracked: tracked(isa, analysis), bases: RegisterSet::EMPTY };
-        reader.bases = reader.find_bases(program);
-        reader
+        Self { terms, convention, isa, roles, general, tracked, bases: RegisterSet::ALL, gives_all: false }
     }
 
     /// Those that sp is restored from, and those that lead to the CFA while sp and the frame pointer do not.
-    fn find_bases(&self, program: &Program) -> RegisterSet {
-        let (graph, sp) = (&self.analysis.graph, self.roles.stack_pointer);
+    fn find_bases(&self, program: &Program, analysis: &Analysis) -> RegisterSet {
+        let (graph, sp) = (&analysis.graph, self.roles.stack_pointer);
         let mut bases = RegisterSet::of(&[sp]);
         if self.roles.link != Link::Stack {
             bases.insert(self.roles.frame_pointer);
         }
-        let instructions = graph.reached().flat_map(|(id, _)| graph.instructions(id));
+        let instructions = graph.all_instructions();
         for effect in instructions.flat_map(|decoded| graph.effects(decoded)) {
             match *effect {
                 Effect::Set { to, operation: Operation::Copy, right: Operand::Register(from), .. }
@@ -75,8 +98,8 @@ impl<'a> Reader<'a> {
                 _ => {}
             }
         }
-        if self.analysis.terms.anchors().next().is_some() {
-            program.replay(self.analysis, |step| {
+        if self.terms.anchors().next().is_some() {
+            program.replay(analysis, |step| {
                 let is_exact = |register: &Register| step.before.get(*register).as_cfa_offset().is_some();
                 match (is_exact(&sp), is_exact(&self.roles.frame_pointer)) {
                     (true, _) => {}
@@ -88,7 +111,7 @@ impl<'a> Reader<'a> {
         bases
     }
 
-    fn read(&self, state: &State, rule: &mut Rule) {
+    fn read(&self, state: &State, rule: &mut UnwindRule) {
         rule.cfa.0.clear();
         for &(register, name) in &self.general {
             let value = state.get(register);
@@ -97,27 +120,25 @@ impl<'a> Reader<'a> {
                 rule.cfa.0.push((name, -offset.0));
             }
         }
-        rule.cfa_indirect = rule.cfa.is_empty().then(|| self.indirect_cfa(state)).flatten();
+        rule.cfa_indirect = (self.gives_all || rule.cfa.is_empty()).then(|| self.indirect_cfa(state)).flatten();
 
         rule.saved.0.clear();
         rule.saved_at.0.clear();
         rule.in_register.0.clear();
         for &(name, value) in &self.tracked {
             let mut slots = state.slots().filter(|slot| slot.value == value && self.is_live(state, slot.at, value));
-            match slots.find_map(|slot| Some((slot.at, self.locate(state, slot.at, true)?))) {
-                Some((at, location)) => match at.as_cfa_offset() {
-                    Some(offset) => rule.saved.0.push((name, offset)),
-                    None => rule.saved_at.0.push((name, location)),
-                },
-                None => {
-                    rule.in_register.0.extend(self.holder(state, value).map(|holder| (name, named(self.isa, holder))))
-                }
+            let slot = slots.find_map(|slot| Some((slot.at.as_cfa_offset(), self.locate(state, slot.at, true)?)));
+            match slot {
+                Some((Some(offset), _)) => rule.saved.0.push((name, offset)),
+                _ => rule.saved_at.0.extend(slot.map(|(_, location)| (name, location))),
             }
+            let holder = (self.gives_all || slot.is_none()).then(|| self.holder(state, value)).flatten();
+            rule.in_register.0.extend(holder.map(|holder| (name, named(self.isa, holder))));
         }
     }
 
     /// The rule at a call also serves while the callee runs, when a register that it changes leads nowhere.
-    fn outlast(&self, call: &Call, state: &State, rule: &mut Rule) {
+    fn outlast(&self, call: &Call, state: &State, rule: &mut UnwindRule) {
         let is_changed = |base: &(Named, i64)| base.0.register.is_some_and(|base| call.callee.clobbers.contains(base));
         if call.callee.helper.is_some() || !rule.cfa.0.iter().any(is_changed) {
             return;
@@ -148,23 +169,23 @@ impl<'a> Reader<'a> {
         } else {
             0
         };
-        below <= 0 || (below <= self.analysis.convention.red_zone.0 as i64 && self.holder(state, value).is_none())
+        below <= 0 || (below <= self.convention.red_zone.0 as i64 && self.holder(state, value).is_none())
     }
 
     /// A stack address as an anchor that is not scaled, and a number of SVE granules from it.
     fn unscaled(&self, value: Value) -> Option<(AnchorId, i32)> {
         let anchor = value.anchor()?;
-        Some(match self.analysis.terms.anchor(anchor).kind {
+        Some(match self.terms.anchor(anchor).kind {
             AnchorKind::Scaled { from, units } => (from, units),
             _ => (anchor, 0),
         })
     }
 
     /// How to reach a stack address: from the CFA if that may be used, or else from a register.
-    fn locate(&self, state: &State, at: Value, from_cfa: bool) -> Option<Location> {
+    fn locate(&self, state: &State, at: Value, from_cfa: bool) -> Option<StackAddress> {
         let (anchor, granules) = self.unscaled(at)?;
         if from_cfa && anchor == AnchorId::CFA {
-            return Some(Location { register: None, offset: at.offset(), granules });
+            return Some(StackAddress { register: None, offset: at.offset(), granules });
         }
         // The frame pointer moves less often than sp does.
         let (sp_and_frame_pointer, others) = self.general.split_at(2);
@@ -172,7 +193,7 @@ impl<'a> Reader<'a> {
             let base = state.get(register);
             let (_, base_granules) = self.unscaled(base).filter(|base| base.0 == anchor)?;
             let granules = granules.wrapping_sub(base_granules);
-            Some(Location { register: Some(name), offset: at.offset() - base.offset(), granules })
+            Some(StackAddress { register: Some(name), offset: at.offset() - base.offset(), granules })
         })
     }
 

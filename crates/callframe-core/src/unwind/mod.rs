@@ -11,10 +11,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::analysis::{Analysis, Program};
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::listing::{ListedGap, gaps_of};
 use derive::for_each_rule;
-pub use rule::{ByRegister, IndirectCfa, Location, Named, Rule};
+pub(crate) use derive::rule_for_walk;
+pub use rule::{ByRegister, IndirectCfa, Named, StackAddress, UnwindRule};
 
 /// One function's unwind rules.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -39,18 +40,18 @@ pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub section: Option<String>,
     #[serde(flatten)]
-    #[schemars(with = "Rule")]
+    #[schemars(with = "UnwindRule")]
     pub rule: SharedRule,
 }
 
 /// A function's rows repeat a few rules, so they share them.
 #[derive(Clone, Debug)]
-pub struct SharedRule(Arc<Rule>);
+pub struct SharedRule(Arc<UnwindRule>);
 
 impl std::ops::Deref for SharedRule {
-    type Target = Rule;
+    type Target = UnwindRule;
 
-    fn deref(&self) -> &Rule {
+    fn deref(&self) -> &UnwindRule {
         &self.0
     }
 }

@@ -7,8 +7,7 @@ use std::fmt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, Serializer};
 
-use crate::base::register::Register;
-use crate::base::units::CfaOffset;
+use crate::base::{CfaOffset, Register};
 
 /// A register with its name, or the return address.
 #[derive(Clone, Copy, Debug, Eq, Serialize, JsonSchema)]
@@ -77,7 +76,7 @@ impl<T: JsonSchema> JsonSchema for ByRegister<T> {
 
 /// The address `register + offset + granules * VG`, where VG is the number of 64-bit words in an SVE vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Location {
+pub struct StackAddress {
     /// Null for the CFA.
     pub register: Option<Named>,
     pub offset: i64,
@@ -89,7 +88,7 @@ pub struct Location {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct IndirectCfa {
     #[serde(flatten)]
-    pub location: Location,
+    pub location: StackAddress,
     /// If this is present, the CFA is the word at the location plus this. Otherwise it is the location itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load_and_add: Option<i64>,
@@ -97,7 +96,7 @@ pub struct IndirectCfa {
 
 /// Where the CFA, the return address (`ra`) and the caller's registers are. What is not known is left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Rule {
+pub struct UnwindRule {
     /// `CFA - register`, for sp and each register that serves as a frame base.
     pub cfa: ByRegister<i64>,
     /// Only where `cfa` is empty.
@@ -107,7 +106,7 @@ pub struct Rule {
     pub saved: ByRegister<CfaOffset>,
     /// The save slots that lie below a realignment, or below a part of run-time size.
     #[serde(default, skip_serializing_if = "ByRegister::is_empty")]
-    pub saved_at: ByRegister<Location>,
+    pub saved_at: ByRegister<StackAddress>,
     /// For each that has no slot, the register that holds its entry value.
     pub in_register: ByRegister<Named>,
     /// Whether the return address carries a pointer authentication code.
@@ -115,11 +114,26 @@ pub struct Rule {
     pub return_signed: bool,
 }
 
+impl UnwindRule {
+    pub fn slot_of(&self, name: Named) -> Option<StackAddress> {
+        self.saved
+            .get(name)
+            .map(|at| StackAddress { register: None, offset: at.0, granules: 0 })
+            .or(self.saved_at.get(name))
+    }
+
+    /// Each register that has a slot or a holder. One that has both comes twice.
+    pub fn names(&self) -> impl Iterator<Item = Named> {
+        let slots = self.saved.0.iter().map(|it| it.0).chain(self.saved_at.0.iter().map(|it| it.0));
+        slots.chain(self.in_register.0.iter().map(|it| it.0))
+    }
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for StackAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:+}", self.register.map_or("CFA", |register| register.name), self.offset)?;
         if self.granules == 0 { Ok(()) } else { write!(f, "{:+}*VG", self.granules) }

@@ -3,9 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use crate::analysis::{Analysis, BlockId, Program, Value};
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{Effect, StateChange};
+use crate::base::Address;
+use crate::isa::{Effect, Link, StateChange};
 
 /// The instructions before which the return address is signed.
 #[derive(Default)]
@@ -14,7 +13,7 @@ pub struct Signing(FxHashSet<Address>);
 impl Signing {
     pub fn of(program: &Program, analysis: &Analysis) -> Self {
         let (graph, roles, mut signed) = (&analysis.graph, program.isa().roles(), Self::default());
-        let instructions = graph.reached().flat_map(|(id, _)| graph.instructions(id));
+        let instructions = graph.all_instructions();
         let mut effects = instructions.flat_map(|decoded| graph.effects(decoded));
         if roles.link == Link::Stack || !effects.any(|effect| *effect == Effect::Change(StateChange::SignReturn(true)))
         {

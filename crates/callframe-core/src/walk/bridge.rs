@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code::{Callee, Outline};
+use super::code::{CallOutline, CalledCode};
 use super::stack::Activation;
 use super::step::Stepper;
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset};
 
 const MOST_LOST_FRAMES: usize = 16;
 const MOST_CALLS_TRIED: usize = 400;
@@ -72,14 +72,14 @@ pub(super) enum Fit {
 }
 
 /// A call that may have been made in the gap: its callee, that callee's CFA, and the way to it.
-type Attempt = (Callee, Address, Span);
+type Attempt = (CalledCode, Address, Span);
 
 impl Stepper<'_, '_> {
     /// Looks for the shortest way to `shore` from a call to `callee` that was made with sp at `cfa`.
-    pub fn bridge(&self, callee: &Callee, cfa: Address, shore: Shore) -> (Fit, Option<Span>) {
+    pub fn bridge(&self, callee: &CalledCode, cfa: Address, shore: Shore) -> (Fit, Option<Span>) {
         let Some(goal) = shore.cfa else {
-            let is_shore = |function: &Outline| shore.instruction.is_some_and(|at| function.contains(at));
-            if self.code.tenants(callee, is_shore).functions.iter().any(|function| is_shore(function)) {
+            let is_shore = |function: &CallOutline| shore.instruction.is_some_and(|at| function.contains(at));
+            if self.code.users(callee, is_shore).functions.iter().any(|function| is_shore(function)) {
                 return (Fit::Exact, Some(Span::default()));
             }
             return (self.reach(callee, shore), None);
@@ -92,16 +92,16 @@ impl Stepper<'_, '_> {
             if let Some((fit, span)) = self.best_arrival(&arrived, shore) {
                 return (fit, Some(span));
             }
-            inexact |= arrived.iter().any(|call| self.code.tenants(&call.0, |_| false).open);
+            inexact |= arrived.iter().any(|call| self.code.users(&call.0, |_| false).open);
             level = Vec::new();
             for (inner, cfa, span) in without_repeats(above) {
                 tried += 1;
                 if tried > MOST_CALLS_TRIED {
                     return (self.reach(callee, shore), None);
                 }
-                let tenants = self.code.tenants(&inner, |_| false);
-                inexact |= tenants.open;
-                for function in &tenants.functions {
+                let users = self.code.users(&inner, |_| false);
+                inexact |= users.open;
+                for function in &users.functions {
                     inexact |= self.descend(function, cfa, goal, &span, &mut level);
                 }
             }
@@ -110,24 +110,20 @@ impl Stepper<'_, '_> {
     }
 
     /// Adds the calls of `function` that stay above `goal`. Says whether any is at an unknown depth.
-    fn descend(&self, function: &Outline, cfa: Address, goal: Address, span: &Span, next: &mut Vec<Attempt>) -> bool {
+    fn descend(&self, function: &CallOutline, cfa: Address, to: Address, span: &Span, next: &mut Vec<Attempt>) -> bool {
         for call in &function.calls {
-            let Some(depth) = call.depth.filter(|&depth| depth > 0 && depth <= cfa - goal) else { continue };
+            let Some(depth) = call.depth.filter(|&depth| depth > 0 && depth <= cfa - to) else { continue };
             let (sp, mut span) = (Address(cfa.0 - depth), span.clone());
             // A return address that has survived says which call it was.
             let stored =
                 self.return_slot_of(&call.callee).and_then(|slot| self.memory.word(self.arch, sp.offset(slot.0)));
             let survivor = stored.and_then(|stored| function.call_returning_to(self.unsigned(stored)));
-            if sp > goal && survivor.is_some_and(|survivor| survivor.returns_to != call.returns_to) {
+            if sp > to && survivor.is_some_and(|survivor| survivor.returns_to != call.returns_to) {
                 continue;
             }
             if !span.is_cut {
-                span.frames.push(LostFrame {
-                    function: function.entry,
-                    pc: call.returns_to,
-                    sp,
-                    has_other_calls: false,
-                });
+                let pc = call.returns_to;
+                span.frames.push(LostFrame { function: function.entry, pc, sp, has_other_calls: false });
             }
             next.push((call.callee.clone(), sp, span));
         }
@@ -138,7 +134,7 @@ impl Stepper<'_, '_> {
     fn best_arrival(&self, arrived: &[Attempt], shore: Shore) -> Option<(Fit, Span)> {
         let mut found = Vec::new();
         for (callee, cfa, span) in arrived {
-            for function in self.code.tenants(callee, |_| false).functions {
+            for function in self.code.users(callee, |_| false).functions {
                 found.extend(match shore.instruction {
                     Some(instruction) => function.contains(instruction).then(|| (Fit::Exact, span.clone())),
                     None => self
@@ -154,18 +150,14 @@ impl Stepper<'_, '_> {
         // The last function may also have made the call through a pointer.
         let calls_blindly = |last: &LostFrame| {
             let is_same = |call: &Attempt| call.2.frames.last().is_some_and(|it| it.function == last.function);
-            arrived.iter().any(|call| call.0 == Callee::Unknown && is_same(call))
+            arrived.iter().any(|call| call.0 == CalledCode::Unknown && is_same(call))
         };
-        span.frames
-            .last_mut()
-            .filter(|last| calls_blindly(last))
-            .into_iter()
-            .for_each(|last| last.has_other_calls = true);
+        span.frames.last_mut().into_iter().for_each(|last| last.has_other_calls |= calls_blindly(last));
         Some((best, span))
     }
 
     /// Whether the dead part of the stack shows, or at least allows, that `function` has just run with this CFA.
-    fn has_run(&self, function: &Outline, cfa: Address) -> Option<(Fit, Activation)> {
+    fn has_run(&self, function: &CallOutline, cfa: Address) -> Option<(Fit, Activation)> {
         if let Some((caller, _)) = self.last_call(function, cfa) {
             return Some((Fit::Exact, caller));
         }
@@ -177,15 +169,15 @@ impl Stepper<'_, '_> {
     }
 
     /// Whether calls lead from `callee` to the shore at all, whatever their depths.
-    fn reach(&self, callee: &Callee, shore: Shore) -> Fit {
+    fn reach(&self, callee: &CalledCode, shore: Shore) -> Fit {
         let (mut waiting, mut seen) = (VecDeque::from([callee.clone()]), FxHashSet::default());
         let mut fit = Fit::Impossible;
         while let Some(callee) = waiting.pop_front().filter(|_| seen.len() < MOST_CALLS_TRIED) {
             if !seen.insert(callee.clone()) {
                 continue;
             }
-            let tenants = self.code.tenants(&callee, |_| false);
-            for function in &tenants.functions {
+            let users = self.code.users(&callee, |_| false);
+            for function in &users.functions {
                 match shore.instruction {
                     Some(instruction) if function.contains(instruction) => return Fit::Likely,
                     None if function.has_locals => fit = Fit::Possible,
@@ -193,7 +185,7 @@ impl Stepper<'_, '_> {
                 }
                 waiting.extend(function.calls.iter().map(|call| call.callee.clone()));
             }
-            if tenants.open {
+            if users.open {
                 fit = Fit::Possible;
             }
         }
@@ -201,7 +193,7 @@ impl Stepper<'_, '_> {
     }
 
     /// The call that `function` made last, if its return address still lies below the frame. Gives both sides of it.
-    pub fn last_call(&self, function: &Outline, cfa: Address) -> Option<(Activation, Option<Activation>)> {
+    pub fn last_call(&self, function: &CallOutline, cfa: Address) -> Option<(Activation, Option<Activation>)> {
         function.calls.iter().find_map(|call| {
             let sp = Address(cfa - Address(call.depth?));
             let stored = self.memory.word(self.arch, sp.offset(self.return_slot_of(&call.callee)?.0))?;
@@ -213,7 +205,7 @@ impl Stepper<'_, '_> {
         })
     }
 
-    fn return_slot_of(&self, callee: &Callee) -> Option<CfaOffset> {
+    fn return_slot_of(&self, callee: &CalledCode) -> Option<CfaOffset> {
         let saved = || self.code.outline(*self.code.definitions(callee).first()?)?.return_slot;
         self.code.pushed_return_slot().or_else(saved)
     }

@@ -2,33 +2,27 @@
 
 use rustc_hash::FxHashMap;
 
-use super::stack::{Damage, DamagedSlot, FoundBy, Frame};
+use super::stack::{Damage, DamagedSlot, FoundBy, WalkedFrame};
 use super::step::Stepper;
-use crate::base::units::Address;
+use crate::base::Address;
 
 impl Stepper<'_, '_> {
     /// `seed` is the word that the kernel gave the C library to make the guard value from.
-    pub fn dead_canaries(&self, frames: &[Frame], seed: Option<u64>) -> Vec<Damage> {
+    pub fn dead_canaries(&self, frames: &[WalkedFrame], seed: Option<u64>) -> Vec<Damage> {
         // One overrun cannot have passed an intact return address, so above that the frame is more in doubt than it.
-        let is_sure = |frame: &&Frame| !frame.recovered || (frame.found_by == FoundBy::Scan && !frame.after_gap);
-        let canaries: Vec<(&Frame, Address, u64)> =
+        let is_sure = |frame: &&WalkedFrame| !frame.recovered || (frame.found_by == FoundBy::Scan && !frame.after_gap);
+        let canaries: Vec<(&WalkedFrame, Address, u64)> =
             frames.iter().filter(is_sure).filter_map(|frame| self.canary(frame)).collect();
         let guard = guard_value(canaries.iter().map(|canary| canary.2), seed);
         let is_dead = |value| guard.map_or(!could_be_guard(value), |guard| value != guard);
-        let damage = |(frame, address, value): (&Frame, _, _)| Damage {
-            slot: DamagedSlot::Canary,
-            register: None,
-            address: Some(address),
-            value,
-            owner: frame.activation(),
+        let damage = |(frame, address, value): (&WalkedFrame, _, _)| {
+            Damage::new(DamagedSlot::Canary, Some(address), value, frame.activation())
         };
         canaries.into_iter().filter(|canary| is_dead(canary.2)).map(damage).collect()
     }
 
-    fn canary<'f>(&self, frame: &'f Frame) -> Option<(&'f Frame, Address, u64)> {
-        let site = self.code.site(frame.instruction());
-        let slot = site.canary?;
-        let address = self.anchors(frame, site.code.as_ref()?).address_of(slot)?;
+    fn canary<'f>(&self, frame: &'f WalkedFrame) -> Option<(&'f WalkedFrame, Address, u64)> {
+        let address = self.address_in(frame, self.code.site(frame.instruction()).canary?)?;
         Some((frame, address, self.memory.word(self.arch, address)?))
     }
 }

@@ -3,17 +3,16 @@
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use super::code::{Callee, Code, Outline, Region};
+use super::code::{CallOutline, CalledCode, Region, WalkedCode};
 use super::step::Stepper;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// Past this many functions, a chain of tail calls is taken to lead anywhere.
 const MOST_TAIL_CALLEES: usize = 32;
 
 /// What ties a return address to the frame below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Link {
+pub(super) enum CallMatch {
     /// The call goes to that function, or to one that jumps to it.
     Proven,
     /// The call, or a jump after it, goes through a pointer or out of sight.
@@ -30,42 +29,42 @@ pub(super) enum Link {
 }
 
 /// The functions that can run in the frame that one call makes: the callee, and those that it jumps to.
-pub(super) struct Tenants {
-    pub functions: Vec<Rc<Outline>>,
+pub(super) struct FrameUsers {
+    pub functions: Vec<Rc<CallOutline>>,
     /// Whether there may be others.
     pub open: bool,
 }
 
-impl Code<'_> {
-    /// The tenants of a call, as far as the first for which `enough` holds.
-    pub fn tenants(&self, callee: &Callee, enough: impl Fn(&Outline) -> bool) -> Tenants {
-        let mut tenants = Tenants { functions: Vec::new(), open: false };
+impl WalkedCode<'_> {
+    /// The users of a call, as far as the first for which `enough` holds.
+    pub fn users(&self, callee: &CalledCode, enough: impl Fn(&CallOutline) -> bool) -> FrameUsers {
+        let mut users = FrameUsers { functions: Vec::new(), open: false };
         let mut waiting = VecDeque::from([callee.clone()]);
         while let Some(callee) = waiting.pop_front() {
             // The loader may have bound an import to another definition than the ones in sight.
-            tenants.open |= !matches!(callee, Callee::At(_));
+            users.open |= !matches!(callee, CalledCode::At(_));
             for entry in self.definitions(&callee) {
                 match self.outline(entry) {
-                    Some(outline) if tenants.functions.iter().any(|known| Rc::ptr_eq(known, &outline)) => {}
-                    Some(outline) if tenants.functions.len() < MOST_TAIL_CALLEES => {
-                        tenants.open |= !outline.is_complete;
+                    Some(outline) if users.functions.iter().any(|known| Rc::ptr_eq(known, &outline)) => {}
+                    Some(outline) if users.functions.len() < MOST_TAIL_CALLEES => {
+                        users.open |= !outline.is_complete;
                         waiting.extend(outline.jumps.iter().cloned());
-                        tenants.functions.push(outline.clone());
+                        users.functions.push(outline.clone());
                         if enough(&outline) {
-                            return tenants;
+                            return users;
                         }
                     }
-                    _ => tenants.open = true,
+                    _ => users.open = true,
                 }
             }
         }
-        tenants
+        users
     }
 }
 
 impl Stepper<'_, '_> {
     /// Judges `return_address` as that of the frame which is at `instruction`.
-    pub fn link(&self, return_address: Address, instruction: Address) -> Link {
+    pub fn link(&self, return_address: Address, instruction: Address) -> CallMatch {
         self.code.links.get((return_address, instruction), || self.judge(return_address, instruction))
     }
 
@@ -73,35 +72,36 @@ impl Stepper<'_, '_> {
     fn is_system_call_by_stub(&self, return_address: Address, instruction: Address) -> bool {
         let (caller, stub) =
             (self.code.outline_holding(return_address.offset(-1)), self.code.outline_holding(instruction));
-        self.arch == Arch::I386
+        self.linux.has_system_call_stub
             && caller.is_some_and(|caller| caller.system_calls.contains(&return_address))
             && stub.is_none_or(|stub| stub.calls.is_empty() && !stub.system_calls.is_empty())
     }
 
-    fn judge(&self, return_address: Address, instruction: Address) -> Link {
+    fn judge(&self, return_address: Address, instruction: Address) -> CallMatch {
         let region = self.region(return_address.offset(-1));
         if self.is_signal_return(return_address) {
-            return Link::Signal;
+            return CallMatch::Signal;
         }
         let callee = match region {
-            Region::NotCode => return Link::NotCode,
-            Region::Foreign => return Link::Unchecked,
+            Region::NotCode => return CallMatch::NotCode,
+            Region::Foreign => return CallMatch::Unchecked,
             Region::Known => match self.code.call_before(return_address) {
                 Some(callee) => callee,
-                None if self.is_system_call_by_stub(return_address, instruction) => return Link::Proven,
-                None => return Link::NoCall,
+                None if self.is_system_call_by_stub(return_address, instruction) => return CallMatch::Proven,
+                None => return CallMatch::NoCall,
             },
         };
         // The module of the frame below must be open before its exports are looked in.
         self.code.region(instruction);
-        let tenants = self.code.tenants(&callee, |function| function.contains(instruction));
-        if callee == Callee::At(instruction) || tenants.functions.iter().any(|function| function.contains(instruction))
+        let users = self.code.users(&callee, |function| function.contains(instruction));
+        if callee == CalledCode::At(instruction)
+            || users.functions.iter().any(|function| function.contains(instruction))
         {
-            Link::Proven
-        } else if tenants.open {
-            Link::Possible
+            CallMatch::Proven
+        } else if users.open {
+            CallMatch::Possible
         } else {
-            Link::Elsewhere
+            CallMatch::Elsewhere
         }
     }
 }

@@ -7,6 +7,7 @@
 mod bridge;
 mod canary;
 mod code;
+mod frame_pointer;
 mod link;
 mod recover;
 pub mod report;
@@ -17,5 +18,5 @@ mod step;
 mod walker;
 
 pub use code::Modules;
-pub use stack::{Activation, Damage, DamagedSlot, End, FoundBy, Frame, Method, Stack};
+pub use stack::{Activation, Damage, DamagedSlot, End, FoundBy, Method, Stack, WalkedFrame};
 pub use walker::Walker;

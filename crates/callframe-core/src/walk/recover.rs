@@ -7,11 +7,11 @@
 use rustc_hash::FxHashMap;
 
 use super::bridge::{Fit, Shore, Span};
-use super::code::{Callee, Region};
-use super::link::Link;
+use super::code::{CalledCode, Region};
+use super::link::CallMatch;
 use super::stack::{End, FoundBy};
-use super::step::{Cursor, Outcome, Step, Stepper};
-use crate::base::units::Address;
+use super::step::{Cursor, Step, Stepped, Stepper};
+use crate::base::Address;
 use crate::isa;
 use crate::process::Registers;
 
@@ -87,7 +87,7 @@ impl Stepper<'_, '_> {
     }
 
     /// The registers that the caller would have if `slot` held its return address.
-    fn callers_at(&self, slot: Address, return_address: Address, callee: &Callee) -> Vec<Cursor> {
+    fn callers_at(&self, slot: Address, return_address: Address, callee: &CalledCode) -> Vec<Cursor> {
         let cursor = |sp: Address, frame_pointer: Option<u64>| {
             let mut registers = Registers::new(return_address);
             registers.set(self.roles.stack_pointer, sp.0);
@@ -99,8 +99,8 @@ impl Stepper<'_, '_> {
         }
         // The callee chose where to save the link register. Failing that, a frame record points at the caller's.
         let record = self.memory.word(self.arch, slot.offset(-8));
-        let tenants = self.code.tenants(callee, |_| false).functions;
-        let by_callee = tenants.iter().filter_map(|function| Some(slot.offset(-function.return_slot?.0)));
+        let users = self.code.users(callee, |_| false).functions;
+        let by_callee = users.iter().filter_map(|function| Some(slot.offset(-function.return_slot?.0)));
         let distance = self.code.site(return_address.offset(-1)).frame_pointer_above_sp;
         let by_record = record.zip(distance).map(|(record, distance)| Address(record).offset(-distance));
         let mut stack_pointers: Vec<Address> = by_callee.collect();
@@ -118,7 +118,7 @@ impl Stepper<'_, '_> {
     /// The steps outwards from `start`, as far as they are believed.
     fn steps(&self, start: &Cursor) -> impl Iterator<Item = Step> {
         let next = move |cursor: &Cursor| match self.step(cursor) {
-            Outcome::Caller(step) if step.found_by == FoundBy::Signal || Some(step.cfa) > self.key(cursor).1 => {
+            Stepped::Caller(step) if step.found_by == FoundBy::Signal || Some(step.cfa) > self.key(cursor).1 => {
                 Some(step)
             }
             _ => None,
@@ -138,10 +138,10 @@ impl Stepper<'_, '_> {
             last = cursor;
         }
         let fate = known.unwrap_or_else(|| match self.step(&last) {
-            Outcome::Outermost { .. } => Fate::Rooted,
-            Outcome::Stuck(End::UnknownCode) if self.came_through_main(&passed) => Fate::Rooted,
-            Outcome::Stuck(_) => Fate::Open,
-            Outcome::Refused(_) | Outcome::Caller(_) => Fate::Refuted,
+            Stepped::Outermost { .. } => Fate::Rooted,
+            Stepped::Stuck(End::UnknownCode) if self.came_through_main(&passed) => Fate::Rooted,
+            Stepped::Stuck(_) => Fate::Open,
+            Stepped::Refused(_) | Stepped::Caller(_) => Fate::Refuted,
         });
         // Another candidate may bring the register that this one lacked.
         if fate != Fate::Open || passed.len() > MOST_CANDIDATES {
@@ -158,7 +158,7 @@ impl Stepper<'_, '_> {
         let mut forks = Vec::new();
         for step in self.steps(&first.cursor) {
             let callee = self.code.outline_holding(chain[chain.len() - 1].0.offset(-1));
-            if step.link != Link::Proven || callee.is_none_or(|callee| !callee.jumps.is_empty()) {
+            if step.link != CallMatch::Proven || callee.is_none_or(|callee| !callee.jumps.is_empty()) {
                 forks.push(chain.len());
             }
             chain.push(self.key(&step.caller));
@@ -195,10 +195,10 @@ impl Stepper<'_, '_> {
     }
 
     /// The C library calls `main` through a pointer, so a bridge from there is tried by name.
-    fn bridge_from(&self, caller: &Cursor, callee: &Callee, cfa: Address, shore: Shore) -> (Fit, Option<Span>) {
+    fn bridge_from(&self, caller: &Cursor, callee: &CalledCode, cfa: Address, shore: Shore) -> (Fit, Option<Span>) {
         let is_start_up = || self.steps(caller).nth(START_UP_FRAMES - 1).is_none();
-        let main = self.code.main().filter(|_| *callee == Callee::Unknown && shore.cfa.is_some() && is_start_up());
-        let by_main = main.map(|main| self.bridge(&Callee::At(main), cfa, shore));
+        let main = self.code.main().filter(|_| *callee == CalledCode::Unknown && shore.cfa.is_some() && is_start_up());
+        let by_main = main.map(|main| self.bridge(&CalledCode::At(main), cfa, shore));
         by_main.filter(|bridge| bridge.0 == Fit::Exact).unwrap_or_else(|| self.bridge(callee, cfa, shore))
     }
 

@@ -1,29 +1,25 @@
 //! The result of a walk, before anything in it is given a name.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::register::Register;
-use crate::base::units::Address;
+use crate::base::{Address, Register};
 
 /// A way to get from a frame to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
-    /// The file's unwind table.
     UnwindTable,
     /// What the function's instructions do to the stack.
     Code,
-    /// The chain of saved frame pointers.
     FramePointer,
 }
 
 /// How a frame was found from the one below it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FoundBy {
     /// It is where the thread stopped.
+    #[default]
     Registers,
     /// By the file's unwind table.
     UnwindTable,
@@ -47,20 +43,18 @@ impl From<Method> for FoundBy {
     }
 }
 
-/// One thread's stack.
 #[derive(Clone, Debug)]
 pub struct Stack {
     /// The innermost comes first.
-    pub frames: Vec<Frame>,
+    pub frames: Vec<WalkedFrame>,
     /// Sorted from the innermost frame outwards.
     pub damage: Vec<Damage>,
-    /// Why the last frame is the last.
     pub end: End,
 }
 
 /// A call that has not returned.
-#[derive(Clone, Debug)]
-pub struct Frame {
+#[derive(Clone, Default, Debug)]
+pub struct WalkedFrame {
     /// Where the frame will go on: a return address, unless it is `interrupted`.
     pub pc: Address,
     /// Whether it stopped before the instruction at `pc`, and not in a call.
@@ -71,7 +65,6 @@ pub struct Frame {
     pub frame_pointer: Option<Address>,
     /// The stack pointer just before the call that made this frame.
     pub cfa: Option<Address>,
-    /// How it was found.
     pub found_by: FoundBy,
     /// Whether it lies above a place where the walk broke off and was picked up again.
     pub recovered: bool,
@@ -83,7 +76,7 @@ pub struct Frame {
     pub is_signal_return: bool,
 }
 
-impl Frame {
+impl WalkedFrame {
     /// An address in the instruction that the frame is at. A return address may already be in the next function.
     pub fn instruction(&self) -> Address {
         if self.interrupted || self.is_signal_return { self.pc } else { self.pc.offset(-1) }
@@ -118,56 +111,49 @@ pub enum DamagedSlot {
 /// A slot that was overwritten.
 #[derive(Clone, Debug)]
 pub struct Damage {
-    /// What it should hold.
     pub slot: DamagedSlot,
     /// Which register, for a saved one.
     pub register: Option<Register>,
     /// Where it is. That may be unknown once its function has returned.
     pub address: Option<Address>,
-    /// What it holds.
     pub value: u64,
     /// The run of a function that it belongs to.
     pub owner: Option<Activation>,
 }
 
+impl Damage {
+    pub(super) fn new(slot: DamagedSlot, address: Option<Address>, value: u64, owner: Option<Activation>) -> Self {
+        Self { slot, register: None, address, value, owner }
+    }
+}
+
 /// Why a walk ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum End {
-    /// The last frame is the thread's first, so the walk is whole.
+    #[error("it is the thread's first frame")]
     Outermost,
-    /// The last frame is in no file that can be read.
+    #[error("its code is in no file that can be read")]
     UnknownCode,
-    /// No method that was allowed knows the last frame's shape.
+    #[error("the shape of its frame is not known")]
     NoRule,
-    /// The last frame is found from a register whose value is lost or wrong.
+    #[error("the register that its frame is found from is lost or points elsewhere")]
     LostRegister,
-    /// The last function never returns, and did not keep its return address.
+    #[error("it did not keep its return address")]
     LostReturnAddress,
-    /// The frame pointer of the last frame points at no further frame.
+    #[error("its frame pointer leads to no further frame")]
     EndOfChain,
-    /// The memory at this address was not kept.
+    #[error("the memory at {0} cannot be read")]
     Unreadable(Address),
     /// This value stands where the return address should, and cannot be it.
+    #[error("{}", bad_return_address(*.0))]
     BadReturnAddress(Address),
-    /// The frames go round in a circle, or there are more than any stack could hold.
+    #[error("the frames do not come to an end")]
     Endless,
 }
 
-impl fmt::Display for End {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Outermost => f.write_str("it is the thread's first frame"),
-            Self::UnknownCode => f.write_str("its code is in no file that can be read"),
-            Self::NoRule => f.write_str("the shape of its frame is not known"),
-            Self::LostRegister => f.write_str("the register that its frame is found from is lost or points elsewhere"),
-            Self::LostReturnAddress => f.write_str("it did not keep its return address"),
-            Self::EndOfChain => f.write_str("its frame pointer leads to no further frame"),
-            Self::Unreadable(address) => write!(f, "the memory at {address} cannot be read"),
-            Self::BadReturnAddress(Address(0)) => {
-                f.write_str("its return address is zero, so it began this stack or was overwritten")
-            }
-            Self::BadReturnAddress(address) => write!(f, "{address} follows no call that could have led to it"),
-            Self::Endless => f.write_str("the frames do not come to an end"),
-        }
+fn bad_return_address(address: Address) -> String {
+    match address {
+        Address(0) => "its return address is zero, so it began this stack or was overwritten".into(),
+        _ => format!("{address} follows no call that could have led to it"),
     }
 }

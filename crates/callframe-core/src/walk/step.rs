@@ -1,27 +1,29 @@
 //! One step outwards: from a frame's registers to its caller's.
 
-use super::code::{Code, Region};
-use super::link::Link;
-use super::rule::{Anchors, Applied, Context, Rule, StateRule};
-use super::signal;
-use super::stack::{Damage, DamagedSlot, End, FoundBy, Frame, Method};
-use crate::analysis::State;
-use crate::base::register::Register;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use super::code::{Region, WalkedCode};
+use super::link::CallMatch;
+use super::rule::{Applied, Context, StepRule};
+use super::stack::{Damage, DamagedSlot, End, FoundBy, Method, WalkedFrame};
+use crate::abi::Convention;
+use crate::analysis::{State, Terms};
+use crate::base::{Address, Arch};
 use crate::isa::Roles;
 use crate::process::{Mapping, Memory, Registers};
+use crate::system::linux::Linux;
+use crate::unwind::{StackAddress, rule_for_walk};
 
 /// How many further steps must hold before a doubtful one is believed.
 const CORROBORATION: usize = 4;
 
 /// All that a walk reads.
 pub(super) struct Stepper<'a, 'code> {
-    pub code: &'a Code<'code>,
+    pub code: &'a WalkedCode<'code>,
     pub memory: &'a dyn Memory,
     pub mappings: &'a [Mapping],
     pub arch: Arch,
     pub roles: &'static Roles,
+    pub convention: &'static Convention,
+    pub linux: &'static Linux,
     /// The only method to use, if one is forced.
     pub only: Option<Method>,
     pub signature_mask: u64,
@@ -50,7 +52,7 @@ pub(super) struct Step {
     pub found_by: FoundBy,
     pub cfa: Address,
     pub caller: Cursor,
-    pub link: Link,
+    pub link: CallMatch,
     pub return_slot: Option<Address>,
     /// The return address as it is stored, with any signature.
     pub stored_return: u64,
@@ -58,7 +60,7 @@ pub(super) struct Step {
     pub damage: Option<Damage>,
 }
 
-pub(super) enum Outcome {
+pub(super) enum Stepped {
     Caller(Step),
     Outermost {
         cfa: Option<Address>,
@@ -69,12 +71,12 @@ pub(super) enum Outcome {
 }
 
 impl Stepper<'_, '_> {
-    pub fn step(&self, cursor: &Cursor) -> Outcome {
+    pub fn step(&self, cursor: &Cursor) -> Stepped {
         match self.unconfirmed_step(cursor) {
-            Outcome::Refused(step) if self.may_be_right(&step) && self.goes_on(&step.caller) => Outcome::Caller(step),
+            Stepped::Refused(step) if self.may_be_right(&step) && self.goes_on(&step.caller) => Stepped::Caller(step),
             // A guess that failed says nothing about the frame.
-            Outcome::Refused(step) if step.found_by == FoundBy::FramePointer && self.only.is_none() => {
-                Outcome::Stuck(self.lack_of_rule(cursor))
+            Stepped::Refused(step) if step.found_by == FoundBy::FramePointer && self.only.is_none() => {
+                Stepped::Stuck(self.lack_of_rule(cursor))
             }
             outcome => outcome,
         }
@@ -82,8 +84,8 @@ impl Stepper<'_, '_> {
 
     /// Whether the step leads to a call, though not one that is known to reach the frame.
     fn may_be_right(&self, step: &Step) -> bool {
-        matches!(step.link, Link::Elsewhere | Link::Possible)
-            || (step.link == Link::Unchecked && self.region(step.caller.registers.pc) == Region::Foreign)
+        matches!(step.link, CallMatch::Elsewhere | CallMatch::Possible)
+            || (step.link == CallMatch::Unchecked && self.region(step.caller.registers.pc) == Region::Foreign)
     }
 
     /// Whether the next few steps from `cursor` meet nothing that speaks against it.
@@ -91,16 +93,16 @@ impl Stepper<'_, '_> {
         let mut cursor = cursor.clone();
         for _ in 0..CORROBORATION {
             match self.unconfirmed_step(&cursor) {
-                Outcome::Caller(step) => cursor = step.caller,
-                Outcome::Refused(step) if step.found_by != FoundBy::FramePointer => return false,
-                Outcome::Refused(step) if self.may_be_right(&step) => cursor = step.caller,
-                Outcome::Refused(_) | Outcome::Outermost { .. } | Outcome::Stuck(_) => break,
+                Stepped::Caller(step) => cursor = step.caller,
+                Stepped::Refused(step) if step.found_by != FoundBy::FramePointer => return false,
+                Stepped::Refused(step) if self.may_be_right(&step) => cursor = step.caller,
+                Stepped::Refused(_) | Stepped::Outermost { .. } | Stepped::Stuck(_) => break,
             }
         }
         true
     }
 
-    fn unconfirmed_step(&self, cursor: &Cursor) -> Outcome {
+    fn unconfirmed_step(&self, cursor: &Cursor) -> Stepped {
         if let Some(offset) = self.signal_context(cursor.registers.pc) {
             return self.signal_step(cursor, offset);
         }
@@ -111,7 +113,7 @@ impl Stepper<'_, '_> {
         if site.is_outermost {
             return self.outermost(cursor);
         }
-        let attempt = |method, rule: Option<&dyn Rule>| {
+        let attempt = |method, rule: Option<&dyn StepRule>| {
             let rule = rule.filter(|_| self.only.is_none_or(|only| only == method))?;
             Some(self.follow(cursor, method, rule))
         };
@@ -122,66 +124,61 @@ impl Stepper<'_, '_> {
             (None, None) if self.only.is_none_or(|only| only == Method::FramePointer) => {
                 self.frame_pointer_step(cursor)
             }
-            (None, None) => Outcome::Stuck(self.lack_of_rule(cursor)),
+            (None, None) => Stepped::Stuck(self.lack_of_rule(cursor)),
         };
         match outcome {
-            Outcome::Refused(_) | Outcome::Stuck(_) if self.starts_thread(cursor) => self.outermost(cursor),
-            Outcome::Stuck(End::LostReturnAddress) => self.out_of_handler(cursor).unwrap_or(outcome),
+            Stepped::Refused(_) | Stepped::Stuck(_) if self.starts_thread(cursor) => self.outermost(cursor),
+            Stepped::Stuck(End::LostReturnAddress) => self.out_of_handler(cursor).unwrap_or(outcome),
             outcome => outcome,
         }
     }
 
-    fn outermost(&self, cursor: &Cursor) -> Outcome {
-        Outcome::Outermost { cfa: self.cfa_of(cursor) }
+    fn outermost(&self, cursor: &Cursor) -> Stepped {
+        Stepped::Outermost { cfa: self.cfa_of(cursor) }
     }
 
     pub fn cfa_of(&self, cursor: &Cursor) -> Option<Address> {
         self.code.site(cursor.instruction()).rules().find_map(|rule| rule.cfa(self.context(&cursor.registers)).ok())
     }
 
-    /// Leaves an AArch64 signal handler that did not keep x30, by the record that x29 still points at.
-    fn out_of_handler(&self, cursor: &Cursor) -> Option<Outcome> {
-        let (cfa, sp) = (self.cfa_of(cursor)?, cursor.registers.sp(self.arch)?);
-        let is_handler = self.arch == Arch::Aarch64 && self.signal_frame_above(cfa, &cursor.registers) == Some(cfa);
-        is_handler.then(|| self.signal_step(cursor, (cfa - sp).wrapping_add(signal::AARCH64_CONTEXT)))
-    }
-
-    fn context<'c>(&'c self, registers: &'c Registers) -> Context<'c> {
+    pub fn context<'c>(&'c self, registers: &'c Registers) -> Context<'c> {
         Context { arch: self.arch, registers, memory: self.memory }
     }
 
-    /// Where the addresses that `rule` knows of are in `frame`.
-    pub fn anchors(&self, frame: &Frame, rule: &StateRule) -> Anchors {
+    /// Where a place that a rule names is in `frame`.
+    pub fn address_in(&self, frame: &WalkedFrame, location: StackAddress) -> Option<Address> {
         let mut registers = Registers::new(frame.pc);
-        let known = [(self.roles.stack_pointer, frame.sp), (self.roles.frame_pointer, frame.frame_pointer)];
-        for (register, value) in known {
+        for (register, value) in [(self.roles.stack_pointer, frame.sp), (self.roles.frame_pointer, frame.frame_pointer)]
+        {
             value.into_iter().for_each(|value| registers.set(register, value.0));
         }
-        rule.anchors(self.context(&registers), frame.cfa)
+        self.context(&registers).address_of(location, frame.cfa)
     }
 
     /// Prefers the table, unless it fails where the code does not, or relies on a frame pointer that is wrong.
-    fn better(&self, cursor: &Cursor, table: Option<&dyn Rule>, by_table: Outcome, by_code: Outcome) -> Outcome {
+    fn better(&self, cursor: &Cursor, table: Option<&dyn StepRule>, by_table: Stepped, by_code: Stepped) -> Stepped {
         let frame_pointer = self.roles.frame_pointer;
         let uses_frame_pointer = table.is_some_and(|rule| rule.relies_on(frame_pointer));
         let table_cfa = match &by_table {
-            Outcome::Caller(step) | Outcome::Refused(step) => Some(step.cfa),
-            Outcome::Outermost { .. } => return by_table,
-            Outcome::Stuck(_) => None,
+            Stepped::Caller(step) | Stepped::Refused(step) => Some(step.cfa),
+            Stepped::Outermost { .. } => return by_table,
+            Stepped::Stuck(_) => None,
         };
-        let table_holds = matches!(by_table, Outcome::Caller(_));
+        let table_holds = matches!(by_table, Stepped::Caller(_));
         let blame = |mut step: Step| {
             let value = cursor.registers.get(frame_pointer).filter(|_| uses_frame_pointer);
             step.damage = value.filter(|_| table_cfa != Some(step.cfa)).map(|value| self.wrong_base(cursor, value));
             step
         };
         match by_code {
-            Outcome::Caller(step) if !table_holds => Outcome::Caller(blame(step)),
-            Outcome::Caller(step) if uses_frame_pointer && table_cfa != Some(step.cfa) && step.link == Link::Proven => {
-                Outcome::Caller(blame(step))
+            Stepped::Caller(step) if !table_holds => Stepped::Caller(blame(step)),
+            Stepped::Caller(step)
+                if uses_frame_pointer && table_cfa != Some(step.cfa) && step.link == CallMatch::Proven =>
+            {
+                Stepped::Caller(blame(step))
             }
-            Outcome::Refused(step) if !table_holds && (uses_frame_pointer || table_cfa.is_none()) => {
-                Outcome::Refused(blame(step))
+            Stepped::Refused(step) if !table_holds && (uses_frame_pointer || table_cfa.is_none()) => {
+                Stepped::Refused(blame(step))
             }
             _ => by_table,
         }
@@ -192,29 +189,31 @@ impl Stepper<'_, '_> {
         Damage { slot: DamagedSlot::SavedRegister, register, address: cursor.frame_pointer_slot, value, owner: None }
     }
 
-    fn follow(&self, cursor: &Cursor, method: Method, rule: &dyn Rule) -> Outcome {
+    fn follow(&self, cursor: &Cursor, method: Method, rule: &dyn StepRule) -> Stepped {
         let applied = match rule.apply(self.context(&cursor.registers)) {
             Ok(applied) => applied,
             Err(End::Unreadable(address)) if !self.on_same_stack(cursor, address) => {
-                return Outcome::Stuck(End::LostRegister);
+                return Stepped::Stuck(End::LostRegister);
             }
-            Err(end) => return Outcome::Stuck(end),
+            Err(end) => return Stepped::Stuck(end),
         };
         if applied.return_address.is_none() {
-            return Outcome::Outermost { cfa: Some(applied.cfa) };
+            return Stepped::Outermost { cfa: Some(applied.cfa) };
         }
         let step = self.checked(cursor, method.into(), applied);
         let outwards = cursor.registers.sp(self.arch).is_none_or(|sp| step.cfa >= sp);
         match step.link {
-            Link::Proven | Link::Signal => Outcome::Caller(step),
+            CallMatch::Proven | CallMatch::Signal => Stepped::Caller(step),
             // A function that changes stacks has a frame base, and so has one whose base was overwritten.
-            Link::Possible | Link::Unchecked if outwards || method == Method::UnwindTable => Outcome::Caller(step),
-            _ if outwards && self.on_same_stack(cursor, step.cfa.offset(-1)) => Outcome::Refused(step),
-            _ => Outcome::Stuck(End::LostRegister),
+            CallMatch::Possible | CallMatch::Unchecked if outwards || method == Method::UnwindTable => {
+                Stepped::Caller(step)
+            }
+            _ if outwards && self.on_same_stack(cursor, step.cfa.offset(-1)) => Stepped::Refused(step),
+            _ => Stepped::Stuck(End::LostRegister),
         }
     }
 
-    fn checked(&self, cursor: &Cursor, found_by: FoundBy, applied: Applied) -> Step {
+    pub fn checked(&self, cursor: &Cursor, found_by: FoundBy, applied: Applied) -> Step {
         let Applied { cfa, mut registers, return_address, return_slot, saves } = applied;
         let stored_return = return_address.unwrap_or(0);
         registers.pc = self.unsigned(stored_return);
@@ -225,97 +224,18 @@ impl Stepper<'_, '_> {
         Step { found_by, cfa, caller, link, return_slot, stored_return, damage: None }
     }
 
-    fn frame_pointer_step(&self, cursor: &Cursor) -> Outcome {
-        let (forced, word) = (self.only.is_some(), u64::from(self.arch.word_size()));
-        let record = cursor.registers.get(self.roles.frame_pointer);
-        // On AArch64 the last caller's sp is only known to lie above the record.
-        let floor = cursor.frame_pointer_slot.map(|slot| slot + 1).max(cursor.registers.sp(self.arch));
-        let is_record = |&record: &u64| record % word == 0 && Some(Address(record)) >= floor;
-        let applied = record
-            .filter(is_record)
-            .map(|record| self.context(&cursor.registers).through_frame_record(Address(record)));
-        let Some(Ok(applied)) = applied else {
-            return Outcome::Stuck(if forced { End::EndOfChain } else { self.lack_of_rule(cursor) });
-        };
-        let mut step = self.checked(cursor, FoundBy::FramePointer, applied);
-        if self.arch == Arch::Aarch64 {
-            self.settle_stack_pointer(&mut step);
-        }
-        match step.link {
-            Link::Proven | Link::Signal => Outcome::Caller(step),
-            Link::Possible | Link::Unchecked | Link::Elsewhere if forced => Outcome::Caller(step),
-            _ => Outcome::Refused(step),
-        }
-    }
-
-    /// An AArch64 frame record may be anywhere in its frame, so only the caller's own record says where sp was.
-    fn settle_stack_pointer(&self, step: &mut Step) {
-        let registers = &mut step.caller.registers;
-        let site = self.code.site(registers.pc.offset(-1));
-        let distance = if step.link == Link::Signal { None } else { site.frame_pointer_above_sp };
-        match registers.get(self.roles.frame_pointer).zip(distance) {
-            Some((record, distance)) => step.cfa = Address(record).offset(-distance),
-            None if step.link == Link::Signal => {
-                step.cfa = self.signal_frame_above(step.cfa, registers).unwrap_or(step.cfa)
-            }
-            None => return registers.forget(self.roles.stack_pointer),
-        }
-        registers.set(self.roles.stack_pointer, step.cfa.0);
-    }
-
-    /// Finds the AArch64 signal frame by the copy of x29 and x30 that the kernel chains above it.
-    fn signal_frame_above(&self, floor: Address, registers: &Registers) -> Option<Address> {
-        let record = Address(registers.get(self.roles.frame_pointer)?);
-        let copy = Some(self.memory.bytes(record, 16)?);
-        let saved_x29 = signal::AARCH64_CONTEXT + 29 * 8;
-        let starts =
-            (floor.0.checked_next_multiple_of(16)?..record.0.saturating_sub(saved_x29)).step_by(16).take(1 << 12);
-        starts.map(Address).find(|&start| self.memory.bytes(start + saved_x29, 16) == copy)
-    }
-
     /// A call through a bad pointer has built no frame yet, so its return address is where the call left it.
-    fn stray_call_step(&self, cursor: &Cursor) -> Outcome {
+    fn stray_call_step(&self, cursor: &Cursor) -> Stepped {
         if self.only == Some(Method::FramePointer) {
             return self.frame_pointer_step(cursor);
         }
-        let at_entry = StateRule::new(&State::at_entry(self.roles), self.roles);
+        let (at_entry, _) = rule_for_walk(self.convention, self.roles, &Terms::default(), &State::at_entry(self.roles));
         let applied = at_entry.apply(self.context(&cursor.registers));
         match applied.map(|applied| self.checked(cursor, FoundBy::Code, applied)) {
-            Ok(step) if step.link == Link::Proven => Outcome::Caller(step),
-            Ok(step) if step.link == Link::Possible => Outcome::Refused(step),
-            _ => Outcome::Stuck(End::UnknownCode),
+            Ok(step) if step.link == CallMatch::Proven => Stepped::Caller(step),
+            Ok(step) if step.link == CallMatch::Possible => Stepped::Refused(step),
+            _ => Stepped::Stuck(End::UnknownCode),
         }
-    }
-
-    pub fn is_signal_return(&self, address: Address) -> bool {
-        // The vDSO may be unreadable as a file, and a caller of the library may not say which other memory is code.
-        let may_be_code = self.region(address) != Region::NotCode || self.mappings.is_empty();
-        may_be_code && self.signal_context(address).is_some()
-    }
-
-    fn signal_context(&self, pc: Address) -> Option<u64> {
-        self.code.signal_contexts.get(pc, || {
-            signal::context_offset(self.arch, pc, |start, code| match self.code.bytes_at(start) {
-                Some(bytes) => bytes.starts_with(code),
-                None => self.memory.bytes(start, code.len()).is_some_and(|bytes| bytes == code),
-            })
-        })
-    }
-
-    fn signal_step(&self, cursor: &Cursor, offset: u64) -> Outcome {
-        let Some(sp) = cursor.registers.sp(self.arch) else { return Outcome::Stuck(End::LostRegister) };
-        let Some(registers) = signal::interrupted_registers(self.arch, self.memory, sp + offset) else {
-            return Outcome::Stuck(End::Unreadable(sp + offset));
-        };
-        Outcome::Caller(Step {
-            found_by: FoundBy::Signal,
-            cfa: registers.sp(self.arch).unwrap_or(sp),
-            link: Link::Signal,
-            return_slot: None,
-            stored_return: registers.pc.0,
-            damage: None,
-            caller: Cursor::interrupted(registers),
-        })
     }
 
     /// The new thread's side of `clone`. Its system call gives 0, and then it clears the frame pointer as the ABI asks.
@@ -324,11 +244,11 @@ impl Stepper<'_, '_> {
         let is_zero = |register| cursor.registers.get(register) == Some(0);
         // Where the thread's side is a function of its own, the system call in sight is the one that ends it.
         let is_near = |end: &Address| cursor.registers.pc.0.abs_diff(end.0) < BYTES_TO_FIRST_CALL;
-        (is_zero(self.roles.frame_pointer) || is_zero(Register::general(0)))
+        (is_zero(self.roles.frame_pointer) || is_zero(self.convention.integer_result))
             && self.code.outline_holding(cursor.instruction()).is_some_and(|it| it.system_calls.iter().any(is_near))
     }
 
-    fn lack_of_rule(&self, cursor: &Cursor) -> End {
+    pub fn lack_of_rule(&self, cursor: &Cursor) -> End {
         if self.region(cursor.instruction()) == Region::Known { End::NoRule } else { End::UnknownCode }
     }
 
@@ -360,18 +280,15 @@ impl Stepper<'_, '_> {
         if plain.0 != stored && self.region(plain) != Region::NotCode { plain } else { Address(stored) }
     }
 
-    pub fn frame(&self, cursor: &Cursor, found_by: FoundBy) -> Frame {
-        Frame {
+    pub fn frame(&self, cursor: &Cursor, found_by: FoundBy) -> WalkedFrame {
+        WalkedFrame {
             pc: cursor.registers.pc,
             interrupted: cursor.interrupted,
             sp: cursor.registers.sp(self.arch),
             frame_pointer: cursor.registers.get(self.roles.frame_pointer).map(Address),
-            cfa: None,
             found_by,
-            recovered: false,
-            after_gap: false,
-            pc_is_uncertain: false,
             is_signal_return: self.signal_context(cursor.registers.pc).is_some(),
+            ..WalkedFrame::default()
         }
     }
 }

@@ -1,25 +1,23 @@
 //! The walk itself: step until a step fails, then say what is damaged and look for a way on.
 
 use super::bridge::{Shore, Span};
-use super::code::{Code, Modules, Region};
-use super::link::Link;
+use super::code::{Modules, Region, WalkedCode};
+use super::link::CallMatch;
 use super::recover::Recovery;
-use super::stack::{Activation, Damage, DamagedSlot, End, FoundBy, Frame, Method, Stack};
-use super::step::{Cursor, Outcome, Step, Stepper};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use super::stack::{Activation, Damage, DamagedSlot::ReturnAddress, End, FoundBy, Method, Stack, WalkedFrame};
+use super::step::{Cursor, Step, Stepped, Stepper};
+use crate::abi::Convention;
+use crate::base::{Address, Platform, Target};
 use crate::isa;
 use crate::process::{Mapping, Memory, Process, Registers};
 
 const MOST_FRAMES: usize = 1 << 22;
 /// How often a walk may move to a lower address, as it does from a signal stack, or be picked up after a break.
 const MOST_DETOURS: usize = 64;
-/// Linux gives a program 48 bits of address unless it asks for more.
-const USUAL_SIGNATURE_MASK: u64 = 0xffff << 48;
 
 /// Walks the stacks of one process. It remembers what it learns of the code, so keep it for further threads.
 pub struct Walker<'a> {
-    pub(super) code: Code<'a>,
+    pub(super) code: WalkedCode<'a>,
     only: Option<Method>,
     mappings: &'a [Mapping],
     signature_mask: Option<u64>,
@@ -27,20 +25,17 @@ pub struct Walker<'a> {
 }
 
 impl<'a> Walker<'a> {
-    /// A walker for stacks whose code is in `modules`.
     pub fn new(modules: &'a Modules) -> Self {
-        Self { code: Code::new(modules), only: None, mappings: &[], signature_mask: None, canary_seed: None }
+        Self { code: WalkedCode::new(modules), only: None, mappings: &[], signature_mask: None, canary_seed: None }
     }
 
     /// Also uses what is known of the process: where its stacks end, which other memory is code, and its canary.
-    #[must_use]
     pub fn in_process(self, process: &'a Process) -> Self {
         let canary_seed = process.auxv.random.and_then(|random| process.memory.word(process.arch, random));
         Self { mappings: &process.mappings, signature_mask: process.signature_mask, canary_seed, ..self }
     }
 
     /// Uses one method for every frame, and never searches the stack.
-    #[must_use]
     pub fn only(mut self, method: Method) -> Self {
         self.code.is_hurried = method != Method::Code;
         Self { only: Some(method), ..self }
@@ -65,22 +60,24 @@ impl<'a> Walker<'a> {
 
     pub(super) fn stepper<'w>(&'w self, memory: &'w dyn Memory) -> Stepper<'w, 'a> {
         let arch = self.code.arch();
-        let usual_mask = if arch == Arch::Aarch64 { USUAL_SIGNATURE_MASK } else { 0 };
+        let linux = crate::system::linux::of(arch);
         Stepper {
             code: &self.code,
             memory,
             mappings: self.mappings,
             arch,
             roles: isa::of(arch).roles(),
+            convention: Convention::default_for(Target { arch, platform: Platform::Linux }),
+            linux,
             only: self.only,
-            signature_mask: self.signature_mask.map_or(usual_mask, |mask| mask | usual_mask),
+            signature_mask: self.signature_mask.unwrap_or(0) | linux.signature_mask,
         }
     }
 }
 
 struct Walk<'a, 'w, 'code> {
     stepper: &'a Stepper<'w, 'code>,
-    frames: Vec<Frame>,
+    frames: Vec<WalkedFrame>,
     damage: Vec<Damage>,
     detours: usize,
     recovered: bool,
@@ -91,14 +88,14 @@ impl Walk<'_, '_, '_> {
         self.push(&cursor, FoundBy::Registers, false);
         while self.frames.len() < MOST_FRAMES && self.detours < MOST_DETOURS {
             let resumed = match self.stepper.step(&cursor) {
-                Outcome::Caller(step) => Ok(self.take(&cursor, step)),
-                Outcome::Outermost { cfa } => {
+                Stepped::Caller(step) => Ok(self.take(&cursor, step)),
+                Stepped::Outermost { cfa } => {
                     self.last().cfa = cfa;
                     Err(End::Outermost)
                 }
                 _ if self.has_returned_astray(&cursor) => self.after_stray_return(&cursor),
-                Outcome::Refused(step) => self.after_bad_return_address(&cursor, step),
-                Outcome::Stuck(end) => self.after_dead_end(&cursor, end),
+                Stepped::Refused(step) => self.after_bad_return_address(&cursor, step),
+                Stepped::Stuck(end) => self.after_dead_end(&cursor, end),
             };
             match resumed {
                 Ok(caller) => cursor = caller,
@@ -108,12 +105,12 @@ impl Walk<'_, '_, '_> {
         End::Endless
     }
 
-    fn last(&mut self) -> &mut Frame {
+    fn last(&mut self) -> &mut WalkedFrame {
         self.frames.last_mut().expect("a walk begins with a frame")
     }
 
     fn push(&mut self, cursor: &Cursor, found_by: FoundBy, after_gap: bool) {
-        self.frames.push(Frame { recovered: self.recovered, after_gap, ..self.stepper.frame(cursor, found_by) });
+        self.frames.push(WalkedFrame { recovered: self.recovered, after_gap, ..self.stepper.frame(cursor, found_by) });
     }
 
     fn take(&mut self, cursor: &Cursor, mut step: Step) -> Cursor {
@@ -126,7 +123,8 @@ impl Walk<'_, '_, '_> {
             self.blame_frame_pointer(damage);
         }
         // The chain passes over a function that made no frame record.
-        let is_doubted = step.link == Link::Elsewhere || (step.link == Link::Possible && self.stepper.only.is_none());
+        let is_doubted =
+            step.link == CallMatch::Elsewhere || (step.link == CallMatch::Possible && self.stepper.only.is_none());
         let skipped = step.found_by == FoundBy::FramePointer && is_doubted;
         if skipped {
             self.last().cfa = None;
@@ -137,9 +135,9 @@ impl Walk<'_, '_, '_> {
 
     /// The frame that saved the frame pointer is one below, or else the callee that has just returned.
     fn blame_frame_pointer(&mut self, mut damage: Damage) {
-        let holds = |frame: &&Frame| damage.address.is_some_and(|slot| Some(slot) < frame.cfa);
+        let holds = |frame: &&WalkedFrame| damage.address.is_some_and(|slot| Some(slot) < frame.cfa);
         damage.owner = match damage.address {
-            Some(_) => self.frames.iter().rev().take_while(holds).last().and_then(Frame::activation),
+            Some(_) => self.frames.iter().rev().take_while(holds).last().and_then(WalkedFrame::activation),
             None => self.frames.last().and_then(|frame| self.stepper.returned_callee(frame.activation()?)),
         };
         self.damage.push(damage);
@@ -156,11 +154,11 @@ impl Walk<'_, '_, '_> {
         }
         let recovery = self.recover(step.cfa, Shore { instruction: Some(cursor.instruction()), cfa: Some(step.cfa) });
         // A coroutine's stack may begin with zero, or with the address of code that nothing calls.
-        let is_wild = step.link == Link::NotCode && step.stored_return != 0;
+        let is_wild = step.link == CallMatch::NotCode && step.stored_return != 0;
         let is_tied = recovery.as_ref().is_some_and(|recovery| recovery.span.is_some() || step.stored_return == 0);
         if is_wild || is_tied {
             let owner = self.last().activation();
-            self.damage.push(Damage::return_address(step.return_slot, step.stored_return, owner));
+            self.damage.push(Damage::new(ReturnAddress, step.return_slot, step.stored_return, owner));
         }
         recovery.map(|recovery| self.resume(recovery)).ok_or(end)
     }
@@ -189,7 +187,7 @@ impl Walk<'_, '_, '_> {
         let saved = || Some(sp.offset(self.stepper.code.outline_holding(owner?.instruction)?.return_slot?.0));
         let slot = self.popped_slot(cursor).or_else(saved);
         let value = slot.and_then(|slot| self.stepper.memory.word(self.stepper.arch, slot)).unwrap_or(pc.0);
-        self.damage.push(Damage::return_address(slot, value, owner));
+        self.damage.push(Damage::new(ReturnAddress, slot, value, owner));
         recovery.map(|recovery| self.resume(recovery)).ok_or(End::BadReturnAddress(pc))
     }
 
@@ -197,12 +195,8 @@ impl Walk<'_, '_, '_> {
         let (arch, frame_pointer) = (self.stepper.arch, self.stepper.roles.frame_pointer);
         let site = self.stepper.code.site(cursor.instruction());
         let is_base = site.rules().any(|rule| rule.relies_on(frame_pointer));
-        if let (End::LostRegister, Some(value), Some(_), true) = (
-            end,
-            cursor.registers.get(frame_pointer),
-            cursor.frame_pointer_slot,
-            is_base && self.stepper.only.is_none(),
-        ) {
+        let is_lost = end == End::LostRegister && cursor.frame_pointer_slot.is_some() && self.stepper.only.is_none();
+        if let Some(value) = cursor.registers.get(frame_pointer).filter(|_| is_lost && is_base) {
             self.blame_frame_pointer(self.stepper.wrong_base(cursor, value));
         }
         let floor = cursor.registers.sp(arch).or(cursor.frame_pointer_slot).ok_or(end)?;
@@ -233,20 +227,14 @@ impl Walk<'_, '_, '_> {
             self.push(&deduced, FoundBy::Scan, std::mem::take(&mut is_cut));
             self.last().cfa = cfas.next().unwrap_or(cursor.registers.sp(self.stepper.arch));
             self.last().pc_is_uncertain = frame.has_other_calls;
-            if let Outcome::Refused(step) = self.stepper.step(&deduced) {
+            if let Stepped::Refused(step) = self.stepper.step(&deduced) {
                 let owner = self.last().activation();
-                self.damage.push(Damage::return_address(step.return_slot, step.stored_return, owner));
+                self.damage.push(Damage::new(ReturnAddress, step.return_slot, step.stored_return, owner));
             }
         }
         self.push(&cursor, FoundBy::Scan, is_cut);
         self.last().pc_is_uncertain = pc_is_uncertain;
         cursor
-    }
-}
-
-impl Damage {
-    fn return_address(address: Option<Address>, value: u64, owner: Option<Activation>) -> Self {
-        Self { slot: DamagedSlot::ReturnAddress, register: None, address, value, owner }
     }
 }
 

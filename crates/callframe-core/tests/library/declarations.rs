@@ -1,7 +1,7 @@
 //! The parser of C declarations, on text that is damaged at random.
 
 use callframe_core::abi::parse::Declarations;
-use callframe_core::abi::placement::{Options, place};
+use callframe_core::abi::placement::{CallOptions, place};
 use callframe_core::abi::triple::TARGETS;
 use callframe_core::abi::types::records_in;
 
@@ -33,8 +33,11 @@ fn damaged_text_gives_an_answer_or_an_error_that_points_into_it() {
                 for layout in records_in(declarations.model, &declarations.records) {
                     assert!(layout.fields.iter().all(|field| field.offset + field.size <= layout.size), "{text}");
                 }
-                placed +=
-                    declarations.functions.iter().filter_map(|it| place(it, target, Options::default()).ok()).count();
+                placed += declarations
+                    .functions
+                    .iter()
+                    .filter_map(|it| place(it, target, CallOptions::default()).ok())
+                    .count();
             }
         }
     }

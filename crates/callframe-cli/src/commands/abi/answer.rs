@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use callframe_core::abi::placement::Call;
+use callframe_core::abi::placement::PlacedCall;
 use callframe_core::abi::types::RecordLayout;
 
 use crate::failures::Failures;
@@ -10,7 +10,7 @@ use crate::failures::Failures;
 /// Each function and each record, with an entry for each target that has it.
 #[derive(Default)]
 pub struct Answer {
-    pub calls: Groups<Call>,
+    pub calls: Groups<PlacedCall>,
     pub types: Groups<RecordLayout>,
     pub failures: Failures,
     seen_types: HashSet<(String, Option<&'static str>)>,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use callframe_core::abi::parse::Declarations;
-use callframe_core::abi::placement::Options;
+use callframe_core::abi::placement::CallOptions;
 use callframe_core::{abi, parameters};
 
 use super::{Abi, answer::Answer};
@@ -38,12 +38,8 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
                     .parse_arguments(arguments.variadic.as_deref().unwrap_or_default())
                     .context("--variadic")?;
                 for (turn, &(_, function)) in functions.iter().enumerate() {
-                    match parameters::of(
-                        program,
-                        &input.debug,
-                        &program.analyse(function),
-                        Options { extra: &extra, avx: arguments.avx },
-                    ) {
+                    let options = CallOptions { extra: &extra, avx: arguments.avx };
+                    match parameters::of(program, &input.debug, &program.analyse(function), options) {
                         Ok(placed) => {
                             answer.calls.add(format!("{} {query} {turn}", input.name()), placed.call);
                             answer.add_types(placed.types);

@@ -7,7 +7,7 @@ use std::path::Path;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, bail, ensure};
 use callframe_core::abi::parse::{Declarations, ParseError};
-use callframe_core::abi::placement::{self, Options};
+use callframe_core::abi::placement::{self, CallOptions};
 use callframe_core::abi::triple;
 use callframe_core::abi::types::{Prototype, records_in};
 use callframe_core::base::suggest;
@@ -47,7 +47,7 @@ pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
             "{origin}: --variadic is given, but no function ends with `...`"
         );
         for function in &functions {
-            match placement::place(function, target, Options { extra: &extra, avx: arguments.avx }) {
+            match placement::place(function, target, CallOptions { extra: &extra, avx: arguments.avx }) {
                 Ok(call) => answer.calls.add(function.name.clone(), call),
                 Err(cause) => {
                     let context = format!("{origin}: cannot place `{}`{on_target}", function.name);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::Style;
 use callframe_core::abi::types::{FieldLayout, RecordLayout};
 
-use super::table::Table;
+use super::table::TextTable;
 use crate::output::{BOLD, DIM, plain};
 
 pub fn write(out: &mut impl Write, layouts: &[RecordLayout]) -> io::Result<()> {
@@ -19,7 +19,7 @@ pub fn write(out: &mut impl Write, layouts: &[RecordLayout]) -> io::Result<()> {
     let gaps = layout.padding.iter().map(|gap| (gap.offset, gap.size, "(padding)".into(), String::new(), DIM));
     let mut rows: Vec<_> = fields.chain(gaps).collect();
     rows.sort_by_key(|row| row.0);
-    let mut table = Table::new(["offset", "size", "name", "type"], [0, 1]);
+    let mut table = TextTable::new(["offset", "size", "name", "type"], [0, 1]);
     for (offset, size, name, type_name, style) in rows {
         table.row([offset.to_string(), size.to_string(), name, type_name].map(|cell| (cell, style)));
     }
@@ -28,7 +28,7 @@ pub fn write(out: &mut impl Write, layouts: &[RecordLayout]) -> io::Result<()> {
 
 fn side_by_side(out: &mut impl Write, layouts: &[RecordLayout]) -> io::Result<()> {
     let targets = layouts.iter().map(|layout| layout.target.unwrap_or_default());
-    let mut table = Table::new([" ", ""].into_iter().chain(targets), []);
+    let mut table = TextTable::new([" ", ""].into_iter().chain(targets), []);
     let place =
         |field: &FieldLayout| format!("at {}, {}", field.offset, bits(field).unwrap_or(format!("size {}", field.size)));
     for (index, field) in layouts[0].fields.iter().enumerate() {

@@ -11,10 +11,10 @@ mod text;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use callframe_core::abi::placement::Call;
+use callframe_core::abi::placement::PlacedCall;
 use callframe_core::abi::triple::{self, Triple};
 use callframe_core::abi::types::RecordLayout;
-use callframe_core::base::target::{Arch, Target};
+use callframe_core::base::{Arch, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -45,9 +45,9 @@ pub struct Abi {
     #[arg(long, value_name = "PATH")]
     file: Option<PathBuf>,
 
-    /// The target; repeat it to compare several, or give `all` [default: the host]
+    /// The target; repeat it to compare several, or give `all` for the six commonest or `every` [default: the host]
     #[arg(long = "target", value_name = "TRIPLE", value_delimiter = ',')]
-    #[arg(value_parser = values::offering(triple::TARGETS.map(|it| it.0).into_iter().chain(["all"]), parse_targets))]
+    #[arg(value_parser = values::offering(triple::TARGETS.map(|it| it.0).into_iter().chain(["all", "every"]), parse_targets))]
     targets: Vec<Targets>,
 
     /// Show only this function; may be repeated
@@ -86,8 +86,8 @@ pub struct Abi {
 struct Targets(Vec<Target>);
 
 fn parse_targets(text: &str) -> Result<Targets, String> {
-    if text == "all" {
-        return Ok(Targets(triple::TARGETS.map(|(_, target)| target).into()));
+    if let Some(count) = (text == "all").then_some(triple::COUNT_OF_ALL).or((text == "every").then_some(usize::MAX)) {
+        return Ok(Targets(triple::TARGETS.iter().take(count).map(|it| it.1).collect()));
     }
     let names = triple::TARGETS.map(|(name, _)| name).join(", ");
     let target = text.parse().ok().and_then(Triple::placeable);
@@ -96,8 +96,8 @@ fn parse_targets(text: &str) -> Result<Targets, String> {
 
 /// What `abi` prints as JSON. With several targets, each function and each type is there once for each.
 #[derive(Default, Serialize, JsonSchema)]
-pub struct Report {
-    calls: Vec<Call>,
+pub struct AbiReport {
+    calls: Vec<PlacedCall>,
     types: Vec<RecordLayout>,
 }
 
@@ -119,7 +119,7 @@ impl Abi {
         let Some(answer) = answer else { return Ok(Outcome::Failed) };
         match self.format {
             Format::Json => {
-                let report = Report { calls: answer.calls.groups.concat(), types: answer.types.groups.concat() };
+                let report = AbiReport { calls: answer.calls.groups.concat(), types: answer.types.groups.concat() };
                 if !(report.calls.is_empty() && report.types.is_empty() && answer.failures.any()) {
                     output::print_partial_json(report, &answer.failures)?;
                 }

@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use callframe_core::abi::placement::{Call, Home};
+use callframe_core::abi::placement::{Home, PlacedCall};
 use unicode_width::UnicodeWidthStr;
 
 use super::text::values;
 use crate::output::{DIM, plain};
 
 /// Draws nothing if nothing is on the stack.
-pub fn write(out: &mut impl Write, call: &Call, ascii: bool) -> io::Result<()> {
+pub fn write(out: &mut impl Write, call: &PlacedCall, ascii: bool) -> io::Result<()> {
     let mut used =
         Vec::from_iter((call.home_area.0 > 0).then(|| (0, call.home_area.0, "home area, for the callee".into())));
     for (label, value) in values(call) {

@@ -10,13 +10,13 @@ use crate::output::{self, DIM, WARNING};
 /// Longer cells push their own row along, and leave the column as it is.
 const MAX_COLUMN: usize = 48;
 
-pub struct Table {
+pub struct TextTable {
     /// The columns that hold numbers.
     right_aligned: Vec<usize>,
     rows: Vec<Vec<(String, Style)>>,
 }
 
-impl Table {
+impl TextTable {
     pub fn new<S: AsRef<str>>(headings: impl IntoIterator<Item = S>, right_aligned: impl Into<Vec<usize>>) -> Self {
         let mut table = Self { right_aligned: right_aligned.into(), rows: Vec::new() };
         table.row(headings.into_iter().map(|heading| (heading.as_ref().to_owned(), DIM)));

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-use callframe_core::abi::placement::{Call, Value};
+use callframe_core::abi::placement::{PlacedCall, PlacedValue};
 
-use super::table::Table;
+use super::table::TextTable;
 use super::{answer::Answer, layout, stack};
 use crate::output::{BOLD, DIM, NOTE, WARNING, plain};
 
@@ -26,18 +26,18 @@ pub fn write(out: &mut impl Write, answer: &Answer, ascii: bool) -> io::Result<(
 }
 
 /// The parameters and then the result, if there is one, each with the name that it is shown under.
-pub fn values(call: &Call) -> impl Iterator<Item = (String, &Value)> {
-    let label = |(value, number): (&Value, usize)| value.name.clone().unwrap_or_else(|| format!("#{number}"));
+pub fn values(call: &PlacedCall) -> impl Iterator<Item = (String, &PlacedValue)> {
+    let label = |(value, number): (&PlacedValue, usize)| value.name.clone().unwrap_or_else(|| format!("#{number}"));
     let result = (!call.result.location.reason.is_empty()).then(|| ("(result)".to_owned(), &call.result));
     call.parameters.iter().zip(1..).map(label).zip(&call.parameters).chain(result)
 }
 
-fn one_target(out: &mut impl Write, call: &Call, ascii: bool) -> io::Result<()> {
+fn one_target(out: &mut impl Write, call: &PlacedCall, ascii: bool) -> io::Result<()> {
     let target = call.target.map(|name| format!("{name}, ")).unwrap_or_default();
     writeln!(out, "{target}{}, symbol {}\n", call.convention_name, plain(&call.symbol))?;
-    let mut table = Table::new(["name", "type", "size", "where", "why"], [2]);
+    let mut table = TextTable::new(["name", "type", "size", "where", "why"], [2]);
     let styles = [Style::new(), Style::new(), Style::new(), NOTE, Style::new()];
-    for (label, Value { type_name, size, location, .. }) in values(call) {
+    for (label, PlacedValue { type_name, size, location, .. }) in values(call) {
         let cells = [label, type_name.clone(), size.to_string(), location.to_string(), location.reason.clone()];
         table.row(cells.into_iter().zip(styles));
     }
@@ -63,10 +63,10 @@ fn one_target(out: &mut impl Write, call: &Call, ascii: bool) -> io::Result<()> 
     variadic_hint(out, call)
 }
 
-fn side_by_side(out: &mut impl Write, calls: &[Call], ascii: bool) -> io::Result<()> {
-    let target = |call: &Call| call.target.unwrap_or_default();
-    let columns: Vec<Vec<(String, &Value)>> = calls.iter().map(|call| values(call).collect()).collect();
-    let mut table = Table::new([" ", ""].into_iter().chain(calls.iter().map(target)), []);
+fn side_by_side(out: &mut impl Write, calls: &[PlacedCall], ascii: bool) -> io::Result<()> {
+    let target = |call: &PlacedCall| call.target.unwrap_or_default();
+    let columns: Vec<Vec<(String, &PlacedValue)>> = calls.iter().map(|call| values(call).collect()).collect();
+    let mut table = TextTable::new([" ", ""].into_iter().chain(calls.iter().map(target)), []);
     table.compare("convention".into(), calls.iter().map(|call| call.convention_name.into()));
     table.compare("symbol".into(), calls.iter().map(|call| call.symbol.clone()));
     for (row, (label, _)) in columns[0].iter().enumerate() {
@@ -76,7 +76,7 @@ fn side_by_side(out: &mut impl Write, calls: &[Call], ascii: bool) -> io::Result
         );
     }
     if calls.iter().any(|call| call.vector_count.is_some()) {
-        let count = |call: &Call| call.vector_count.map_or("-".into(), |count| format!("al = {count}"));
+        let count = |call: &PlacedCall| call.vector_count.map_or("-".into(), |count| format!("al = {count}"));
         table.compare("(count)".into(), calls.iter().map(count));
     }
     table.compare("stack bytes".into(), calls.iter().map(|call| call.stack_size.to_string()));
@@ -88,8 +88,8 @@ fn side_by_side(out: &mut impl Write, calls: &[Call], ascii: bool) -> io::Result
     variadic_hint(out, &calls[0])?;
     for (call, column) in calls.iter().zip(&columns) {
         writeln!(out, "\n  {BOLD}{}{BOLD:#}: the callee preserves {}.", target(call), call.preserved_in_words)?;
-        let mut reasons = Table::new(["name", "size", "where", "why"], [1]);
-        for (label, Value { size, location, .. }) in column {
+        let mut reasons = TextTable::new(["name", "size", "where", "why"], [1]);
+        for (label, PlacedValue { size, location, .. }) in column {
             let cells = [label.clone(), size.to_string(), location.to_string(), location.reason.clone()];
             reasons.row(cells.into_iter().zip([Style::new(), Style::new(), NOTE, Style::new()]));
         }
@@ -105,13 +105,13 @@ fn side_by_side(out: &mut impl Write, calls: &[Call], ascii: bool) -> io::Result
     Ok(())
 }
 
-fn notes(out: &mut impl Write, call: &Call, indent: &str) -> io::Result<()> {
+fn notes(out: &mut impl Write, call: &PlacedCall, indent: &str) -> io::Result<()> {
     call.notes.iter().try_for_each(|note| writeln!(out, "{indent}  {NOTE}note{NOTE:#}: {}", plain(note)))?;
     let differ = |text: &String| writeln!(out, "{indent}  {WARNING}compilers differ{WARNING:#}: {}", plain(text));
     call.disagreements.iter().try_for_each(differ)
 }
 
-fn variadic_hint(out: &mut impl Write, call: &Call) -> io::Result<()> {
+fn variadic_hint(out: &mut impl Write, call: &PlacedCall) -> io::Result<()> {
     if call.variadic && !call.parameters.iter().any(|parameter| parameter.variadic) {
         writeln!(
             out,

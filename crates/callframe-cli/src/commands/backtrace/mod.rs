@@ -44,7 +44,7 @@ pub struct Args {
 
     /// Find every frame in this way alone
     #[arg(long, value_enum)]
-    method: Option<Method>,
+    method: Option<MethodName>,
 
     /// Draw each frame with the values in it
     #[arg(long)]
@@ -60,7 +60,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Method {
+enum MethodName {
     /// The file's unwind table
     #[value(alias = "unwind_table", alias = "table")]
     UnwindTable,
@@ -84,7 +84,7 @@ impl Args {
             Format::Json => output::print_json(&backtrace)?,
             Format::Text => {
                 let mut out = output::stdout();
-                text::write(&mut out, &backtrace, text::Options { fold: !self.no_fold, drawing })?;
+                text::write(&mut out, &backtrace, text::BacktraceStyle { fold: !self.no_fold, drawing })?;
                 out.flush()?;
             }
         }
@@ -138,9 +138,9 @@ impl Args {
         let modules = Modules::new(process.arch, modules);
         let walker = Walker::new(&modules).in_process(process);
         let walker = match self.method {
-            Some(Method::UnwindTable) => walker.only(callframe_core::walk::Method::UnwindTable),
-            Some(Method::Code) => walker.only(callframe_core::walk::Method::Code),
-            Some(Method::FramePointer) => walker.only(callframe_core::walk::Method::FramePointer),
+            Some(MethodName::UnwindTable) => walker.only(callframe_core::walk::Method::UnwindTable),
+            Some(MethodName::Code) => walker.only(callframe_core::walk::Method::Code),
+            Some(MethodName::FramePointer) => walker.only(callframe_core::walk::Method::FramePointer),
             None => walker,
         };
         let stacks: Vec<Stack> =

@@ -15,7 +15,7 @@ const MOST_NAMES: usize = 4;
 const WIDEST_VALUE: usize = 52;
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct BacktraceStyle {
     pub fold: bool,
     pub drawing: DrawingArgs,
 }
@@ -28,7 +28,7 @@ struct Widths {
     method: usize,
 }
 
-pub fn write(out: &mut impl Write, backtrace: &Backtrace, options: Options) -> io::Result<()> {
+pub fn write(out: &mut impl Write, backtrace: &Backtrace, options: BacktraceStyle) -> io::Result<()> {
     for (at, thread) in backtrace.threads.iter().enumerate() {
         if at > 0 {
             writeln!(out)?;
@@ -65,7 +65,7 @@ fn write_heading(
     writeln!(out)
 }
 
-fn write_frames(out: &mut impl Write, thread: &ThreadTrace, options: Options) -> io::Result<()> {
+fn write_frames(out: &mut impl Write, thread: &ThreadTrace, options: BacktraceStyle) -> io::Result<()> {
     // Each real frame, after the functions that are inlined in it.
     let groups: Vec<&[FrameTrace]> = thread.frames.split_inclusive(|frame| !frame.place.inlined).collect();
     let keys = groups.iter().map(|group| (options.fold && !group[0].after_gap).then_some(group[0].pc));
@@ -172,13 +172,8 @@ fn write_damage(out: &mut impl Write, damage: &[DamageTrace], word: usize) -> io
         }
         if let DamageTrace { variable: Some(name), variable_type, variable_function, distance, .. } = &run[0] {
             let (ty, function) = (variable_type.as_deref().unwrap_or("?"), variable_function.as_deref().unwrap_or("?"));
-            write!(
-                out,
-                "  the likely source is {BOLD}`{}`{BOLD:#} ({}) in `{}`",
-                plain(name),
-                plain(ty),
-                plain(function)
-            )?;
+            let [name, ty, function] = [name, ty, function].map(|text| plain(text));
+            write!(out, "  the likely source is {BOLD}`{name}`{BOLD:#} ({ty}) in `{function}`")?;
             let which = if run.len() > 1 { "the first" } else { "it" };
             match distance.map_or(0, |distance| distance.0) {
                 0 => writeln!(out, ", which ends just below {which}")?,

@@ -1,6 +1,6 @@
 //! Sets aside what the `[[allow]]` entries of `callframe.toml` cover.
 
-use super::results::{Results, Subject};
+use super::results::{Judged, Results};
 use crate::config::{Allow, Config};
 use crate::output;
 use crate::rules::UNDECIDED;
@@ -8,7 +8,7 @@ use crate::rules::UNDECIDED;
 /// Moves allowed findings out of the results, and prints a note for each entry that allows nothing.
 pub fn apply(config: &Config, results: &mut Results) {
     // Every entry is asked, so that one which overlaps another does not look stale.
-    let allows = |rule: &str, subject: Subject| {
+    let allows = |rule: &str, subject: Judged| {
         config.allow.iter().filter(|entry| entry.rule.get_ref() == rule && covers(entry, subject)).count() > 0
     };
     results.allowed = results.set_aside(|rule, subject, _| allows(rule, subject));
@@ -22,7 +22,7 @@ pub fn apply(config: &Config, results: &mut Results) {
     }
 }
 
-fn covers(entry: &Allow, Subject { input, function }: Subject) -> bool {
+fn covers(entry: &Allow, Judged { input, function }: Judged) -> bool {
     let image = &*input.image;
     let mut symbols = image.symbols_at(function.address).iter().map(|symbol| image.name(symbol));
     entry.function.matches(&function.name) || symbols.any(|symbol| entry.function.matches_symbol(image, symbol))

@@ -11,8 +11,8 @@ use callframe_core::isa;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::results::{Results, Subject};
-use crate::config::{Source, VERSION};
+use super::results::{Judged, Results};
+use crate::config::{ConfigText, VERSION};
 use crate::output;
 use crate::rules::UNDECIDED;
 
@@ -31,7 +31,7 @@ pub struct Identity {
 
 impl Identity {
     /// With no finding, it stands for the function's being undecided.
-    pub fn of(subject: Subject, finding: Option<&Finding>) -> Self {
+    pub fn of(subject: Judged, finding: Option<&Finding>) -> Self {
         Self {
             function: without_serial_numbers(&subject.function.name),
             rule: finding.map_or(UNDECIDED, |finding| finding.rule.name()).into(),
@@ -61,15 +61,15 @@ fn without_serial_numbers(text: &str) -> String {
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct BaselineFile {
     version: i64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    finding: Vec<Entry>,
+    finding: Vec<BaselineEntry>,
 }
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct BaselineEntry {
     rule: Spanned<String>,
     function: String,
     severity: Option<Severity>,
@@ -79,7 +79,7 @@ struct Entry {
 }
 
 pub struct Baseline {
-    source: Source,
+    source: ConfigText,
     /// How many more findings each entry accepts, and where in the file it is.
     entries: BTreeMap<Identity, (usize, std::ops::Range<usize>)>,
 }
@@ -87,9 +87,9 @@ pub struct Baseline {
 impl Baseline {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         ensure!(path.exists(), "{}: there is no such baseline; make one with --write-baseline", path.display());
-        let (source, file): (_, File) = Source::read(path)?;
+        let (source, file): (_, BaselineFile) = ConfigText::read(path)?;
         let mut entries = BTreeMap::new();
-        for Entry { rule, function, severity, message, count } in file.finding {
+        for BaselineEntry { rule, function, severity, message, count } in file.finding {
             source.require_rule(&rule)?;
             let span = rule.span();
             if rule.get_ref() != UNDECIDED && (severity.is_none() || message.is_none()) {
@@ -130,13 +130,13 @@ impl Baseline {
     }
 
     /// An accepted warning never stands for an error, nor one lost register for another.
-    fn take_reworded(&mut self, subject: Subject, finding: Option<&Finding>) -> bool {
+    fn take_reworded(&mut self, subject: Judged, finding: Option<&Finding>) -> bool {
         let found = Identity::of(subject, finding);
-        // This rule gives one finding for all the registers that are lost, so only the message shows one more.
+        // This rule gives one finding for all the registers that are lost, and a stored entry has only its message to name them.
         let listing = finding.filter(|finding| finding.rule == Rule::ClobberedRegister);
         let isa = isa::of(subject.input.image.target().arch);
-        let mut lost: Vec<&str> = listing.iter().flat_map(|finding| unquoted_words(&finding.message)).collect();
-        lost.retain(|word| isa.register_named(word).is_some());
+        let lost: Vec<&str> =
+            listing.iter().flat_map(|it| it.registers.iter()).map(|it| isa.register_name(it)).collect();
         let names_all = |entry: &Identity| {
             lost.iter().all(|&name| unquoted_words(entry.message.as_deref().unwrap_or("")).any(|word| word == name))
         };
@@ -161,14 +161,14 @@ pub fn write(path: &Path, results: &Results, with_undecided: bool) -> anyhow::Re
     let undecided = results.unexcused.iter().filter(|_| with_undecided).map(|&subject| Identity::of(subject, None));
     let mut counts = BTreeMap::<Identity, usize>::new();
     findings.chain(undecided).for_each(|identity| *counts.entry(identity).or_default() += 1);
-    let entry = |(Identity { function, rule, severity, message }, count)| Entry {
+    let entry = |(Identity { function, rule, severity, message }, count)| BaselineEntry {
         rule: Spanned::new(0..0, rule),
         function,
         severity,
         message,
         count: Some(count).filter(|count| *count > 1),
     };
-    let text = toml::to_string(&File { version: VERSION, finding: counts.into_iter().map(entry).collect() })?;
+    let text = toml::to_string(&BaselineFile { version: VERSION, finding: counts.into_iter().map(entry).collect() })?;
     output::write_file(path, format!("{HEADING}{text}").as_bytes())
 }
 

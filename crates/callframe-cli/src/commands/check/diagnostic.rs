@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use anstyle::{AnsiColor, Style};
 use callframe_core::analysis::Program;
-use callframe_core::base::units::Address;
+use callframe_core::base::{Address, RegisterSet};
 use unicode_width::UnicodeWidthStr;
 
-use super::results::Subject;
+use super::results::Judged;
 use crate::output::{BOLD, DIM, plain};
 
 const MARGIN: Style = AnsiColor::BrightBlue.on_default().bold();
@@ -16,14 +16,16 @@ const MARGIN: Style = AnsiColor::BrightBlue.on_default().bold();
 const WIDEST_COLUMN: usize = 48;
 
 pub struct Diagnostic<'a> {
-    pub subject: Subject<'a>,
+    pub subject: Judged<'a>,
     /// `error[clobbered-register]`.
     pub heading: String,
     pub style: Style,
     pub message: String,
     /// The instruction that the diagnostic is about.
     pub address: Address,
-    pub labels: Vec<(Address, &'a str)>,
+    pub labels: Vec<(Address, String)>,
+    /// An operand that is one of these is underlined alone.
+    pub registers: RegisterSet,
     pub requirement: &'a str,
     pub help: &'a str,
 }
@@ -41,6 +43,7 @@ impl Diagnostic<'_> {
     pub fn write(&self, out: &mut impl Write, program: &Program) -> io::Result<()> {
         let (Self { heading, style, .. }, input) = (self, self.subject.input);
         let lines = self.lines(program);
+        let is_named = |word: &str| self.registers.iter().any(|register| program.isa().register_name(register) == word);
         let gutter = lines.iter().map(|line| line.shown.len()).max().unwrap_or(0).max(3);
         let column = lines.iter().map(|line| line.instruction.width()).max().unwrap_or(0).min(WIDEST_COLUMN);
         let margin = |text: &str, mark: char| format!("{MARGIN}{text:>gutter$} {mark}{MARGIN:#}");
@@ -59,7 +62,7 @@ impl Diagnostic<'_> {
             let whole = 0..line.instruction.len();
             let (span, mark, style) = match line.address == self.address {
                 true => (whole, "^", *style),
-                false => (named_operand(&line.instruction, &self.message).unwrap_or(whole), "-", MARGIN),
+                false => (named_operand(&line.instruction, is_named).unwrap_or(whole), "-", MARGIN),
             };
             let indent = " ".repeat(line.instruction[..span.start].width());
             let width = line.instruction[span].width();
@@ -84,7 +87,7 @@ impl Diagnostic<'_> {
 
     fn lines(&self, program: &Program) -> Vec<Line> {
         let mut lines: Vec<Line> = Vec::new();
-        for &(address, text) in &self.labels {
+        for &(address, ref text) in &self.labels {
             let text = plain(text).into_owned();
             match lines.last_mut() {
                 Some(last) if last.address == address => last.texts.push(text),
@@ -124,12 +127,10 @@ impl Diagnostic<'_> {
 }
 
 /// The first operand that is a register which the message speaks of.
-fn named_operand(instruction: &str, message: &str) -> Option<Range<usize>> {
-    let words = || message.split('`').step_by(2).flat_map(|unquoted| unquoted.split([' ', ',']));
-    let is_named = |word: &str| words().any(|other| other == word);
+fn named_operand(instruction: &str, is_named: impl Fn(&str) -> bool) -> Option<Range<usize>> {
     let mut start = instruction.find(' ')? + 1;
     for operand in instruction[start..].split(", ") {
-        if operand.starts_with(|c: char| c.is_ascii_lowercase()) && is_named(operand) {
+        if is_named(operand) {
             return Some(start..start + operand.len());
         }
         start += operand.len() + ", ".len();
@@ -143,7 +144,7 @@ mod tests {
 
     #[test]
     fn underlines_the_register_that_the_message_names() {
-        let message = "`blend` returns with r12 changed, 8 times";
+        let message = |word: &str| word == "r12";
         assert_eq!(named_operand("mov r12, rdx", message), Some(4..7));
         assert_eq!(named_operand("xchg rax, r12", message), Some(10..13));
         assert_eq!(named_operand("sub r1, 8", message), None);

@@ -1,18 +1,18 @@
 //! The JSON output of `check`.
 
-use callframe_core::base::units::Address;
+use callframe_core::base::Address;
 use callframe_core::check::{Rule, Severity};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::results::{Found, Results, Subject};
+use super::results::{Found, Judged, Results};
 use crate::input::Input;
 
 /// The output of `check`.
 #[derive(Serialize, JsonSchema)]
-pub struct Report<'a> {
-    pub findings: Vec<Finding<'a>>,
+pub struct CheckReport<'a> {
+    pub findings: Vec<JsonFinding<'a>>,
     /// The functions that have no error, but could not be proved right.
     pub undecided: Vec<Undecided<'a>>,
     pub summary: Summary,
@@ -20,17 +20,17 @@ pub struct Report<'a> {
 
 /// One fault. Its place is the instruction at which it shows.
 #[derive(Serialize, JsonSchema)]
-pub struct Finding<'a> {
+pub struct JsonFinding<'a> {
     pub rule: Rule,
     pub severity: Severity,
     #[serde(flatten)]
-    pub function: Function<'a>,
+    pub function: JsonFunction<'a>,
     #[serde(flatten)]
-    pub place: Place<'a>,
-    pub source: Option<Source>,
+    pub place: JsonPlace<'a>,
+    pub source: Option<JsonSource>,
     pub message: &'a str,
     /// The instructions that lead to the fault, in the order in which they run.
-    pub labels: Vec<Label<'a>>,
+    pub labels: Vec<JsonLabel<'a>>,
     /// What the convention requires.
     pub requirement: &'a str,
     /// The remedy.
@@ -38,7 +38,7 @@ pub struct Finding<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Function<'a> {
+pub struct JsonFunction<'a> {
     pub file: String,
     /// The member of an archive, or the slice of a universal file.
     pub member: Option<&'a str>,
@@ -47,7 +47,7 @@ pub struct Function<'a> {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Place<'a> {
+pub struct JsonPlace<'a> {
     pub address: Address,
     /// The section that the address is counted from, in a relocatable file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,7 +56,7 @@ pub struct Place<'a> {
 
 /// A line of source, from debug information.
 #[derive(Serialize, JsonSchema)]
-pub struct Source {
+pub struct JsonSource {
     /// The path on the machine that built the code.
     pub file: String,
     pub line: u32,
@@ -64,10 +64,10 @@ pub struct Source {
 
 /// What one instruction has to do with a fault.
 #[derive(Serialize, JsonSchema)]
-pub struct Label<'a> {
+pub struct JsonLabel<'a> {
     #[serde(flatten)]
-    pub place: Place<'a>,
-    pub source: Option<Source>,
+    pub place: JsonPlace<'a>,
+    pub source: Option<JsonSource>,
     pub text: &'a str,
 }
 
@@ -75,9 +75,9 @@ pub struct Label<'a> {
 #[derive(Serialize, JsonSchema)]
 pub struct Undecided<'a> {
     #[serde(flatten)]
-    pub function: Function<'a>,
+    pub function: JsonFunction<'a>,
     #[serde(flatten)]
-    pub place: Place<'a>,
+    pub place: JsonPlace<'a>,
     pub reasons: Vec<Reason<'a>>,
 }
 
@@ -85,8 +85,8 @@ pub struct Undecided<'a> {
 #[derive(Serialize, JsonSchema)]
 pub struct Reason<'a> {
     #[serde(flatten)]
-    pub place: Place<'a>,
-    pub reason: &'a str,
+    pub place: JsonPlace<'a>,
+    pub reason: String,
 }
 
 /// Each function is verified, violated or undecided.
@@ -104,10 +104,10 @@ pub struct Summary {
     pub in_baseline: usize,
 }
 
-impl<'a> Report<'a> {
+impl<'a> CheckReport<'a> {
     pub fn of(results: &Results<'a>) -> Self {
         Self {
-            findings: results.findings.par_iter().map(|&found| Finding::of(found)).collect(),
+            findings: results.findings.par_iter().map(|&found| JsonFinding::of(found)).collect(),
             undecided: results.undecided.iter().map(|&subject| Undecided::of(subject)).collect(),
             summary: Summary {
                 functions: results.functions(),
@@ -123,20 +123,20 @@ impl<'a> Report<'a> {
     }
 }
 
-impl<'a> Finding<'a> {
+impl<'a> JsonFinding<'a> {
     fn of(Found { subject, finding }: Found<'a>) -> Self {
         let input = subject.input;
-        let labels = finding.labels.iter().map(|label| Label {
-            place: Place::of(input, label.address),
-            source: Source::of(input, label.address),
+        let labels = finding.labels.iter().map(|label| JsonLabel {
+            place: JsonPlace::of(input, label.address),
+            source: JsonSource::of(input, label.address),
             text: &label.text,
         });
         Self {
             rule: finding.rule,
             severity: finding.severity,
-            function: Function::of(subject),
-            place: Place::of(input, finding.address),
-            source: Source::of(input, finding.address),
+            function: JsonFunction::of(subject),
+            place: JsonPlace::of(input, finding.address),
+            source: JsonSource::of(input, finding.address),
             message: &finding.message,
             labels: labels.collect(),
             requirement: &finding.requirement,
@@ -146,30 +146,34 @@ impl<'a> Finding<'a> {
 }
 
 impl<'a> Undecided<'a> {
-    fn of(subject: Subject<'a>) -> Self {
-        let Subject { input, function } = subject;
+    fn of(subject: Judged<'a>) -> Self {
+        let Judged { input, function } = subject;
         let reasons = function
             .doubts
             .iter()
-            .map(|doubt| Reason { place: Place::of(input, doubt.address), reason: &doubt.reason });
-        Self { function: Function::of(subject), place: Place::of(input, function.address), reasons: reasons.collect() }
+            .map(|doubt| Reason { place: JsonPlace::of(input, doubt.address), reason: doubt.reason.to_string() });
+        Self {
+            function: JsonFunction::of(subject),
+            place: JsonPlace::of(input, function.address),
+            reasons: reasons.collect(),
+        }
     }
 }
 
-impl<'a> Function<'a> {
-    fn of(Subject { input, function }: Subject<'a>) -> Self {
+impl<'a> JsonFunction<'a> {
+    fn of(Judged { input, function }: Judged<'a>) -> Self {
         Self { file: input.path.display().to_string(), member: input.image.member(), function: &function.name }
     }
 }
 
-impl<'a> Place<'a> {
+impl<'a> JsonPlace<'a> {
     fn of(input: &'a Input, address: Address) -> Self {
         let place = input.image.place(address);
         Self { address: place.address, section: place.section }
     }
 }
 
-impl Source {
+impl JsonSource {
     fn of(input: &Input, address: Address) -> Option<Self> {
         input.debug.line_at(address).map(|line| Self { file: line.file.to_string(), line: line.line })
     }

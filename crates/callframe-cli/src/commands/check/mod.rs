@@ -57,7 +57,7 @@ pub struct Check {
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: CheckFormat,
 
     #[command(flatten)]
     input: InputArgs,
@@ -73,7 +73,7 @@ enum Denied {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
-enum Format {
+enum CheckFormat {
     #[default]
     Text,
     Json,
@@ -87,7 +87,7 @@ impl Check {
         let mut failures = Failures::default();
         let inputs = self.input.load_all(&self.files, &mut failures);
         // SARIF has its own way to say that a run failed.
-        if inputs.is_empty() && failures.any() && self.format != Format::Sarif {
+        if inputs.is_empty() && failures.any() && self.format != CheckFormat::Sarif {
             return Ok(Outcome::Failed);
         }
         let units: Vec<Unit> =
@@ -107,26 +107,17 @@ impl Check {
         }
 
         let printed = match self.format {
-            Format::Json => output::print_partial_json(json::Report::of(&results), &failures),
-            Format::Sarif => {
+            CheckFormat::Json => output::print_partial_json(json::CheckReport::of(&results), &failures),
+            CheckFormat::Sarif => {
                 let denied = self.deny.contains(&Denied::Undecided);
                 let undecided = if denied || self.undecided { &results.unexcused[..] } else { &[] };
                 sarif::print(&results, undecided, if denied { "error" } else { "note" }, !failures.any())
             }
-            Format::Text => text::print(&results, &config, self.text_options()),
+            CheckFormat::Text => text::print(&results, &config, &self),
         };
         // A reader that stops early must not turn a failed check into a passed one.
         printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
         Ok(failures.outcome().max(if self.fails(&results) { Outcome::Findings } else { Outcome::Done }))
-    }
-
-    fn text_options(&self) -> text::Options {
-        text::Options {
-            all_warnings: self.all_warnings,
-            list_undecided: self.undecided,
-            deny_warnings: self.deny.contains(&Denied::Warnings),
-            deny_undecided: self.deny.contains(&Denied::Undecided),
-        }
     }
 
     fn fails(&self, results: &Results) -> bool {

@@ -7,7 +7,7 @@ use crate::rules::UNDECIDED;
 
 /// A judged function, and the file that holds it.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct Judged<'a> {
     pub input: &'a Input,
     pub function: &'a Judgement,
 }
@@ -15,7 +15,7 @@ pub struct Subject<'a> {
 /// A finding, and where it was made.
 #[derive(Clone, Copy)]
 pub struct Found<'a> {
-    pub subject: Subject<'a>,
+    pub subject: Judged<'a>,
     pub finding: &'a Finding,
 }
 
@@ -23,9 +23,9 @@ pub struct Found<'a> {
 pub struct Results<'a> {
     /// Those that are printed and decide the exit status, in the order of the files. Removing one changes no verdict.
     pub findings: Vec<Found<'a>>,
-    pub undecided: Vec<Subject<'a>>,
+    pub undecided: Vec<Judged<'a>>,
     /// The undecided functions that no allow entry or baseline covers, on which `--deny undecided` fails.
-    pub unexcused: Vec<Subject<'a>>,
+    pub unexcused: Vec<Judged<'a>>,
     /// How many findings and undecided functions the allow entries set aside.
     pub allowed: usize,
     /// The same, for the baseline.
@@ -39,7 +39,7 @@ impl<'a> Results<'a> {
         let mut results = Self::default();
         for (input, functions) in inputs.iter().zip(judgements) {
             for function in functions {
-                let subject = Subject { input, function };
+                let subject = Judged { input, function };
                 results.findings.extend(function.findings.iter().map(|finding| Found { subject, finding }));
                 match function.verdict() {
                     Verdict::Verified => results.verified += 1,
@@ -53,7 +53,7 @@ impl<'a> Results<'a> {
     }
 
     /// Removes the findings and undecided functions that `covers` accepts, given their rule's name. Counts them.
-    pub fn set_aside(&mut self, mut covers: impl FnMut(&str, Subject, Option<&Finding>) -> bool) -> usize {
+    pub fn set_aside(&mut self, mut covers: impl FnMut(&str, Judged, Option<&Finding>) -> bool) -> usize {
         let before = self.findings.len() + self.unexcused.len();
         self.findings.retain(|found| !covers(found.finding.rule.name(), found.subject, Some(found.finding)));
         self.unexcused.retain(|&subject| !covers(UNDECIDED, subject, None));

@@ -4,21 +4,23 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use callframe_core::base::units::Address;
-use callframe_core::check::{Rule, Severity};
+use callframe_core::base::Address;
+use callframe_core::check::{Finding, Label, Rule, Severity};
 use serde_json::{Value, json};
 
 use super::baseline::Identity;
-use super::results::{Found, Results, Subject};
+use super::results::{Judged, Results};
 use crate::rules::UNDECIDED;
 
 const SCHEMA: &str = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
 /// `undecided` are the functions to report as such, at `undecided_level`. `complete` says that every file was read.
-pub fn print(results: &Results, undecided: &[Subject], undecided_level: &str, complete: bool) -> anyhow::Result<()> {
-    let mut writer = Writer { root: std::env::current_dir().unwrap_or_default(), seen: BTreeMap::new() };
-    let mut entries: Vec<Value> = results.findings.iter().map(|&found| writer.finding(found)).collect();
-    entries.extend(undecided.iter().map(|&subject| writer.undecided(subject, undecided_level)));
+pub fn print(results: &Results, undecided: &[Judged], undecided_level: &str, complete: bool) -> anyhow::Result<()> {
+    let mut writer = SarifWriter { root: std::env::current_dir().unwrap_or_default(), seen: BTreeMap::new() };
+    let level = |finding: &Finding| if finding.severity == Severity::Error { "error" } else { "warning" };
+    let found = results.findings.iter().map(|it| writer.result(it.subject, Some(it.finding), level(it.finding)));
+    let mut entries: Vec<Value> = found.collect();
+    entries.extend(undecided.iter().map(|&subject| writer.result(subject, None, undecided_level)));
     let undecided_rule = json!({
         "id": UNDECIDED,
         "shortDescription": { "text": "The function could be neither verified nor shown to break a rule." },
@@ -60,40 +62,23 @@ fn message(words: &str) -> Value {
     text(&words.replace("](", "\\]("))
 }
 
-struct Writer {
+struct SarifWriter {
     /// Paths inside this folder are written relative to it, which is how code scanning finds them in a repository.
     root: PathBuf,
     seen: BTreeMap<Identity, usize>,
 }
 
-impl Writer {
-    fn finding(&mut self, Found { subject, finding }: Found) -> Value {
-        let parts = [("", &finding.message), ("", &finding.requirement), ("Help: ", &finding.help)];
-        let sentences: Vec<String> =
-            parts.iter().filter(|(_, it)| !it.is_empty()).map(|(lead, it)| format!("{lead}{it}.")).collect();
-        let level = if finding.severity == Severity::Error { "error" } else { "warning" };
-        let steps: Vec<_> = finding.labels.iter().map(|label| (label.address, label.text.as_str())).collect();
-        self.result(subject, Identity::of(subject, Some(finding)), level, &sentences.join(" "), finding.address, &steps)
-    }
-
-    fn undecided(&mut self, subject: Subject, level: &str) -> Value {
-        let function = subject.function;
-        let steps: Vec<_> =
-            function.doubts.iter().take(1).map(|doubt| (doubt.address, doubt.reason.as_str())).collect();
-        let (address, reason) = steps.first().copied().unwrap_or((function.address, ""));
-        let words = format!("`{}` could not be decided: {reason}.", function.name);
-        self.result(subject, Identity::of(subject, None), level, &words, address, &steps)
-    }
-
-    fn result(
-        &mut self,
-        subject: Subject,
-        identity: Identity,
-        level: &str,
-        words: &str,
-        address: Address,
-        steps: &[(Address, &str)],
-    ) -> Value {
+impl SarifWriter {
+    fn result(&mut self, subject: Judged, finding: Option<&Finding>, level: &str) -> Value {
+        let (function, identity) = (subject.function, Identity::of(subject, finding));
+        let doubt =
+            function.doubts.first().map(|doubt| Label { address: doubt.address, text: doubt.reason.to_string() });
+        let steps = finding.map_or(doubt.as_slice(), |finding| &finding.labels);
+        let address = finding.map(|it| it.address).or(doubt.as_ref().map(|it| it.address)).unwrap_or(function.address);
+        let words = &match finding {
+            Some(it) => format!("{}. {}. Help: {}.", it.message, it.requirement, it.help),
+            None => format!("`{}` could not be decided: {}.", function.name, steps.first().map_or("", |it| &it.text)),
+        };
         let turn = *self.seen.entry(identity.clone()).and_modify(|turn| *turn += 1).or_insert(1);
         let Identity { rule, function, message: headline, .. } = identity;
         let mut result = json!({
@@ -103,7 +88,7 @@ impl Writer {
             "locations": [self.location(subject, address)],
             "partialFingerprints": { "callframe/v1": format!("{function}:{}:{turn}", headline.unwrap_or_default()) },
         });
-        let step = |&(address, words): &(Address, &str)| {
+        let step = |&Label { address, text: ref words }: &Label| {
             let mut location = self.location(subject, address);
             location["message"] = message(words);
             json!({ "location": location })
@@ -116,7 +101,7 @@ impl Writer {
     }
 
     /// The source line if it is known, and else the binary.
-    fn location(&self, Subject { input, function }: Subject, address: Address) -> Value {
+    fn location(&self, Judged { input, function }: Judged, address: Address) -> Value {
         let (line, place) = (input.debug.line_at(address).filter(|line| line.line > 0), input.image.place(address));
         let path = line.as_ref().map_or(input.path.as_path(), |line| Path::new(&*line.file));
         let mut physical = json!({

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use super::{Check, Denied};
 use callframe_core::check::{Rule, Severity};
 
 use super::diagnostic::Diagnostic;
-use super::results::{Found, Results, Subject};
+use super::results::{Found, Judged, Results};
 use crate::config::Config;
 use crate::output::{self, BOLD, ERROR, NOTE, WARNING};
 
@@ -14,15 +15,7 @@ use crate::output::{self, BOLD, ERROR, NOTE, WARNING};
 const WARNINGS_OF_A_RULE: usize = 3;
 const REASONS_OF_A_FUNCTION: usize = 3;
 
-#[derive(Clone, Copy)]
-pub struct Options {
-    pub all_warnings: bool,
-    pub list_undecided: bool,
-    pub deny_warnings: bool,
-    pub deny_undecided: bool,
-}
-
-pub fn print(results: &Results, config: &Config, options: Options) -> anyhow::Result<()> {
+pub fn print(results: &Results, config: &Config, options: &Check) -> anyhow::Result<()> {
     let mut warnings = BTreeMap::<Rule, usize>::new();
     let is_shown = |found: &&Found| {
         options.all_warnings || found.finding.severity == Severity::Error || {
@@ -32,9 +25,10 @@ pub fn print(results: &Results, config: &Config, options: Options) -> anyhow::Re
         }
     };
     let mut diagnostics: Vec<Diagnostic> = results.findings.iter().filter(is_shown).map(of_finding).collect();
-    let lists_undecided = options.list_undecided || options.deny_undecided;
+    let is_denied = options.deny.contains(&Denied::Undecided);
+    let lists_undecided = options.undecided || is_denied;
     if lists_undecided {
-        diagnostics.extend(results.unexcused.iter().map(|&subject| of_undecided(subject, options.deny_undecided)));
+        diagnostics.extend(results.unexcused.iter().map(|&subject| of_undecided(subject, is_denied)));
     }
 
     let mut out = output::stdout();
@@ -65,13 +59,14 @@ fn of_finding<'a>(&Found { subject, finding }: &Found<'a>) -> Diagnostic<'a> {
         style,
         message: finding.message.clone(),
         address: finding.address,
-        labels: finding.labels.iter().map(|label| (label.address, label.text.as_str())).collect(),
+        labels: finding.labels.iter().map(|label| (label.address, label.text.clone())).collect(),
+        registers: finding.registers,
         requirement: &finding.requirement,
         help: &finding.help,
     }
 }
 
-fn of_undecided(subject: Subject<'_>, denied: bool) -> Diagnostic<'_> {
+fn of_undecided(subject: Judged<'_>, denied: bool) -> Diagnostic<'_> {
     let (function, (level, style)) = (subject.function, if denied { ("error", ERROR) } else { ("note", NOTE) });
     let places = match function.doubts.len() {
         count if count > REASONS_OF_A_FUNCTION => format!(", at {count} places"),
@@ -84,14 +79,15 @@ fn of_undecided(subject: Subject<'_>, denied: bool) -> Diagnostic<'_> {
         style,
         message: format!("`{}` could not be decided{places}", function.name),
         address: function.doubts.first().map_or(function.address, |doubt| doubt.address),
-        labels: doubts.map(|doubt| (doubt.address, doubt.reason.as_str())).collect(),
+        labels: doubts.map(|doubt| (doubt.address, doubt.reason.to_string())).collect(),
+        registers: Default::default(),
         requirement: "",
         help: "",
     }
 }
 
 /// `checked 12 functions: 10 verified, 1 violated, 1 undecided; 1 error, 2 warnings`
-fn write_summary(out: &mut impl Write, results: &Results, options: Options) -> io::Result<()> {
+fn write_summary(out: &mut impl Write, results: &Results, options: &Check) -> io::Result<()> {
     let Results { verified, violated, undecided, .. } = results;
     write!(out, "{BOLD}checked {}{BOLD:#}: ", counted(results.functions(), "function"))?;
     write!(out, "{verified} verified, {violated} violated, {} undecided", undecided.len())?;
@@ -100,8 +96,10 @@ fn write_summary(out: &mut impl Write, results: &Results, options: Options) -> i
         write!(out, "; {ERROR}{}{ERROR:#}", counted(errors, "error"))?;
     }
     if warnings > 0 {
-        let (separator, denied) =
-            (if errors > 0 { ',' } else { ';' }, if options.deny_warnings { " (denied)" } else { "" });
+        let (separator, denied) = (
+            if errors > 0 { ',' } else { ';' },
+            if options.deny.contains(&Denied::Warnings) { " (denied)" } else { "" },
+        );
         write!(out, "{separator} {WARNING}{}{WARNING:#}{denied}", counted(warnings, "warning"))?;
     }
     for (count, place) in [(results.allowed, "allowed"), (results.known, "in the baseline")] {

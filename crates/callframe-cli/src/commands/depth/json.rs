@@ -1,6 +1,6 @@
 //! The JSON output of `depth`, which adds to each step and gap the file that holds it.
 
-use callframe_core::depth::{CallGraph, CodePlace, DepthGap, PathStep, Root};
+use callframe_core::depth::{CallGraph, DepthGap, GraphPlace, PathStep, Root};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -20,13 +20,13 @@ struct PlacedRoot<'a> {
     #[serde(flatten)]
     root: &'a Root<'a>,
     /// The calls that go deepest. Their `bytes` add up to `depth`.
-    path: Vec<InFile<'a, PathStep<'a>>>,
-    gaps: Vec<InFile<'a, DepthGap>>,
+    path: Vec<JsonInFile<'a, PathStep<'a>>>,
+    gaps: Vec<JsonInFile<'a, DepthGap>>,
 }
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "InFile{T}")]
-struct InFile<'a, T> {
+struct JsonInFile<'a, T> {
     #[serde(flatten)]
     item: &'a T,
     /// The file that holds the function, or null if it is external.
@@ -40,15 +40,15 @@ impl<'a> DepthReport<'a> {
     pub fn of(graph: &CallGraph, roots: &'a [Root], breaches: &'a [Breach], files: &'a [Holder]) -> Self {
         let place = |root: &'a Root| PlacedRoot {
             root,
-            path: root.path.iter().map(|step| InFile::of(step, graph.node(step.id).origin, files)).collect(),
-            gaps: root.gaps.iter().map(|&gap| InFile::of(gap, Some(gap.site), files)).collect(),
+            path: root.path.iter().map(|step| JsonInFile::of(step, graph.node(step.id).origin, files)).collect(),
+            gaps: root.gaps.iter().map(|&gap| JsonInFile::of(gap, Some(gap.site), files)).collect(),
         };
         Self { roots: roots.iter().map(place).collect(), breaches }
     }
 }
 
-impl<'a, T> InFile<'a, T> {
-    fn of(item: &'a T, origin: Option<CodePlace>, files: &'a [Holder]) -> Self {
+impl<'a, T> JsonInFile<'a, T> {
+    fn of(item: &'a T, origin: Option<GraphPlace>, files: &'a [Holder]) -> Self {
         let file = origin.map(|origin| &files[origin.file]);
         Self { item, path: file.map(|file| &*file.path), member: file.and_then(|file| file.member.as_deref()) }
     }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use callframe_core::analysis::Program;
 use callframe_core::debuginfo::DebugInfo;
-use callframe_core::depth::{CallGraph, CodePlace, Depths, GapKind, NodeId, Root};
+use callframe_core::depth::{CallGraph, Depths, GapKind, GraphPlace, NodeId, Root};
 use callframe_core::image::demangle;
 use clap::{Args, ValueEnum};
 use rayon::prelude::*;
@@ -141,7 +141,7 @@ impl Depth {
     }
 
     /// A root is looked for in the first file, and then in the others.
-    fn find_roots(&self, programs: &[Program], primary: usize) -> anyhow::Result<Vec<CodePlace>> {
+    fn find_roots(&self, programs: &[Program], primary: usize) -> anyhow::Result<Vec<GraphPlace>> {
         let mut roots = Vec::new();
         for name in &self.roots {
             let (before, mut miss) = (roots.len(), None);
@@ -149,7 +149,7 @@ impl Depth {
                 match program.find(name) {
                     Ok(_) if file >= primary && roots.len() > before => break,
                     Ok(found) => {
-                        roots.extend(found.iter().map(|function| CodePlace { file, address: function.address }))
+                        roots.extend(found.iter().map(|function| GraphPlace { file, address: function.address }))
                     }
                     Err(error) => miss = miss.or(Some(error)),
                 }

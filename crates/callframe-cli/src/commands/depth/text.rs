@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
 
 use callframe_core::analysis::Program;
-use callframe_core::base::units::ByteSize;
+use callframe_core::base::ByteSize;
 use callframe_core::debuginfo::DebugInfo;
 use callframe_core::depth::{DepthGap, GapKind, PathStep, Root, Share};
 
@@ -195,13 +195,8 @@ fn write_path(out: &mut impl Write, root: &Root) -> io::Result<()> {
     for (index, step) in root.path.iter().enumerate() {
         total = total + step.bytes;
         if !hidden.contains(&index) {
-            writeln!(
-                out,
-                "  {:>width$}  {total:>width$}  {}{DIM}{}{DIM:#}",
-                step.bytes,
-                plain(step.name),
-                remark(step)
-            )?;
+            let (name, remark) = (plain(step.name), remark(step));
+            writeln!(out, "  {:>width$}  {total:>width$}  {name}{DIM}{remark}{DIM:#}", step.bytes)?;
             for slot in &step.variables {
                 let type_name = slot.type_name.as_ref().map(|name| format!(": {name}")).unwrap_or_default();
                 let inlined =

@@ -26,13 +26,8 @@ pub fn text(differences: &Differences) -> io::Result<()> {
             None => writeln!(out)?,
         }
         for cause in change.slots.iter().take(MOST_CAUSES) {
-            writeln!(
-                out,
-                "{:indent$}{DIM}{}{DIM:#}",
-                "",
-                describe(cause, |name| plain(name).into()),
-                indent = 3 * width + 8
-            )?;
+            let (indent, text) = (3 * width + 8, describe(cause, |name| plain(name).into()));
+            writeln!(out, "{:indent$}{DIM}{text}{DIM:#}", "")?;
         }
     }
     writeln!(out, "{}", summary(differences))?;

@@ -49,7 +49,7 @@ pub struct Show {
 
     /// How to print the result
     #[arg(long, value_enum, default_value_t)]
-    format: Format,
+    format: ShowFormat,
 
     #[command(flatten)]
     input: InputArgs,
@@ -59,7 +59,7 @@ pub struct Show {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-enum Format {
+enum ShowFormat {
     #[default]
     Text,
     Json,
@@ -79,9 +79,9 @@ struct Shown {
     #[serde(flatten)]
     holder: Holder,
     /// Where each parameter arrives, if debug information gives a prototype that can be placed.
-    parameters: Option<Vec<placement::Value>>,
+    parameters: Option<Vec<placement::PlacedValue>>,
     /// Where the result goes, under the same condition.
-    result: Option<placement::Value>,
+    result: Option<placement::PlacedValue>,
     /// Only with `--steps`.
     #[serde(flatten)]
     steps: Option<Steps>,
@@ -108,9 +108,9 @@ impl Show {
         }
         let mut out = output::stdout();
         match self.format {
-            Format::Json => output::print_partial_json(Frames { frames }, &failures)?,
-            Format::Text => render::text(&mut out, &frames, &self.file, drawing)?,
-            Format::Svg => out.write_all(render::svg(&frames).as_bytes())?,
+            ShowFormat::Json => output::print_partial_json(Frames { frames }, &failures)?,
+            ShowFormat::Text => render::text(&mut out, &frames, &self.file, drawing)?,
+            ShowFormat::Svg => out.write_all(render::svg(&frames).as_bytes())?,
         }
         out.flush()?;
         Ok(failures.outcome())
@@ -120,7 +120,8 @@ impl Show {
         let analysis = program.analyse(function);
         let frame = Frame::of(program, &analysis, Some(&input.debug));
         let steps = self.steps.then(|| Steps::of(program, &analysis, &frame, Some(&input.debug)));
-        let placed = callframe_core::parameters::of(program, &input.debug, &analysis, placement::Options::default());
+        let placed =
+            callframe_core::parameters::of(program, &input.debug, &analysis, placement::CallOptions::default());
         let (parameters, result) = placed.ok().map(|placed| (placed.call.parameters, placed.call.result)).unzip();
         Shown { frame, parameters, result, holder: Holder::of(input), steps }
     }
@@ -142,7 +143,7 @@ impl Show {
 
     fn everything(&self, programs: &[Program]) -> anyhow::Result<Vec<Chosen>> {
         let (file, count) = (self.file.display(), programs.iter().map(|it| it.functions().all().len()).sum::<usize>());
-        if count > MOST_UNASKED && !self.all && self.format != Format::Json {
+        if count > MOST_UNASKED && !self.all && self.format != ShowFormat::Json {
             bail!("{file}: it has about {count} functions; name one (`callframe list` ranks them), or pass --all");
         }
         let bar = Bar::new();

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::{Shown, words};
-use crate::drawing::svg::{self, Panel, Section};
+use crate::drawing::svg::{self, Panel, SvgPanel};
 use crate::drawing::{DrawingArgs, Picture, wrapped};
 use crate::output::{BOLD, DIM, plain};
 
@@ -62,7 +62,7 @@ pub fn svg(frames: &[Shown]) -> String {
             let notes = notes.collect::<Vec<_>>().join(" ");
             last.footer.extend((!notes.is_empty()).then(|| format!("{separator}{notes}")));
         }
-        Section { title: words::title(frame), subtitle: words::subtitle(frame), panels }
+        SvgPanel { title: words::title(frame), subtitle: words::subtitle(frame), panels }
     };
     svg::document(&frames.iter().map(section).collect::<Vec<_>>())
 }

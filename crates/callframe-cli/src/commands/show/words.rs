@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use callframe_core::abi::placement::{Home, Value};
+use callframe_core::abi::placement::{Home, PlacedValue};
 use callframe_core::debuginfo::Language;
 use callframe_core::frame::{Frame, FrameStep, SlotBase, Steps};
 
@@ -98,8 +98,8 @@ pub fn steps_left_out(steps: &Steps) -> Option<String> {
 }
 
 /// `on entry: a in rdi, p in xmm0 and xmm1, big at CFA+0`
-pub fn arrivals(parameters: &[Value], result: &Value) -> Option<String> {
-    let arrival = |(parameter, name): (&Value, String)| {
+pub fn arrivals(parameters: &[PlacedValue], result: &PlacedValue) -> Option<String> {
+    let arrival = |(parameter, name): (&PlacedValue, String)| {
         let pieces = &parameter.location.pieces;
         let place = match pieces.first()?.home {
             Home::Stack(offset) => format!("at CFA+{offset}"),

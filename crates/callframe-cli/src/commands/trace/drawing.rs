@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anstyle::Style;
-use callframe_core::base::units::Address;
+use callframe_core::base::Address;
 use callframe_core::isa;
-use callframe_core::trace::{Frame, Moment, Recording, Slot, SlotKind, SlotState};
+use callframe_core::trace::{Moment, RecordedFrame, RecordedSlot, Recording, SlotRole, SlotState};
 use unicode_width::UnicodeWidthStr;
 
-use crate::drawing::{DrawingArgs, fitted};
+use crate::drawing::{DrawingArgs, Glyphs, fitted};
 use crate::output::{BOLD, DIM, ERROR, plain};
 
 const FRAMES_SHOWN: usize = 2;
@@ -18,31 +18,20 @@ const MOST_ROWS: usize = 48;
 const NARROWEST: [usize; 3] = [14, 24, 14];
 const WIDEST: [usize; 3] = [28, 44, 32];
 
-struct Pen {
-    /// The left and right ends of the top, a middle and the bottom rule.
-    ends: [[&'static str; 2]; 3],
-    rule: &'static str,
-    side: &'static str,
-    arrow: &'static str,
-}
-
-const BOX: Pen = Pen { ends: [["┌", "┐"], ["├", "┤"], ["└", "┘"]], rule: "─", side: "│", arrow: "←" };
-const ASCII: Pen = Pen { ends: [["+", "+"]; 3], rule: "-", side: "|", arrow: "<-" };
-
 pub struct Drawing<'a> {
     recording: &'a Recording,
-    pen: &'static Pen,
+    pen: &'static Glyphs,
     position: usize,
     /// The latest version at each address, which may have ended.
-    slots: BTreeMap<Address, &'a Slot>,
-    later: &'a [Slot],
+    slots: BTreeMap<Address, &'a RecordedSlot>,
+    later: &'a [RecordedSlot],
     /// The highest slot that the last step wrote.
     highest_written: Option<Address>,
 }
 
 impl<'a> Drawing<'a> {
     pub fn new(recording: &'a Recording, args: DrawingArgs) -> Self {
-        let pen = if args.ascii { &ASCII } else { &BOX };
+        let pen = args.glyphs();
         Self { recording, pen, position: 0, slots: BTreeMap::new(), later: &recording.slots, highest_written: None }
     }
 
@@ -66,13 +55,13 @@ impl<'a> Drawing<'a> {
             [0, 1, 2].map(|at| cells.iter().map(|row| row[at].width()).fold(NARROWEST[at], usize::max));
         let places: Vec<String> = rows.iter().map(|(slot, _)| self.place(slot, moment)).collect();
         let margin = places.iter().map(String::len).max().unwrap_or(0);
-        let Pen { ends, rule, side, .. } = self.pen;
+        let Glyphs { top, divider, bottom, across: rule, side, .. } = *self.pen;
         let inside = label + detail + value + 6;
 
         writeln!(out)?;
         for (index, ((slot, owner), cells)) in rows.iter().zip(&cells).enumerate() {
             if index == 0 || rows[index - 1].1.map(|frame| frame.depth) != owner.map(|frame| frame.depth) {
-                let [left, right] = ends[usize::from(index > 0 || is_cut)];
+                let [left, right] = if index > 0 || is_cut { divider } else { top };
                 let name = fitted(owner.map_or("caller", |frame| &frame.function), inside.saturating_sub(4));
                 let rest = rule.repeat(inside.saturating_sub(name.width() + 3));
                 let more = if index == 0 && is_cut { "(more above)" } else { "" };
@@ -93,12 +82,12 @@ impl<'a> Drawing<'a> {
         }
         let innermost = self.recording.callers(moment.frame).next().filter(|frame| frame.cfa <= moment.floor);
         let empty = innermost.map(|frame| format!(" {}'s frame is empty", plain(&frame.function)));
-        let ([left, right], rule) = (ends[2], rule.repeat(inside));
+        let ([left, right], rule) = (bottom, rule.repeat(inside));
         writeln!(out, "{:margin$} {left}{rule}{right}{}\n", "", empty.unwrap_or_default())
     }
 
     /// The live slots to draw, highest first, each with its frame; and whether any are left out above them.
-    fn rows(&self, moment: &Moment) -> (Vec<(&'a Slot, Option<&'a Frame>)>, bool) {
+    fn rows(&self, moment: &Moment) -> (Vec<(&'a RecordedSlot, Option<&'a RecordedFrame>)>, bool) {
         let mut frames = self.recording.callers(moment.frame).enumerate().peekable();
         let live = self.slots.range(moment.floor..).map(|(_, &slot)| slot);
         let mut rows = Vec::new();
@@ -117,13 +106,13 @@ impl<'a> Drawing<'a> {
     }
 
     /// The address, and its distance from the frame pointer if there is one, and else from sp.
-    fn place(&self, slot: &Slot, moment: &Moment) -> String {
+    fn place(&self, slot: &RecordedSlot, moment: &Moment) -> String {
         let [sp, fp] = self.pointer_names();
         let (name, origin) = moment.frame_pointer.map_or((sp, moment.sp), |address| (fp, address));
         format!("       {}  {name}{:<+3}", slot.address, (slot.address - origin) as i64)
     }
 
-    fn notes(&self, slot: &Slot, moment: &Moment) -> String {
+    fn notes(&self, slot: &RecordedSlot, moment: &Moment) -> String {
         let [sp, fp] = self.pointer_names();
         let pointers = [(fp, moment.frame_pointer), (sp, Some(moment.sp))];
         let here = pointers.iter().filter(|(_, address)| address.is_some_and(|at| slot.range().contains(&at)));
@@ -141,7 +130,7 @@ impl<'a> Drawing<'a> {
     }
 }
 
-fn cells(slot: &Slot) -> [String; 3] {
-    let value = if slot.state == SlotState::Unset && slot.kind != SlotKind::Unused { "not set" } else { &slot.value };
+fn cells(slot: &RecordedSlot) -> [String; 3] {
+    let value = if slot.state == SlotState::Unset && slot.kind != SlotRole::Unused { "not set" } else { &slot.value };
     [fitted(&slot.label, WIDEST[0]), fitted(&slot.detail, WIDEST[1]), fitted(value, WIDEST[2])]
 }

@@ -3,28 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use callframe_core::base::register::Register;
-use callframe_core::base::target::Arch;
-use callframe_core::base::units::Address;
+use callframe_core::base::{Address, Arch, Register};
 use callframe_core::isa;
-use callframe_core::process::debuggee::End;
+use callframe_core::process::debuggee::ProgramEnd;
 use callframe_core::process::{FatalSignal, Signal};
-use callframe_core::trace::{Ending, Flag, Phase, Recording, Slot};
+use callframe_core::trace::{Ending, Flag, Phase, RecordedSlot, Recording};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A recorded run. Its addresses are those of the process.
 #[derive(Serialize, JsonSchema)]
-pub struct Report<'a> {
+pub struct TraceReport<'a> {
     program: String,
     arch: Arch,
     /// Subtract this from an address in the program to get the one that `objdump -d` shows.
     load_bias: Address,
     /// The registers before the first step. A vector register is its low 64 bits.
     registers: BTreeMap<&'static str, Address>,
-    steps: Vec<Step<'a>>,
+    steps: Vec<JsonStep<'a>>,
     /// Every version of every stack slot.
-    slots: &'a [Slot],
+    slots: &'a [RecordedSlot],
     ending: Ending,
     /// The program's exit status, if it exited.
     exit_status: Option<i32>,
@@ -35,7 +33,7 @@ pub struct Report<'a> {
 /// One instruction. `pc`, `sp` and `depth` are as they were before it.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "TraceStep")]
-struct Step<'a> {
+struct JsonStep<'a> {
     pc: Address,
     function: &'a str,
     sp: Address,
@@ -51,7 +49,7 @@ struct Step<'a> {
     flags: &'a [Flag],
 }
 
-impl<'a> Report<'a> {
+impl<'a> TraceReport<'a> {
     pub fn of(recording: &'a Recording, program: &Path) -> Self {
         let arch = recording.convention.arch;
         let named = |values: &[(Register, u64)]| {
@@ -60,7 +58,7 @@ impl<'a> Report<'a> {
         let steps = recording.steps.iter().enumerate().map(|(index, step)| {
             let before = recording.moment(index);
             let code = &recording.code[&before.pc];
-            Step {
+            JsonStep {
                 pc: before.pc,
                 function: &code.function,
                 sp: before.sp,
@@ -82,9 +80,11 @@ impl<'a> Report<'a> {
             steps: steps.collect(),
             slots: &recording.slots,
             ending: recording.ending,
-            exit_status: if let Some(End::Exited(status)) = recording.end { Some(status) } else { None },
+            exit_status: if let Some(ProgramEnd::Exited(status)) = recording.end { Some(status) } else { None },
             signal: match recording.end {
-                Some(End::Killed(number)) => Some(Signal { number, fault_address: recording.fault_address }.into()),
+                Some(ProgramEnd::Killed(number)) => {
+                    Some(Signal { number, fault_address: recording.fault_address }.into())
+                }
                 _ => None,
             },
         }

@@ -10,12 +10,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
+use callframe_core::abi::triple;
 use callframe_core::analysis::{LookupError, Program};
-use callframe_core::base::target::Arch;
-use callframe_core::base::units::Address;
+use callframe_core::base::Address;
 use callframe_core::process::Signal;
-use callframe_core::process::debuggee::End;
-use callframe_core::trace::{self, Ending, Options, Recording, Scope};
+use callframe_core::process::debuggee::ProgramEnd;
+use callframe_core::trace::{self, Ending, Recording, Scope, TraceOptions};
 use clap::{Args, ValueEnum, ValueHint};
 
 use super::Outcome;
@@ -91,13 +91,13 @@ impl Trace {
         }
         let named = Path::new(&self.command[0]);
         // The host seldom has another instruction set's libraries where a program would look for them.
-        let is_foreign = self.input.target.is_some_and(|triple| triple.target.arch != Arch::X86_64);
+        let is_foreign = self.input.target.is_some_and(|triple| triple::host() != Some(triple.target));
         let built = self.input.build_program(named, if is_foreign { &["-static"] } else { &[] })?;
         let path = built.as_ref().map_or_else(|| find_program(named), |built| built.path.clone());
         let input = self.input.load_one(&path)?;
         trace::check_runnable(&input.image)?;
         let (program, name) = (input.program(&Config::default()), || named.display().to_string());
-        let options = Options {
+        let options = TraceOptions {
             arguments: &self.command[1..],
             start: self.start(&program).with_context(name)?,
             max_steps: self.max_steps as usize,
@@ -118,12 +118,16 @@ impl Trace {
             output::note(format_args!("wrote {}", path.display()));
         }
         match self.format {
-            Format::Json => output::print_json(json::Report::of(&recording, named))?,
+            Format::Json => output::print_json(json::TraceReport::of(&recording, named))?,
             Format::Text if self.output.is_some() => text::print_summary(&recording)?,
             Format::Text => text::print(&recording, self.steps, drawing)?,
         }
         let went_wrong = recording.steps.iter().any(|step| !step.flags.is_empty());
-        Ok(if went_wrong || matches!(recording.end, Some(End::Killed(_))) { Outcome::Findings } else { Outcome::Done })
+        Ok(if went_wrong || matches!(recording.end, Some(ProgramEnd::Killed(_))) {
+            Outcome::Findings
+        } else {
+            Outcome::Done
+        })
     }
 
     fn start(&self, program: &Program) -> anyhow::Result<Option<Address>> {
@@ -166,10 +170,10 @@ fn opening(recording: &Recording) -> String {
 fn closing(recording: &Recording) -> String {
     let first = &recording.frames[0].function;
     match (recording.ending, recording.end) {
-        (Ending::Returned, Some(End::Exited(status))) => {
+        (Ending::Returned, Some(ProgramEnd::Exited(status))) => {
             format!("{first} is over, and the program went on to exit with status {status}.")
         }
-        (Ending::Returned, Some(End::Killed(number))) => {
+        (Ending::Returned, Some(ProgramEnd::Killed(number))) => {
             format!("{first} is over, and the program was later killed by {}.", signal_name(number))
         }
         (Ending::Returned, _) => format!("{first} is over, and the program was later stopped by Ctrl-C."),

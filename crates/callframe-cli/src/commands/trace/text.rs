@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use callframe_core::debuginfo::SourceLine;
-use callframe_core::trace::{Phase, Recording, Step};
+use callframe_core::trace::{Phase, RecordedStep, Recording};
 
 use super::drawing::Drawing;
 use super::{closing, sources};
@@ -71,7 +71,7 @@ fn write_closing(out: &mut impl Write, recording: &Recording) -> io::Result<()> 
 }
 
 /// Whether a call, a prologue, an epilogue or a return is complete after this step, or something has gone wrong.
-fn ends_a_stage(step: &Step, later: &[Step]) -> bool {
+fn ends_a_stage(step: &RecordedStep, later: &[RecordedStep]) -> bool {
     let next = || later.iter().find(|step| step.phase != Phase::Body);
     match step.phase {
         _ if !step.flags.is_empty() => true,

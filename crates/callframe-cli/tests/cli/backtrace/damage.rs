@@ -26,7 +26,7 @@ fn the_buffer_is_named_and_the_lost_frames_are_worked_out() {
 #[test]
 #[ignore = "needs cross compilers, qemu and core files"]
 fn no_overrun_brings_a_finished_call_back_to_life() {
-    let mut random = fastrand::Rng::with_seed(5);
+    let (mut random, mut cores) = (fastrand::Rng::with_seed(5), 0);
     for target in LINUX_TARGETS {
         for flags in ["-O0", "-O2 -fstack-protector-strong", NO_TABLES] {
             let crasher = Crasher::build(Compiler::Gcc(target), "overruns.c", &format!("-static {flags}"));
@@ -35,6 +35,7 @@ fn no_overrun_brings_a_finished_call_back_to_life() {
                 let (byte, early) = ([0, 65, 255][random.usize(..3)], ["", "early"][random.usize(..2)]);
                 let case = format!("{way} {} {byte} {early}", random.u32(9..100) * 8);
                 let Some(core) = crasher.try_crash(&case) else { continue };
+                cores += 1;
                 let thread = crasher.thread(&core, &[]);
                 let (found, truth) = (own("overruns.c", &names(&thread)), format!("spill victim small wide {callers}"));
                 let mut live = truth.split(' ');
@@ -46,6 +47,7 @@ fn no_overrun_brings_a_finished_call_back_to_life() {
             }
         }
     }
+    assert!(cores >= 36, "only {cores} of the 72 overruns left a core");
 }
 
 #[test]

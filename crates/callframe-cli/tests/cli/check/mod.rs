@@ -2,6 +2,7 @@
 
 mod cases;
 mod command;
+mod exceptions;
 mod explain;
 mod habits;
 mod links;

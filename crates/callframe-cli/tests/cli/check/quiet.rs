@@ -76,15 +76,15 @@ fn an_exported_label_inside_a_function_is_no_function() {
     assert_no_error(&scratch.path("f.so"));
 }
 
-/// A distribution's static library has lost its `.comment` sections, and a compiler still made it.
 #[test]
 #[ignore = "needs an x86-64 assembler"]
-fn a_member_of_a_library_may_read_an_undefined_value() {
+fn an_object_gets_the_same_verdict_inside_a_library() {
     let scratch = Scratch::new();
     let (open, close) = ("push %rbx\n.cfi_def_cfa_offset 16", "pop %rbx\n.cfi_def_cfa_offset 8\nret");
     let body = "test %edi, %edi\njz 1f\ncall work\n1: add %rsi, %rax";
     scratch.write("f.s", format!(".globl f\nf: .cfi_startproc\n{open}\n{body}\n{close}\n.cfi_endproc\n"));
     scratch.shell("gcc -c f.s && ar rc f.a f.o");
-    assert_eq!(super::outcomes(&json("check", &[&scratch.path("f.o")])), ["f: stale-register"]);
-    assert_no_error(&scratch.path("f.a"));
+    for file in ["f.o", "f.a"] {
+        assert_eq!(super::outcomes(&json("check", &[&scratch.path(file)])), ["f: stale-register"]);
+    }
 }

@@ -10,6 +10,7 @@ mod relocation;
 mod tables;
 mod win32;
 mod win64;
+mod winarm;
 
 use std::path::Path;
 
@@ -48,12 +49,12 @@ fn address_of(image: &Image, name: &str) -> Address {
 /// `sample.c` in every format that the host's compiler does not make.
 const FOREIGN: &str = "
     echo 'int counter; void use(void *p) {} int _fltused; void __chkstk(void) {} void _chkstk(void) {}' > use.c
-    for arch in x86_64 i686; do
+    for arch in x86_64 i686 aarch64; do
         clang-19 --target=$arch-pc-windows-msvc -O2 -c sample.c -o msvc-$arch.obj
         clang-19 --target=$arch-pc-windows-msvc -O2 -c use.c -o use.obj
         lld-link-19 /dll /noentry /debug:symtab /export:subject /export:choose msvc-$arch.obj use.obj \
             /alternatename:__alloca_probe=__chkstk /out:msvc-$arch.dll
-        $arch-w64-mingw32-gcc -O2 -g -c sample.c -o mingw-$arch.obj
+        [ $arch = aarch64 ] || $arch-w64-mingw32-gcc -O2 -g -c sample.c -o mingw-$arch.obj
     done
     x86_64-w64-mingw32-gcc -O2 -g -Wa,-mbig-obj -c sample.c -o big.obj
     for arch in x86_64 arm64; do

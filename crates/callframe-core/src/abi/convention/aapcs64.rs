@@ -1,13 +1,11 @@
 //! The Procedure Call Standard for the Arm 64-bit Architecture, section 6, with its variants and Apple's changes.
 
 use super::{Cleanup, Convention, FrameRecord, Variadic};
-use crate::abi::placement::Location;
-use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
-use crate::abi::types::{DataModel, Field, Kind, Type};
+use crate::abi::placement::ValuePlace;
+use crate::abi::placement::site::{Argument, NONTRIVIAL, Placements, Placing};
+use crate::abi::types::{DataModel, Kind, RecordField, Type};
 use crate::base::register::aarch64::x;
-use crate::base::register::{LOW_VECTORS, Part, Register, RegisterSet};
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::ByteSize;
+use crate::base::{Arch, ByteSize, LOW_VECTORS, Part, Platform, Register, RegisterSet, Target};
 
 const PRESERVED_GENERAL: RegisterSet = RegisterSet::span(x(19), x(29));
 const RESULTS_GENERAL: RegisterSet = RegisterSet::of(&[x(0), x(1)]);
@@ -32,9 +30,10 @@ const COMMON: Convention = Convention {
     variadic: Variadic::AsFixed,
     integer_result: x(0),
     float_result: LOW_VECTORS[0],
-    frame_record: FrameRecord::ABOVE,
+    frame_record: FrameRecord { cfa: None, ..FrameRecord::ABOVE },
     marked_variant: None,
     wider_variant: None,
+    successor: None,
 };
 
 /// `aarch64_vector_pcs`, from the vector function ABI.
@@ -118,7 +117,7 @@ fn homogeneous(model: DataModel, ty: &Type) -> Option<Homogeneous> {
 }
 
 /// The bytes in each vector register that a value takes, and why it takes them.
-fn vector_step(site: &mut Site, ty: &Type) -> Option<(u64, String)> {
+fn vector_step(site: &mut Placing, ty: &Type) -> Option<(u64, String)> {
     let found = homogeneous(site.model, ty);
     let is_unusual = |inner: &Type| {
         inner.is_empty_record()
@@ -146,35 +145,45 @@ fn vector_step(site: &mut Site, ty: &Type) -> Option<(u64, String)> {
 struct Next {
     general: usize,
     vector: usize,
+    /// Whether the call uses no vector register.
+    only_general: bool,
 }
 
-pub(in crate::abi) fn place(site: &mut Site) -> Placed {
+pub(in crate::abi) fn place(site: &mut Placing) -> Placements {
     let result = site.result.map(|ty| match argument(site, Argument { ty, extra: false }, &mut Next::default()) {
-        Location { by_reference: true, reason, .. } => site.spread(&[x(8)], 8, 8, "").referenced(reason),
+        ValuePlace { by_reference: true, reason, .. } => site.spread(&[x(8)], 8, 8, "").referenced(reason),
         location => location,
     });
-    let mut next = Next::default();
+    let mut next = Next {
+        only_general: site.variadic && site.convention.variadic == Variadic::InGeneralRegisters,
+        ..Next::default()
+    };
+    if next.only_general {
+        site.note(
+            "a variadic function on Windows takes floating-point arguments in general registers, the fixed ones too",
+        );
+    }
     let arguments = site.arguments.iter().map(|&one| argument(site, one, &mut next)).collect();
     site.stack_size = site.stack_size.next_multiple_of(8);
     (result, arguments)
 }
 
-fn argument(site: &mut Site, Argument { ty, extra }: Argument, next: &mut Next) -> Location {
+fn argument(site: &mut Placing, Argument { ty, extra }: Argument, next: &mut Next) -> ValuePlace {
     let (model, size) = (site.model, site.model.size(ty));
     let apple = model.0.platform == Platform::Apple;
-    let vector = vector_step(site, ty);
+    let vector = vector_step(site, ty).filter(|_| !next.only_general || matches!(ty.kind, Kind::Vector { .. }));
     if ty.is_nontrivial() || (size > 16 && vector.is_none() && !(apple && ty.is_empty_record())) {
         let reason = if ty.is_nontrivial() { NONTRIVIAL } else { "over 16 bytes and not homogeneous, so in memory" };
-        return argument(site, Argument { ty: &Site::pointer(), extra }, next).referenced(reason);
+        return argument(site, Argument { ty: &Placing::pointer(), extra }, next).referenced(reason);
     }
     if size > 0
         && ty.is_empty_record()
-        && ty.body().is_some_and(|body| body.fields.iter().any(Field::is_unnamed_bit_field))
+        && ty.body().is_some_and(|body| body.fields.iter().any(RecordField::is_unnamed_bit_field))
     {
         site.clang_differs("gives no place to a structure that has only unnamed bit-fields");
     }
     if size == 0 || (apple && ty.is_empty_record()) {
-        return Location::empty();
+        return ValuePlace::empty();
     }
     let is_composite = matches!(ty.kind, Kind::Record(_) | Kind::Complex(_));
     let alignment = match (&vector, ty.body()) {
@@ -202,6 +211,7 @@ fn argument(site: &mut Site, Argument { ty, extra }: Argument, next: &mut Next) 
             let reason = match kind {
                 _ if is_composite => "a composite of up to 16 bytes",
                 Kind::Pointer => "a pointer",
+                Kind::Float(_) => "floating-point, in a variadic call",
                 _ => "an integer",
             };
             ("general", BASE.integer_arguments, &mut next.general, 8, reason.to_owned())

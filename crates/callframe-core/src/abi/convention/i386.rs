@@ -3,13 +3,11 @@
 //! They preserve the same registers, and differ in which registers carry arguments and in who pops the rest.
 
 use super::{Cleanup, Convention, FrameRecord, Variadic};
-use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
-use crate::abi::placement::{Location, Unplaceable};
+use crate::abi::placement::site::{Argument, NONTRIVIAL, Placements, Placing};
+use crate::abi::placement::{Unplaceable, ValuePlace};
 use crate::abi::types::{DataModel, Float, Kind, Type};
 use crate::base::register::x86::{RAX, RBP, RBX, RCX, RDI, RDX, RSI};
-use crate::base::register::{LOW_VECTORS, Part, Register, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::ByteSize;
+use crate::base::{Arch, ByteSize, LOW_VECTORS, Part, Register, RegisterSet};
 
 const CDECL: Convention = Convention {
     id: "cdecl",
@@ -36,6 +34,7 @@ const CDECL: Convention = Convention {
     frame_record: FrameRecord::ABOVE,
     marked_variant: None,
     wider_variant: None,
+    successor: Some(&super::system_v::SYSTEM_V),
 };
 
 const WINDOWS_CDECL: Convention = Convention { stack_alignment: ByteSize(4), cleanup: Cleanup::Caller, ..CDECL };
@@ -79,7 +78,7 @@ struct Free {
     words_only: bool,
 }
 
-pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
+pub(in crate::abi) fn place(site: &mut Placing) -> Result<Placements, Unplaceable> {
     let (model, convention) = (site.model, site.convention);
     let integer = match site.attributes.regparm {
         _ if site.variadic => &[],
@@ -155,7 +154,7 @@ fn is_register_sized(model: DataModel, ty: &Type) -> bool {
         }
 }
 
-fn result(site: &mut Site, ty: &Type, free: &mut Free) -> Location {
+fn result(site: &mut Placing, ty: &Type, free: &mut Free) -> ValuePlace {
     let (model, size) = (site.model, site.model.size(ty));
     let is_half = |ty: &Type| matches!(ty.kind, Kind::Float(Float::Half));
     let cause = match &ty.kind {
@@ -166,7 +165,7 @@ fn result(site: &mut Site, ty: &Type, free: &mut Free) -> Location {
         }
         Kind::Float(_) if size <= 12 => return site.spread(&[Register::x87(0)], size, size, "floating-point"),
         Kind::Record(_) if !model.is_microsoft() => "a structure or union",
-        Kind::Record(_) if ty.is_empty_record() => return Location::empty(),
+        Kind::Record(_) if ty.is_empty_record() => return ValuePlace::empty(),
         _ if is_register_sized(model, ty) => {
             let reason = match ty.kind {
                 Kind::Pointer => "a pointer".into(),
@@ -187,7 +186,7 @@ fn result(site: &mut Site, ty: &Type, free: &mut Free) -> Location {
         if !free.integer.is_empty() && matches!(ty.kind, Kind::Float(_)) {
             site.clang_differs("does not count the register that the pointer to a __float128 result takes");
         }
-        system_v_argument(site, Argument { ty: &Site::pointer(), extra: false }, free)
+        system_v_argument(site, Argument { ty: &Placing::pointer(), extra: false }, free)
     };
     pointer.referenced(format!("{cause}, so in the caller's memory; eax returns the address"))
 }
@@ -214,13 +213,13 @@ fn holds_aligned_value(model: DataModel, ty: &Type) -> bool {
         }
 }
 
-fn in_integer_registers(site: &Site, size: u64, registers: &[Register]) -> Location {
+fn in_integer_registers(site: &Placing, size: u64, registers: &[Register]) -> ValuePlace {
     let name = if site.attributes.regparm > Some(0) { "regparm" } else { site.convention.name };
     site.spread(registers, size, 4, format!("the next free register{} of {name}", if size > 4 { "s" } else { "" }))
 }
 
 /// Why an argument that took no register is on the stack.
-fn stack_reason(site: &Site, was_eligible: bool) -> String {
+fn stack_reason(site: &Placing, was_eligible: bool) -> String {
     match site.convention {
         _ if site.variadic => "a variadic function takes all on the stack".into(),
         Convention { name, integer_arguments: [], .. } if site.attributes.regparm <= Some(0) => {
@@ -231,12 +230,12 @@ fn stack_reason(site: &Site, was_eligible: bool) -> String {
     }
 }
 
-fn system_v_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) -> Location {
+fn system_v_argument(site: &mut Placing, Argument { ty, extra }: Argument, free: &mut Free) -> ValuePlace {
     let (model, size) = (site.model, site.model.size(ty));
     if ty.is_nontrivial() {
-        return system_v_argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(NONTRIVIAL);
+        return system_v_argument(site, Argument { ty: &Placing::pointer(), extra }, free).referenced(NONTRIVIAL);
     } else if size == 0 {
-        return Location::empty();
+        return ValuePlace::empty();
     } else if ty.is_empty_record() {
         site.clang_differs("gives no place to a structure that holds no data");
     }
@@ -275,10 +274,10 @@ fn system_v_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &m
     )
 }
 
-fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) -> Location {
+fn microsoft_argument(site: &mut Placing, Argument { ty, extra }: Argument, free: &mut Free) -> ValuePlace {
     let (model, size) = (site.model, site.model.size(ty));
-    let by_reference = |site: &mut Site, free: &mut Free, reason: &str| {
-        microsoft_argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(reason)
+    let by_reference = |site: &mut Placing, free: &mut Free, reason: &str| {
+        microsoft_argument(site, Argument { ty: &Placing::pointer(), extra }, free).referenced(reason)
     };
     match ty.kind {
         _ if ty.is_nontrivial() => return by_reference(site, free, NONTRIVIAL),
@@ -307,7 +306,7 @@ fn microsoft_argument(site: &mut Site, Argument { ty, extra }: Argument, free: &
 }
 
 /// The symbol of a C function on Windows. stdcall and fastcall add the bytes of all arguments, in registers or not.
-pub(in crate::abi) fn decorate(name: &str, site: &Site) -> String {
+pub(in crate::abi) fn decorate(name: &str, site: &Placing) -> String {
     let bytes: u64 = site.arguments.iter().map(|argument| site.model.size(argument.ty).next_multiple_of(4)).sum();
     match site.convention.id {
         "stdcall" => format!("_{name}@{bytes}"),

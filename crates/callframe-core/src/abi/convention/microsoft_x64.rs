@@ -1,13 +1,11 @@
 //! Microsoft's "x64 calling convention".
 
 use super::{Cleanup, Convention, FrameRecord, Variadic};
-use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
-use crate::abi::placement::{Location, Unplaceable};
+use crate::abi::placement::site::{Argument, NONTRIVIAL, Placements, Placing};
+use crate::abi::placement::{Unplaceable, ValuePlace};
 use crate::abi::types::{Float, Kind, Type};
 use crate::base::register::x86::{R8, R9, R12, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
-use crate::base::register::{LOW_VECTORS, Part, Register, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::ByteSize;
+use crate::base::{Arch, ByteSize, LOW_VECTORS, Part, Register, RegisterSet};
 
 pub const MICROSOFT_X64: Convention =
     Convention {
@@ -33,6 +31,7 @@ pub const MICROSOFT_X64: Convention =
         frame_record: FrameRecord::ABOVE,
         marked_variant: None,
         wider_variant: None,
+        successor: None,
     };
 
 /// How a value travels, and why.
@@ -42,7 +41,7 @@ enum Passing {
     Reference(String),
 }
 
-fn passing(site: &mut Site, ty: &Type) -> Passing {
+fn passing(site: &mut Placing, ty: &Type) -> Passing {
     let size = site.model.size(ty);
     match &ty.kind {
         _ if ty.is_nontrivial() => return Passing::Reference(NONTRIVIAL.into()),
@@ -72,7 +71,7 @@ fn passing(site: &mut Site, ty: &Type) -> Passing {
     }
 }
 
-pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
+pub(in crate::abi) fn place(site: &mut Placing) -> Result<Placements, Unplaceable> {
     let types = site.arguments.iter().map(|argument| argument.ty).chain(site.result);
     if types.into_iter().any(|ty| matches!(ty.kind, Kind::Vector { size, .. } if size > if site.avx { 64 } else { 16 }))
     {
@@ -86,9 +85,9 @@ pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
     Ok((result, arguments.collect()))
 }
 
-fn result(site: &mut Site, ty: &Type) -> Location {
+fn result(site: &mut Placing, ty: &Type) -> ValuePlace {
     let size = site.model.size(ty);
-    let in_vector = |site: &Site, reason: &str| site.spread(&LOW_VECTORS, size, size, reason);
+    let in_vector = |site: &Placing, reason: &str| site.spread(&LOW_VECTORS, size, size, reason);
     match (passing(site, ty), &ty.kind) {
         (Passing::Integer(reason), _) => site.spread(&[RAX], size, 8, reason),
         (Passing::Floating, _) => in_vector(site, "floating-point"),
@@ -96,7 +95,7 @@ fn result(site: &mut Site, ty: &Type) -> Location {
         (_, Kind::Vector { .. }) if size <= 16 || !site.follows_gcc() => in_vector(site, "a vector"),
         (_, _) if size == 0 && site.follows_gcc() => {
             site.clang_differs("takes a hidden pointer for an empty result");
-            Location::empty()
+            ValuePlace::empty()
         }
         (Passing::Reference(reason), kind) => {
             if matches!(kind, Kind::Float(_) | Kind::Vector { .. }) {
@@ -108,7 +107,7 @@ fn result(site: &mut Site, ty: &Type) -> Location {
 }
 
 /// Each position has one integer and one vector register, and an argument uses up both.
-fn argument(site: &mut Site, Argument { ty, extra }: Argument, position: usize) -> Location {
+fn argument(site: &mut Placing, Argument { ty, extra }: Argument, position: usize) -> ValuePlace {
     let passing = passing(site, ty);
     let size = if matches!(passing, Passing::Reference(_)) { 8 } else { site.model.size(ty) };
     let ordinal = position + 1;
@@ -120,7 +119,7 @@ fn argument(site: &mut Site, Argument { ty, extra }: Argument, position: usize) 
             let also = if is_copied { "; a variadic function takes it in both registers" } else { "" };
             let reason = format!("floating-point, in position {ordinal}{also}");
             let copy = is_copied.then(|| site.piece(integer, 0, size).home.to_string());
-            Location { copy, ..site.spread(&LOW_VECTORS[position..], size, 8, reason) }
+            ValuePlace { copy, ..site.spread(&LOW_VECTORS[position..], size, 8, reason) }
         }
         (Some(&integer), Passing::Integer(reason) | Passing::Reference(reason)) => {
             site.spread(&[integer], size, 8, format!("{reason}, in position {ordinal}"))

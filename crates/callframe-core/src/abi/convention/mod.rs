@@ -5,9 +5,7 @@ pub mod i386;
 pub mod microsoft_x64;
 pub mod system_v;
 
-use crate::base::register::{Register, RegisterSet};
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::ByteSize;
+use crate::base::{Arch, ByteSize, Platform, Register, RegisterSet, Target};
 
 /// Who removes a call's stack arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +32,13 @@ pub enum Variadic {
 pub struct FrameRecord {
     pub frame_pointer: i8,
     pub return_address: i8,
+    /// Where the CFA is, unless the record may be anywhere in its frame.
+    pub cfa: Option<i8>,
 }
 
 impl FrameRecord {
     /// The frame pointer points at its own saved value, with the return address above it.
-    const ABOVE: Self = Self { frame_pointer: 0, return_address: 1 };
+    const ABOVE: Self = Self { frame_pointer: 0, return_address: 1, cfa: Some(2) };
 }
 
 /// A calling convention's rules for registers and the stack.
@@ -78,6 +78,8 @@ pub struct Convention {
     pub marked_variant: Option<&'static Convention>,
     /// Another that such a mark may stand for. A caller relies on no more than its callee gives.
     pub wider_variant: Option<&'static Convention>,
+    /// That of the instruction set which replaced this one. Code that is ported back may keep its registers.
+    pub successor: Option<&'static Convention>,
 }
 
 impl Convention {

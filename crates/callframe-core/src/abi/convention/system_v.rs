@@ -1,13 +1,11 @@
 //! System V AMD64 psABI, section 3.2.
 
 use super::{Cleanup, Convention, FrameRecord, Variadic};
-use crate::abi::placement::site::{Argument, NONTRIVIAL, Placed, Site};
-use crate::abi::placement::{Location, Piece, Unplaceable};
-use crate::abi::types::{Body, DataModel, Field, Float, Kind, Type};
+use crate::abi::placement::site::{Argument, NONTRIVIAL, Placements, Placing};
+use crate::abi::placement::{Piece, Unplaceable, ValuePlace};
+use crate::abi::types::{Body, DataModel, Float, Kind, RecordField, Type};
 use crate::base::register::x86::{R8, R9, R10, R12, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
-use crate::base::register::{LOW_VECTORS, Part, Register, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::ByteSize;
+use crate::base::{Arch, ByteSize, LOW_VECTORS, Part, Register, RegisterSet};
 
 pub const SYSTEM_V: Convention = Convention {
     id: "sysv",
@@ -34,6 +32,7 @@ pub const SYSTEM_V: Convention = Convention {
     frame_record: FrameRecord::ABOVE,
     marked_variant: None,
     wider_variant: None,
+    successor: None,
 };
 
 /// Interrupts run on the kernel's own stack, so it has no red zone, and it keeps sp aligned to 8 bytes only.
@@ -147,7 +146,7 @@ impl Classifier {
         Ok(classes)
     }
 
-    fn field(&self, field: &Field, offset: u64, in_union: bool) -> Classes {
+    fn field(&self, field: &RecordField, offset: u64, in_union: bool) -> Classes {
         let start = offset + field.offset();
         let size = match field.bit_width {
             None => return self.classify(&field.ty, start),
@@ -163,7 +162,7 @@ impl Classifier {
     }
 }
 
-fn classify(site: &mut Site, ty: &Type) -> Classes {
+fn classify(site: &mut Placing, ty: &Type) -> Classes {
     let by = |gcc| Classifier { model: site.model, avx: site.avx, gcc }.classify(ty, 0);
     let (own, clang) = (by(site.follows_gcc()), by(false));
     if own.ok() != clang.ok() {
@@ -184,14 +183,14 @@ fn names(classes: [Class; 8]) -> String {
 }
 
 /// The registers that are still free.
-struct Free {
+struct FreeRegisters {
     integer: &'static [Register],
     vector: &'static [Register],
 }
 
-impl Free {
+impl FreeRegisters {
     /// Takes a register for each eightbyte, or takes none and names the kind that ran out.
-    fn take(&mut self, site: &Site, size: u64, classes: [Class; 8]) -> Result<Vec<Piece>, &'static str> {
+    fn take(&mut self, site: &Placing, size: u64, classes: [Class; 8]) -> Result<Vec<Piece>, &'static str> {
         let (mut integer, mut vector, mut pieces) = (self.integer, self.vector, Vec::new());
         for (at, class) in classes.into_iter().enumerate() {
             let register = match class {
@@ -210,25 +209,25 @@ impl Free {
     }
 }
 
-fn in_registers(ty: &Type, pieces: Vec<Piece>, classes: [Class; 8]) -> Location {
+fn in_registers(ty: &Type, pieces: Vec<Piece>, classes: [Class; 8]) -> ValuePlace {
     let reason = match (&ty.kind, pieces.len()) {
-        (_, 0) => return Location::empty(),
+        (_, 0) => return ValuePlace::empty(),
         (Kind::Record(_) | Kind::Complex(_), 1) => format!("fits one register, of class {}", names(classes)),
         (_, 1) => format!("class {}", names(classes)),
         _ => format!("two eightbytes: {}", names(classes)),
     };
-    Location::direct(pieces, reason)
+    ValuePlace::direct(pieces, reason)
 }
 
-pub(in crate::abi) fn place(site: &mut Site) -> Result<Placed, Unplaceable> {
-    let mut free = Free { integer: SYSTEM_V.integer_arguments, vector: SYSTEM_V.vector_arguments };
+pub(in crate::abi) fn place(site: &mut Placing) -> Result<Placements, Unplaceable> {
+    let mut free = FreeRegisters { integer: SYSTEM_V.integer_arguments, vector: SYSTEM_V.vector_arguments };
     let result = site.result.map(|ty| result(site, ty, &mut free)).transpose()?;
     let arguments = site.arguments.iter().map(|&next| argument(site, next, &mut free)).collect();
     site.vector_count = site.variadic.then(|| (SYSTEM_V.vector_arguments.len() - free.vector.len()) as u8);
     Ok((result, arguments))
 }
 
-fn result(site: &mut Site, ty: &Type, arguments: &mut Free) -> Result<Location, Unplaceable> {
+fn result(site: &mut Placing, ty: &Type, arguments: &mut FreeRegisters) -> Result<ValuePlace, Unplaceable> {
     let size = site.model.size(ty);
     match &ty.kind {
         Kind::Complex(part) if matches!(part.kind, Kind::Float(Float::Extended)) => {
@@ -244,17 +243,17 @@ fn result(site: &mut Site, ty: &Type, arguments: &mut Free) -> Result<Location, 
     }
     Ok(match classify(site, ty) {
         Ok(classes) => {
-            let pieces = Free { integer: &[RAX, RDX], vector: &LOW_VECTORS }.take(site, size, classes);
+            let pieces = FreeRegisters { integer: &[RAX, RDX], vector: &LOW_VECTORS }.take(site, size, classes);
             in_registers(ty, pieces.unwrap_or_default(), classes)
         }
-        Err(cause) => argument(site, Argument { ty: &Site::pointer(), extra: false }, arguments)
+        Err(cause) => argument(site, Argument { ty: &Placing::pointer(), extra: false }, arguments)
             .referenced(format!("{cause}, so in the caller's memory; rax returns the address")),
     })
 }
 
-fn argument(site: &mut Site, Argument { ty, extra }: Argument, free: &mut Free) -> Location {
+fn argument(site: &mut Placing, Argument { ty, extra }: Argument, free: &mut FreeRegisters) -> ValuePlace {
     if ty.is_nontrivial() {
-        return argument(site, Argument { ty: &Site::pointer(), extra }, free).referenced(NONTRIVIAL);
+        return argument(site, Argument { ty: &Placing::pointer(), extra }, free).referenced(NONTRIVIAL);
     }
     let size = site.model.size(ty);
     let reason = match classify(site, ty) {

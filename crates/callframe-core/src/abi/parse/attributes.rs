@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lexer::{Class, Token};
+use super::lexer::{Token, TokenClass};
 use super::{Parser, Result};
 use crate::abi::types::{ConventionAttributes, Float, Kind, Type};
 
@@ -76,7 +76,7 @@ impl<'a> Parser<'a, '_> {
                 "asm" | "__asm" | "__asm__" if self.tokens.ahead(1).text == "(" => {
                     self.tokens.skip(2);
                     let symbol = into.symbol.insert(String::new());
-                    while self.tokens.peek().class == Class::Text {
+                    while self.tokens.peek().class == TokenClass::Text {
                         symbol.push_str(self.tokens.take().text.trim_matches('"'));
                     }
                     self.tokens.expect(")")?;
@@ -94,8 +94,8 @@ impl<'a> Parser<'a, '_> {
         loop {
             match self.tokens.peek() {
                 Token { text: ",", .. } => self.tokens.skip(1),
-                Token { class: Class::Word, .. } if self.tokens.ahead(1).text == "::" => self.tokens.skip(2),
-                Token { class: Class::Word, .. } => {
+                Token { class: TokenClass::Word, .. } if self.tokens.ahead(1).text == "::" => self.tokens.skip(2),
+                Token { class: TokenClass::Word, .. } => {
                     self.attribute(into)?;
                     if self.tokens.peek().text == "(" {
                         self.tokens.skip_group()?;

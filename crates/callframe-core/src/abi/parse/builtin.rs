@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::abi::types::{DataModel, Float, Kind, Member, Packing, Record, Type, lay_out};
-use crate::base::target::{Arch, Platform};
+use crate::abi::types::{DataModel, DeclaredMember, Float, Kind, Packing, Record, Type, lay_out};
+use crate::base::{Arch, Platform};
 
 /// The standard records, as C.
 pub fn prelude(model: DataModel) -> String {
@@ -117,7 +117,7 @@ fn neon_tuple(name: &str, model: DataModel) -> Option<Kind> {
     let element = Type::new(neon(&single).filter(|kind| matches!(kind, Kind::Vector { .. }))?, single);
     let spelling = element.spelling.suffixed(&format!("[{count}]"));
     let ty = Type::spelled(Kind::Array { element: Arc::new(element), count: Some(count) }, spelling);
-    let member = Member { name: Some("val".into()), ty, bit_width: None, packed: false, aligned: None };
+    let member = DeclaredMember { name: Some("val".into()), ty, bit_width: None, packed: false, aligned: None };
     let body = lay_out(model, false, vec![member], Packing::default())?;
     Some(Kind::Record(Arc::new(Record { is_union: false, name: name.to_owned().into(), body: body.into() })))
 }

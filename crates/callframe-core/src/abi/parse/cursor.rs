@@ -1,15 +1,15 @@
 //! A position in the tokens.
 
-use super::lexer::{Class, Token};
+use super::lexer::{Token, TokenClass};
 use super::{PREPROCESS, ParseError, Result};
 
-pub struct Cursor<'a> {
+pub struct TokenCursor<'a> {
     tokens: Vec<Token<'a>>,
     at: usize,
 }
 
-impl<'a> Cursor<'a> {
-    /// `tokens` ends with [`Class::End`], whose text is empty, and which repeats for ever.
+impl<'a> TokenCursor<'a> {
+    /// `tokens` ends with [`TokenClass::End`], whose text is empty, and which repeats for ever.
     pub fn new(tokens: Vec<Token<'a>>) -> Self {
         Self { tokens, at: 0 }
     }
@@ -53,12 +53,12 @@ impl<'a> Cursor<'a> {
     /// The error for finding the next token instead of `wanted`. A macro is the usual cause, so it points at a likely one.
     pub fn expected(&self, wanted: &str) -> ParseError {
         let found = self.peek();
-        let previous = self.at.checked_sub(1).map(|at| self.tokens[at]).filter(|_| found.class == Class::Word);
+        let previous = self.at.checked_sub(1).map(|at| self.tokens[at]).filter(|_| found.class == TokenClass::Word);
         match [previous, Some(found)].into_iter().flatten().find(|token| looks_like_macro(token)) {
             Some(word) => {
                 word.error(format!("`{}` looks like a macro, and macros are not expanded", word.text)).help(PREPROCESS)
             }
-            None if found.class == Class::End => found.error(format!("expected {wanted}, but the text ends here")),
+            None if found.class == TokenClass::End => found.error(format!("expected {wanted}, but the text ends here")),
             None => found.error(format!("expected {wanted}, found `{}`", found.text)),
         }
     }
@@ -95,5 +95,5 @@ impl<'a> Cursor<'a> {
 
 pub fn looks_like_macro(token: &Token) -> bool {
     let text = token.text;
-    token.class == Class::Word && text.len() > 2 && (text.starts_with('_') || !text.contains(char::is_lowercase))
+    token.class == TokenClass::Word && text.len() > 2 && (text.starts_with('_') || !text.contains(char::is_lowercase))
 }

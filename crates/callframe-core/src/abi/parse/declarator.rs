@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::attributes::Attributes;
-use super::lexer::{Class, Token};
+use super::lexer::{Token, TokenClass};
 use super::specifiers::{Specifiers, is_inert};
 use super::{Parser, Result};
 use crate::abi::types::{ConventionAttributes, Kind, MAX_SIZE, Parameter, Signature, Type};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Context {
+pub enum DeclaratorUse {
     Named,
     /// The name is optional, and an array's length need not be constant.
     Parameter,
@@ -24,7 +24,7 @@ pub struct Declared<'a> {
 }
 
 /// One step from the base type towards the declared one.
-enum Step<'a> {
+enum Derivation<'a> {
     Pointer(String),
     Array(Token<'a>, Option<u64>),
     Function(Vec<Parameter>, bool),
@@ -35,11 +35,11 @@ impl<'a> Parser<'a, '_> {
     pub(super) fn type_name(&mut self) -> Result<Type> {
         self.nested(|parser| {
             let specifiers = parser.specifiers()?;
-            Ok(parser.declarator(&specifiers, Context::Optional)?.ty)
+            Ok(parser.declarator(&specifiers, DeclaratorUse::Optional)?.ty)
         })
     }
 
-    pub(super) fn declarator(&mut self, specifiers: &Specifiers<'a>, context: Context) -> Result<Declared<'a>> {
+    pub(super) fn declarator(&mut self, specifiers: &Specifiers<'a>, context: DeclaratorUse) -> Result<Declared<'a>> {
         let (mut steps, mut attributes) = (Vec::new(), specifiers.attributes.clone());
         let name = self.steps(context, &mut steps, &mut attributes)?;
         let mut ty = self.retype(specifiers.ty.clone(), &attributes)?;
@@ -49,14 +49,14 @@ impl<'a> Parser<'a, '_> {
             let is_function = matches!(ty.kind, Kind::Function(_));
             match step {
                 // In `int (__stdcall *p)(void)`, it belongs to the function that is pointed at.
-                Step::Convention(convention) if is_function => set_convention(&mut ty, &convention),
-                Step::Convention(_) if points_at_function => {}
-                Step::Convention(convention) => pending.add_convention(&convention),
-                Step::Pointer(mark) => {
+                Derivation::Convention(convention) if is_function => set_convention(&mut ty, &convention),
+                Derivation::Convention(_) if points_at_function => {}
+                Derivation::Convention(convention) => pending.add_convention(&convention),
+                Derivation::Pointer(mark) => {
                     points_at_function = is_function;
                     ty = Type::spelled(Kind::Pointer, ty.spelling.pointer(&mark));
                 }
-                Step::Array(bracket, count) => {
+                Derivation::Array(bracket, count) => {
                     let spelling = ty.spelling.suffixed(&count.map_or("[]".into(), |count| format!("[{count}]")));
                     ty = Type::spelled(Kind::Array { element: Arc::new(ty), count }, spelling);
                     self.check_nesting(ty.extent().depth)?;
@@ -64,12 +64,12 @@ impl<'a> Parser<'a, '_> {
                         return Err(bracket.error(format!("this array is over {MAX_SIZE} bytes, which is the limit")));
                     }
                 }
-                Step::Function(..) if is_function || matches!(ty.kind, Kind::Array { .. }) => {
+                Derivation::Function(..) if is_function || matches!(ty.kind, Kind::Array { .. }) => {
                     return Err(name
                         .unwrap_or(self.tokens.peek())
                         .error("a function cannot return a function or an array"));
                 }
-                Step::Function(parameters, variadic) => {
+                Derivation::Function(parameters, variadic) => {
                     let convention = std::mem::take(&mut pending.convention);
                     let signature = Signature { result: ty, parameters, variadic, convention };
                     let spelling = signature.result.spelling.suffixed(&signature.parameter_list());
@@ -84,8 +84,8 @@ impl<'a> Parser<'a, '_> {
     /// Appends the steps of a declarator in the order in which they apply, and gives its name.
     fn steps(
         &mut self,
-        context: Context,
-        steps: &mut Vec<Step<'a>>,
+        context: DeclaratorUse,
+        steps: &mut Vec<Derivation<'a>>,
         attributes: &mut Attributes<'a>,
     ) -> Result<Option<Token<'a>>> {
         loop {
@@ -93,23 +93,23 @@ impl<'a> Parser<'a, '_> {
             let outer = std::mem::take(&mut attributes.convention);
             self.attributes(attributes)?;
             let inner = std::mem::replace(&mut attributes.convention, outer);
-            steps.extend((inner != ConventionAttributes::default()).then_some(Step::Convention(inner)));
+            steps.extend((inner != ConventionAttributes::default()).then_some(Derivation::Convention(inner)));
             match (self.tokens.peek().text, steps.last_mut()) {
-                (mark @ ("*" | "&" | "&&" | "^"), _) => steps.push(Step::Pointer(mark.into())),
-                ("const", Some(Step::Pointer(mark))) if mark == "*" => mark.push_str("const"),
+                (mark @ ("*" | "&" | "&&" | "^"), _) => steps.push(Derivation::Pointer(mark.into())),
+                ("const", Some(Derivation::Pointer(mark))) if mark == "*" => mark.push_str("const"),
                 (word, _) if is_inert(word) || word == "_Atomic" => {}
                 _ => break,
             }
             self.tokens.skip(1);
         }
         let (mut name, mut inner) = (None, Vec::new());
-        if self.tokens.peek().class == Class::Word {
+        if self.tokens.peek().class == TokenClass::Word {
             name = Some(self.tokens.take());
-        } else if self.tokens.peek().text == "(" && (context == Context::Named || self.opens_declarator()?) {
+        } else if self.tokens.peek().text == "(" && (context == DeclaratorUse::Named || self.opens_declarator()?) {
             self.tokens.skip(1);
             name = self.nested(|parser| parser.steps(context, &mut inner, attributes))?;
             self.tokens.expect(")")?;
-        } else if context == Context::Named {
+        } else if context == DeclaratorUse::Named {
             return Err(self.tokens.expected("a name"));
         }
         let first_suffix = steps.len();
@@ -118,11 +118,11 @@ impl<'a> Parser<'a, '_> {
             self.attributes(attributes)?;
             let token = self.tokens.peek();
             match token.text {
-                "[" => steps.push(Step::Array(token, self.array_length(context)?)),
+                "[" => steps.push(Derivation::Array(token, self.array_length(context)?)),
                 "(" => {
                     self.tokens.skip(1);
                     let (parameters, variadic) = self.nested(|parser| parser.parameters(")"))?;
-                    steps.push(Step::Function(parameters, variadic));
+                    steps.push(Derivation::Function(parameters, variadic));
                 }
                 "noexcept" | "throw" => {
                     self.tokens.skip(1);
@@ -151,8 +151,8 @@ impl<'a> Parser<'a, '_> {
         Ok(!matches!(next.text, ")" | "...") && !self.starts_type(next))
     }
 
-    fn array_length(&mut self, context: Context) -> Result<Option<u64>> {
-        if context == Context::Parameter {
+    fn array_length(&mut self, context: DeclaratorUse) -> Result<Option<u64>> {
+        if context == DeclaratorUse::Parameter {
             let (length, after) = (self.tokens.ahead(1), self.tokens.ahead(2));
             self.tokens.skip_group()?;
             return Ok(length.text.parse().ok().filter(|_| after.text == "]"));
@@ -171,7 +171,7 @@ impl<'a> Parser<'a, '_> {
             }
             let start = self.tokens.peek();
             let specifiers = self.specifiers()?;
-            let Declared { name, ty, .. } = self.declarator(&specifiers, Context::Parameter)?;
+            let Declared { name, ty, .. } = self.declarator(&specifiers, DeclaratorUse::Parameter)?;
             let ty = match &ty.kind {
                 Kind::Void if parameters.is_empty() && name.is_none() && self.tokens.eat(close) => break,
                 Kind::Void => return Err(start.error("a parameter cannot be `void`")),

@@ -1,6 +1,6 @@
 //! Integer constant expressions, with C's conversions.
 
-use super::lexer::{Class, Token};
+use super::lexer::{Token, TokenClass};
 use super::{PREPROCESS, Parser, Result};
 use crate::abi::types::{Kind, Type};
 
@@ -114,7 +114,7 @@ impl Parser<'_, '_> {
     }
 
     fn unary(&mut self) -> Result<Constant> {
-        if !matches!(self.tokens.peek().class, Class::Word | Class::Number | Class::Character)
+        if !matches!(self.tokens.peek().class, TokenClass::Word | TokenClass::Number | TokenClass::Character)
             && !matches!(self.tokens.peek().text, "(" | "+" | "-" | "~" | "!")
         {
             return Err(self.tokens.expected("a constant"));
@@ -143,7 +143,7 @@ impl Parser<'_, '_> {
                 let inner = self.constant()?;
                 self.tokens.expect(")").map(|()| inner)
             }
-            "sizeof" if self.tokens.ahead(1).class == Class::Text && self.tokens.ahead(2).text == ")" => {
+            "sizeof" if self.tokens.ahead(1).class == TokenClass::Text && self.tokens.ahead(2).text == ")" => {
                 let length = characters(self.tokens.ahead(1).text).len();
                 self.tokens.skip(3);
                 Ok(size(length as u64 + 1))
@@ -158,12 +158,12 @@ impl Parser<'_, '_> {
                 _ => size(self.model.alignment(&ty)),
             }),
             "offsetof" | "__builtin_offsetof" => self.offset_of().map(size),
-            _ if token.class == Class::Number => self.number(token),
-            _ if token.class == Class::Character => Ok(match characters(token.text)[..] {
+            _ if token.class == TokenClass::Number => self.number(token),
+            _ if token.class == TokenClass::Character => Ok(match characters(token.text)[..] {
                 [byte] => Constant::new(byte.into(), 8, !self.model.is_standard_arm()),
                 ref bytes => Constant::new(bytes.iter().fold(0, |all, &byte| all << 8 | i128::from(byte)), 32, true),
             }),
-            "L" if self.tokens.peek().class == Class::Character => self.nested(Self::unary),
+            "L" if self.tokens.peek().class == TokenClass::Character => self.nested(Self::unary),
             name => (self.scope.constants.get(name).copied())
                 .or(matches!(name, "true" | "false").then(|| Constant::truth(name == "true")))
                 .ok_or_else(|| {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{PREPROCESS, ParseError, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum TokenClass {
     Word,
     Number,
     Character,
@@ -18,7 +18,7 @@ pub enum Class {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Token<'a> {
-    pub class: Class,
+    pub class: TokenClass,
     pub text: &'a str,
     pub start: usize,
     /// The `#pragma pack` limit in force.
@@ -37,14 +37,14 @@ impl Token<'_> {
 
 const OPERATORS: [&str; 11] = ["...", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "::", "->"];
 
-/// The tokens of `source`, the last of which is [`Class::End`].
+/// The tokens of `source`, the last of which is [`TokenClass::End`].
 pub fn tokenize(source: &str) -> Result<Vec<Token<'_>>> {
     let mut scanner = Scanner { source, at: 0 };
     let mut directives = Directives::default();
     let mut tokens = Vec::new();
     loop {
         let token = scanner.next(false)?;
-        if token.class == Class::End {
+        if token.class == TokenClass::End {
             let start = tokens.last().map_or(0, |last: &Token| last.span().end);
             tokens.push(Token { start, ..token });
             return Ok(tokens);
@@ -70,7 +70,7 @@ struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    fn take(&mut self, class: Class, length: usize) -> Token<'a> {
+    fn take(&mut self, class: TokenClass, length: usize) -> Token<'a> {
         self.at += length;
         Token { class, text: &self.source[self.at - length..self.at], start: self.at - length, pack: None }
     }
@@ -82,19 +82,19 @@ impl<'a> Scanner<'a> {
             let rest = &self.source[self.at..];
             let run = |keep: &dyn Fn(char) -> bool| rest.find(|c| !keep(c)).unwrap_or(rest.len());
             let Some(first) = rest.chars().next().filter(|&c| !(within_line && matches!(c, '\n' | '\r'))) else {
-                return Ok(self.take(Class::End, 0));
+                return Ok(self.take(TokenClass::End, 0));
             };
             self.at += match first {
                 '/' if rest.starts_with("//") => run(&|c| c != '\n' && c != '\r'),
                 '/' if rest.starts_with("/*") => match rest[2..].find("*/") {
                     Some(length) => length + 4,
-                    None => return Err(self.take(Class::Punctuation, 2).error("this comment has no end")),
+                    None => return Err(self.take(TokenClass::Punctuation, 2).error("this comment has no end")),
                 },
                 '\\' if rest.starts_with("\\\r\n") => 3,
                 '\\' if rest.starts_with("\\\n") => 2,
                 c if c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}') => c.len_utf8(),
-                '0'..='9' => return Ok(self.take(Class::Number, run(&|c| in_word(c) || c == '.' || c == '\''))),
-                c if in_word(c) => return Ok(self.take(Class::Word, run(&in_word))),
+                '0'..='9' => return Ok(self.take(TokenClass::Number, run(&|c| in_word(c) || c == '.' || c == '\''))),
+                c if in_word(c) => return Ok(self.take(TokenClass::Word, run(&in_word))),
                 '"' | '\'' => {
                     let mut escaped = false;
                     let end = rest[1..].find(|c| {
@@ -103,13 +103,15 @@ impl<'a> Scanner<'a> {
                         ends
                     });
                     return Ok(match end.filter(|&end| rest[1 + end..].starts_with(first)) {
-                        Some(end) => self.take(if first == '"' { Class::Text } else { Class::Character }, end + 2),
-                        None => self.take(Class::Punctuation, 1),
+                        Some(end) => {
+                            self.take(if first == '"' { TokenClass::Text } else { TokenClass::Character }, end + 2)
+                        }
+                        None => self.take(TokenClass::Punctuation, 1),
                     });
                 }
                 _ => {
                     let operator = OPERATORS.iter().find(|operator| rest.starts_with(**operator));
-                    return Ok(self.take(Class::Punctuation, operator.map_or(first.len_utf8(), |text| text.len())));
+                    return Ok(self.take(TokenClass::Punctuation, operator.map_or(first.len_utf8(), |text| text.len())));
                 }
             };
         }
@@ -117,7 +119,7 @@ impl<'a> Scanner<'a> {
 
     fn rest_of_line(&mut self) -> Result<Vec<Token<'a>>> {
         std::iter::from_fn(|| {
-            Some(self.next(true)).filter(|token| !matches!(token, Ok(Token { class: Class::End, .. })))
+            Some(self.next(true)).filter(|token| !matches!(token, Ok(Token { class: TokenClass::End, .. })))
         })
         .collect()
     }
@@ -129,12 +131,12 @@ impl<'a> Scanner<'a> {
             let token = self.next(false)?;
             depth += i32::from(token.text == "(") - i32::from(token.text == ")");
             tokens.push(token);
-            if depth <= 0 || token.class == Class::End {
+            if depth <= 0 || token.class == TokenClass::End {
                 break;
             }
         }
         match tokens[..] {
-            [_, text @ Token { class: Class::Text, .. }, _] => {
+            [_, text @ Token { class: TokenClass::Text, .. }, _] => {
                 Self { source: &self.source[..text.span().end - 1], at: text.start + 1 }.rest_of_line()
             }
             [_, ref words @ .., Token { text: ")", .. }] => Ok(words.to_vec()),
@@ -207,8 +209,8 @@ impl<'a> Directives<'a> {
 
     fn pragma(&mut self, words: &[Token<'a>]) -> Result<()> {
         let [Token { text: "pack", .. }, operands @ ..] = words else { return Ok(()) };
-        let operands: Vec<_> = operands.iter().filter(|token| token.class != Class::Punctuation).collect();
-        let label = operands.get(1).filter(|token| token.class == Class::Word);
+        let operands: Vec<_> = operands.iter().filter(|token| token.class != TokenClass::Punctuation).collect();
+        let label = operands.get(1).filter(|token| token.class == TokenClass::Word);
         if let Some(word) = label.filter(|word| operands.len() == 2 && self.macros.contains(word.text)) {
             return Err(word
                 .error(format!("`{}` is a macro, and macros are not expanded", word.text))
@@ -224,10 +226,10 @@ impl<'a> Directives<'a> {
                     self.pushed_packs.truncate(at);
                 }
             }
-            Some(Token { text: "show", .. } | Token { class: Class::Number, .. }) => {}
+            Some(Token { text: "show", .. } | Token { class: TokenClass::Number, .. }) => {}
             Some(other) => return Err(other.error("expected a number, `push` or `pop`").help(PREPROCESS)),
         }
-        if let Some(number) = operands.last().filter(|token| token.class == Class::Number) {
+        if let Some(number) = operands.last().filter(|token| token.class == TokenClass::Number) {
             self.pack = match number.text.parse() {
                 Ok(0) => None,
                 Ok(limit @ (1 | 2 | 4 | 8 | 16)) => Some(limit),

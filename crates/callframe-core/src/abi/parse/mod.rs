@@ -18,11 +18,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::types::{DataModel, Kind, Parameter, Prototype, Spelling, Type};
-use crate::base::target::Target;
-use cursor::Cursor;
-use declarator::{Context, Declared};
+use crate::base::Target;
+use cursor::TokenCursor;
+use declarator::{DeclaratorUse, Declared};
 use expression::Constant;
-use lexer::Class;
+use lexer::TokenClass;
 
 const PREPROCESS: &str = "write out what it stands for, or preprocess first: `cc -E header.h | callframe abi`";
 
@@ -45,6 +45,7 @@ impl ParseError {
 type Result<T> = std::result::Result<T, ParseError>;
 
 /// All that a text declares.
+#[derive(Default)]
 pub struct Declarations {
     pub model: DataModel,
     /// In the order of their first declarations.
@@ -60,16 +61,7 @@ pub struct Declarations {
 
 impl Declarations {
     pub fn parse(source: &str, target: Target) -> Result<Self> {
-        let mut scope = Self {
-            model: DataModel(target),
-            functions: Vec::new(),
-            records: Vec::new(),
-            function_indexes: FxHashMap::default(),
-            typedefs: FxHashMap::default(),
-            tags: FxHashMap::default(),
-            variables: FxHashMap::default(),
-            constants: FxHashMap::default(),
-        };
+        let mut scope = Self { model: DataModel(target), ..Self::default() };
         Parser::new(&builtin::prelude(scope.model), &mut scope)?.translation_unit()?;
         scope.records.clear();
         Parser::new(source, &mut scope)?.translation_unit()?;
@@ -100,7 +92,7 @@ impl Declarations {
 }
 
 struct Parser<'a, 's> {
-    tokens: Cursor<'a>,
+    tokens: TokenCursor<'a>,
     scope: &'s mut Declarations,
     model: DataModel,
     depth: usize,
@@ -108,7 +100,7 @@ struct Parser<'a, 's> {
 
 impl<'a, 's> Parser<'a, 's> {
     fn new(source: &'a str, scope: &'s mut Declarations) -> Result<Self> {
-        Ok(Self { tokens: Cursor::new(lexer::tokenize(source)?), model: scope.model, scope, depth: 0 })
+        Ok(Self { tokens: TokenCursor::new(lexer::tokenize(source)?), model: scope.model, scope, depth: 0 })
     }
 
     /// Runs `parse` one level deeper.
@@ -133,7 +125,7 @@ impl<'a, 's> Parser<'a, 's> {
 
     fn translation_unit(&mut self) -> Result<()> {
         let mut linkage_blocks = 0;
-        while self.tokens.peek().class != Class::End {
+        while self.tokens.peek().class != TokenClass::End {
             let (first, second) = (self.tokens.peek(), self.tokens.ahead(1));
             match first.text {
                 "extern" if second.text == "\"C\"" => {
@@ -141,7 +133,7 @@ impl<'a, 's> Parser<'a, 's> {
                     linkage_blocks += usize::from(self.tokens.eat("{"));
                 }
                 "class" | "namespace" | "template" | "using" | "extern"
-                    if (first.text != "extern" || second.class == Class::Text)
+                    if (first.text != "extern" || second.class == TokenClass::Text)
                         && self.named_type(first.text).is_none() =>
                 {
                     return Err(first
@@ -174,8 +166,8 @@ impl<'a, 's> Parser<'a, 's> {
 
     fn declaration(&mut self) -> Result<()> {
         let specifiers = self.specifiers()?;
-        while !self.tokens.eat(";") && self.tokens.peek().class != Class::End {
-            let declared = self.declarator(&specifiers, Context::Named)?;
+        while !self.tokens.eat(";") && self.tokens.peek().class != TokenClass::End {
+            let declared = self.declarator(&specifiers, DeclaratorUse::Named)?;
             let is_function = matches!(declared.ty.kind, Kind::Function(_));
             self.declare(declared, specifiers.is_typedef);
             match self.tokens.peek().text {

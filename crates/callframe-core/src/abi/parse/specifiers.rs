@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::attributes::Attributes;
 use super::cursor::looks_like_macro;
-use super::lexer::{Class, Token};
+use super::lexer::{Token, TokenClass};
 use super::{PREPROCESS, ParseError, Parser, Result, builtin};
 use crate::abi::types::{Float, Kind, Spelling, Type};
 
@@ -68,7 +68,7 @@ impl<'a> Parser<'a, '_> {
 
     pub(super) fn starts_type(&self, token: Token) -> bool {
         let word = token.text;
-        token.class == Class::Word
+        token.class == TokenClass::Word
             && (matches!(
                 word,
                 "struct" | "union" | "enum" | "_Atomic" | "_BitInt" | "typeof" | "__typeof" | "__typeof__"
@@ -114,7 +114,7 @@ impl<'a> Parser<'a, '_> {
                     continue;
                 }
                 // As in C++, a tag serves as a type's name.
-                word if untyped && token.class == Class::Word => {
+                word if untyped && token.class == TokenClass::Word => {
                     match self.named_type(word).or(self.scope.tags.get(word).cloned()) {
                         Some(ty) => {
                             self.tokens.skip(1);

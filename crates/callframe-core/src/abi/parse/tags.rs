@@ -3,16 +3,16 @@
 use std::sync::{Arc, OnceLock};
 
 use super::attributes::Attributes;
-use super::declarator::{Context, Declared};
+use super::declarator::{DeclaratorUse, Declared};
 use super::expression::Constant;
-use super::lexer::{Class, Token};
+use super::lexer::{Token, TokenClass};
 use super::{Parser, Result};
-use crate::abi::types::{Kind, MAX_SIZE, Member, Packing, Record, Type, lay_out};
+use crate::abi::types::{DeclaredMember, Kind, MAX_SIZE, Packing, Record, Type, lay_out};
 
 impl<'a> Parser<'a, '_> {
     fn tag(&mut self, attributes: &mut Attributes<'a>) -> Result<Option<Token<'a>>> {
         self.attributes(attributes)?;
-        Ok((self.tokens.peek().class == Class::Word).then(|| self.tokens.take()))
+        Ok((self.tokens.peek().class == TokenClass::Word).then(|| self.tokens.take()))
     }
 
     /// Reads from `struct` or `union` on. `aligned` is what a `__declspec` before the keyword asks for.
@@ -39,7 +39,7 @@ impl<'a> Parser<'a, '_> {
         }
         let mut members = Vec::new();
         while !self.tokens.eat("}") {
-            if self.tokens.peek().class == Class::End {
+            if self.tokens.peek().class == TokenClass::End {
                 return Err(open.error("this `{` is never closed"));
             } else if !self.skip_non_declaration()? {
                 self.member_declaration(&mut members)?;
@@ -73,11 +73,11 @@ impl<'a> Parser<'a, '_> {
         Ok(())
     }
 
-    fn member_declaration(&mut self, members: &mut Vec<Member>) -> Result<()> {
+    fn member_declaration(&mut self, members: &mut Vec<DeclaredMember>) -> Result<()> {
         let start = self.tokens.peek();
         let specifiers = self.specifiers()?;
         loop {
-            let Declared { name, ty, mut attributes } = self.declarator(&specifiers, Context::Optional)?;
+            let Declared { name, ty, mut attributes } = self.declarator(&specifiers, DeclaratorUse::Optional)?;
             let place = name.unwrap_or(start);
             let bit_width = self.tokens.eat(":").then(|| self.count()).transpose()?;
             self.attributes(&mut attributes)?;
@@ -100,7 +100,13 @@ impl<'a> Parser<'a, '_> {
                     _ => {}
                 }
                 let name = name.map(|name| name.text.to_owned());
-                members.push(Member { name, ty, bit_width, packed: attributes.packed, aligned: attributes.aligned });
+                members.push(DeclaredMember {
+                    name,
+                    ty,
+                    bit_width,
+                    packed: attributes.packed,
+                    aligned: attributes.aligned,
+                });
             }
             if !self.tokens.eat(",") {
                 return if self.tokens.peek().text == "}" { Ok(()) } else { self.tokens.expect(";") };
@@ -143,7 +149,7 @@ impl<'a> Parser<'a, '_> {
     fn enumerators(&mut self) -> Result<(i128, i128)> {
         let (mut next, mut least, mut most) = (0, 0, 0);
         while !self.tokens.eat("}") {
-            if self.tokens.peek().class != Class::Word {
+            if self.tokens.peek().class != TokenClass::Word {
                 return Err(self.tokens.expected("a name or `}`"));
             }
             let name = self.tokens.take();

@@ -1,17 +1,17 @@
 //! Where each argument and the result of a call go. The rules themselves are in each convention's file.
 
+pub(crate) mod compiled;
 mod report;
 pub(super) mod site;
 
-pub use report::{Call, Home, Location, Piece, Value};
+pub use report::{Home, Piece, PlacedCall, PlacedValue, ValuePlace};
 pub(crate) use site::register_name;
 
 use super::convention::{aapcs64, i386, microsoft_x64, system_v};
 use super::types::{ConventionAttributes, DataModel, Float, Kind, Parameter, Prototype, Signature, Type};
 use super::{Convention, triple};
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::ByteSize;
-use site::{Argument, Site};
+use crate::base::{Arch, ByteSize, Platform, Target};
+use site::{Argument, Placing};
 
 /// The most members, at all depths, in a type that is passed by value.
 const MAX_MEMBERS: u64 = 100_000;
@@ -23,7 +23,7 @@ const MAX_ARGUMENTS: usize = 10_000;
 pub struct Unplaceable(pub String);
 
 #[derive(Clone, Copy, Default)]
-pub struct Options<'a> {
+pub struct CallOptions<'a> {
     /// The arguments that `...` stands for.
     pub extra: &'a [Parameter],
     /// Whether the code is compiled for AVX and AVX-512. The names `__m256` and `__m512` imply it.
@@ -31,7 +31,7 @@ pub struct Options<'a> {
 }
 
 /// Places a call of `prototype`.
-pub fn place(prototype: &Prototype, target: Target, options: Options) -> Result<Call, Unplaceable> {
+pub fn place(prototype: &Prototype, target: Target, options: CallOptions) -> Result<PlacedCall, Unplaceable> {
     let (model, signature) = (DataModel(target), &*prototype.signature);
     let extra = options.extra.iter().filter(|_| signature.variadic).map(promote);
     let parameters: Vec<Parameter> = signature.parameters.iter().cloned().chain(extra).collect();
@@ -47,7 +47,7 @@ pub fn place(prototype: &Prototype, target: Target, options: Options) -> Result<
 
     let (convention, ignored) = choose_convention(signature, target)?;
     let names_avx = |ty: &Type| ["__m256", "__m512"].iter().any(|name| ty.spelling.to_string().contains(name));
-    let mut site = Site {
+    let mut site = Placing {
         model,
         convention,
         attributes: &signature.convention,
@@ -77,7 +77,7 @@ pub fn place(prototype: &Prototype, target: Target, options: Options) -> Result<
         Arch::Aarch64 => aapcs64::place(&mut site),
     };
 
-    let value = |name: &Option<String>, ty: &Type, variadic, location| Value {
+    let value = |name: &Option<String>, ty: &Type, variadic, location| PlacedValue {
         name: name.clone(),
         type_name: ty.spelling.to_string(),
         size: ByteSize(model.size(ty)),
@@ -85,7 +85,7 @@ pub fn place(prototype: &Prototype, target: Target, options: Options) -> Result<
         location,
     };
     let preserved = convention.preserved.iter().filter(|register| register.whole() == *register);
-    Ok(Call {
+    Ok(PlacedCall {
         name: prototype.name.clone(),
         symbol: prototype.symbol.clone().unwrap_or_else(|| match (target.arch, target.platform) {
             (Arch::I386, Platform::Windows) => i386::decorate(&prototype.name, &site),
@@ -150,18 +150,13 @@ fn check_placeable(model: DataModel, ty: &Type) -> Result<(), Unplaceable> {
 }
 
 /// The convention that a declaration selects, and a note if it names one that has no effect.
-fn choose_convention(
-    signature: &Signature,
-    target: Target,
-) -> Result<(&'static Convention, Option<String>), Unplaceable> {
+fn choose_convention(of: &Signature, target: Target) -> Result<(&'static Convention, Option<String>), Unplaceable> {
     let default = Convention::default_for(target);
     let named = |id| Convention::named(id, target).unwrap_or(default);
-    let has_regparm = signature.convention.regparm.is_some_and(|count| count > 0);
-    let Some(name) = signature.convention.name.filter(|name| *name != "cdecl").or(has_regparm.then_some("regparm"))
-    else {
+    let has_regparm = of.convention.regparm.is_some_and(|count| count > 0);
+    let Some(name) = of.convention.name.filter(|name| *name != "cdecl").or(has_regparm.then_some("regparm")) else {
         // The kernel's default on i386 is regparm, which a variadic function or an attribute overrides.
-        let is_plain = target.arch == Arch::I386
-            && (signature.variadic || signature.convention != ConventionAttributes::default());
+        let is_plain = target.arch == Arch::I386 && (of.variadic || of.convention != ConventionAttributes::default());
         return Ok((if is_plain { named("cdecl") } else { default }, None));
     };
     let no_effect = |place: &str| Some(format!("`{name}` has no effect on {place}"));
@@ -169,7 +164,7 @@ fn choose_convention(
         ("fastcall" | "thiscall", Arch::I386) if has_regparm => {
             return Err(Unplaceable(format!("a function cannot be both `{name}` and `regparm`")));
         }
-        ("stdcall" | "fastcall" | "thiscall" | "regparm", Arch::I386) if signature.variadic => {
+        ("stdcall" | "fastcall" | "thiscall" | "regparm", Arch::I386) if of.variadic => {
             (named("cdecl"), no_effect("a variadic function, whose arguments all go on the stack"))
         }
         ("stdcall" | "fastcall" | "thiscall" | "regparm", Arch::I386) => (named(name), None),

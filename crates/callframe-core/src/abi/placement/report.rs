@@ -5,11 +5,11 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::units::ByteSize;
+use crate::base::ByteSize;
 
 /// Where everything goes in a call of one function on one target.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Call {
+pub struct PlacedCall {
     pub name: String,
     /// The name that the linker sees, such as `_f@8`.
     pub symbol: String,
@@ -19,8 +19,8 @@ pub struct Call {
     #[serde(skip)]
     pub convention_name: &'static str,
     pub variadic: bool,
-    pub parameters: Vec<Value>,
-    pub result: Value,
+    pub parameters: Vec<PlacedValue>,
+    pub result: PlacedValue,
     /// What the caller puts in al, for a variadic function under System V AMD64.
     pub vector_count: Option<u8>,
     /// The bytes from sp to the end of the last argument's slot, the home area included.
@@ -41,7 +41,7 @@ pub struct Call {
 
 /// An argument or a result.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Value {
+pub struct PlacedValue {
     pub name: Option<String>,
     #[serde(rename = "type")]
     pub type_name: String,
@@ -49,11 +49,11 @@ pub struct Value {
     /// Whether it is one of the arguments that `...` stands for.
     pub variadic: bool,
     #[serde(flatten)]
-    pub location: Location,
+    pub location: ValuePlace,
 }
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct Location {
+pub struct ValuePlace {
     /// Whether the value is in memory, and the pieces say where its address goes.
     pub by_reference: bool,
     pub pieces: Vec<Piece>,
@@ -89,7 +89,7 @@ impl fmt::Display for Home {
 }
 
 /// `rdi, xmm0`, `stack+8` or `address in rcx`.
-impl fmt::Display for Location {
+impl fmt::Display for ValuePlace {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let homes: Vec<String> = self.pieces.iter().map(|piece| piece.home.to_string()).collect();
         match (&self.copy, self.pieces.first().map(|piece| &piece.home)) {

@@ -1,11 +1,9 @@
 //! What each convention's rules work on, and the steps that they share.
 
-use super::{Home, Location, Piece};
+use super::{Home, Piece, ValuePlace};
 use crate::abi::Convention;
 use crate::abi::types::{ConventionAttributes, DataModel, Kind, Type};
-use crate::base::register::{Bank, Register};
-use crate::base::target::Arch;
-use crate::base::units::ByteSize;
+use crate::base::{Arch, Bank, ByteSize, Register};
 
 pub const NONTRIVIAL: &str = "not trivially copyable, so it stays in memory";
 
@@ -17,7 +15,7 @@ pub struct Argument<'a> {
 }
 
 /// A call whose arguments are being placed.
-pub struct Site<'a> {
+pub struct Placing<'a> {
     pub model: DataModel,
     pub convention: &'static Convention,
     pub attributes: &'a ConventionAttributes,
@@ -36,9 +34,9 @@ pub struct Site<'a> {
 }
 
 /// The places of the result, if there is one, and of each argument.
-pub type Placed = (Option<Location>, Vec<Location>);
+pub type Placements = (Option<ValuePlace>, Vec<ValuePlace>);
 
-impl Location {
+impl ValuePlace {
     pub(in crate::abi) fn direct(pieces: Vec<Piece>, reason: impl Into<String>) -> Self {
         Self { pieces, reason: reason.into(), ..Self::default() }
     }
@@ -53,7 +51,7 @@ impl Location {
     }
 }
 
-impl Site<'_> {
+impl Placing<'_> {
     pub fn pointer() -> Type {
         Type::new(Kind::Pointer, "")
     }
@@ -65,18 +63,18 @@ impl Site<'_> {
     }
 
     /// A value of `size` bytes spread over `registers`, `step` bytes in each.
-    pub fn spread(&self, registers: &[Register], size: u64, step: u64, reason: impl Into<String>) -> Location {
+    pub fn spread(&self, registers: &[Register], size: u64, step: u64, reason: impl Into<String>) -> ValuePlace {
         let offsets = (0..size).step_by(step as usize);
         let pieces = registers.iter().zip(offsets).map(|(&register, at)| self.piece(register, at, step.min(size - at)));
-        Location::direct(pieces.collect(), reason)
+        ValuePlace::direct(pieces.collect(), reason)
     }
 
     /// Takes the next stack bytes at a multiple of `alignment`, and rounds their end up to a multiple of `slot`.
-    pub fn push(&mut self, size: u64, alignment: u64, slot: u64, reason: impl Into<String>) -> Location {
+    pub fn push(&mut self, size: u64, alignment: u64, slot: u64, reason: impl Into<String>) -> ValuePlace {
         let start = self.stack_size.next_multiple_of(alignment.max(slot));
         self.stack_size = (start + size).next_multiple_of(slot);
         self.stack_alignment = self.stack_alignment.max(alignment);
-        Location::direct(
+        ValuePlace::direct(
             vec![Piece { offset: ByteSize(0), size: ByteSize(size), home: Home::Stack(ByteSize(start)) }],
             reason,
         )
@@ -98,7 +96,7 @@ impl Site<'_> {
     }
 
     pub fn follows_gcc(&self) -> bool {
-        use crate::base::target::Platform::{Apple, Windows};
+        use crate::base::Platform::{Apple, Windows};
         !matches!(self.model.0.platform, Windows | Apple)
     }
 }

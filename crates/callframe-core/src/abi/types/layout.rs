@@ -1,9 +1,9 @@
 //! Where the members of a structure or union go, by the System V rules or by Microsoft's.
 
-use super::{Body, DataModel, Extent, Field, MAX_SIZE, Type};
+use super::{Body, DataModel, MAX_SIZE, RecordField, Type, TypeExtent};
 
 /// A member as it is declared.
-pub struct Member {
+pub struct DeclaredMember {
     pub name: Option<String>,
     pub ty: Type,
     pub bit_width: Option<u64>,
@@ -22,15 +22,16 @@ pub struct Packing {
 }
 
 /// Lays out a record. Gives `None` if it is larger than [`MAX_SIZE`].
-pub fn lay_out(model: DataModel, is_union: bool, members: Vec<Member>, packing: Packing) -> Option<Body> {
-    let mut layout = Layout { model, packing, is_union, end: 0, alignment: 1, required_alignment: 0, open_unit: None };
+pub fn lay_out(model: DataModel, is_union: bool, members: Vec<DeclaredMember>, packing: Packing) -> Option<Body> {
+    let mut layout =
+        RecordBuilder { model, packing, is_union, end: 0, alignment: 1, required_alignment: 0, open_unit: None };
     let mut fields = Vec::with_capacity(members.len());
     for member in members {
         let bit_offset = if packing.microsoft { layout.microsoft(&member) } else { layout.system_v(&member) };
         if layout.end > 8 * MAX_SIZE {
             return None;
         }
-        fields.push(Field { name: member.name, ty: member.ty, bit_offset, bit_width: member.bit_width });
+        fields.push(RecordField { name: member.name, ty: member.ty, bit_offset, bit_width: member.bit_width });
     }
     let required_alignment = layout.required_alignment.max(packing.aligned.unwrap_or(0));
     let alignment = layout.alignment.max(required_alignment);
@@ -40,7 +41,7 @@ pub fn lay_out(model: DataModel, is_union: bool, members: Vec<Member>, packing: 
         size => size,
     };
     Some(Body {
-        extent: Extent::of(&fields),
+        extent: TypeExtent::of(&fields),
         fields,
         size,
         alignment,
@@ -51,7 +52,7 @@ pub fn lay_out(model: DataModel, is_union: bool, members: Vec<Member>, packing: 
     })
 }
 
-struct Layout {
+struct RecordBuilder {
     model: DataModel,
     packing: Packing,
     is_union: bool,
@@ -63,7 +64,7 @@ struct Layout {
     open_unit: Option<(u64, u64)>,
 }
 
-impl Layout {
+impl RecordBuilder {
     /// Takes `bits` at the next multiple of `boundary` bits.
     fn take(&mut self, bits: u64, boundary: u64) -> u64 {
         let start = if self.is_union { 0 } else { self.end.next_multiple_of(boundary) };
@@ -71,7 +72,7 @@ impl Layout {
         start
     }
 
-    fn system_v(&mut self, member: &Member) -> u64 {
+    fn system_v(&mut self, member: &DeclaredMember) -> u64 {
         let (size, natural) = (self.model.size(&member.ty), self.model.alignment(&member.ty));
         let packed = member.packed || self.packing.packed;
         let limit = self.packing.pragma.unwrap_or(u64::MAX);
@@ -96,7 +97,7 @@ impl Layout {
         self.take(width, if width == 0 || (straddles && !may_straddle) { 8 * natural } else { 1 })
     }
 
-    fn microsoft(&mut self, member: &Member) -> u64 {
+    fn microsoft(&mut self, member: &DeclaredMember) -> u64 {
         let (ty, model) = (&member.ty, self.model);
         let size = model.size(ty);
         let inner = ty.innermost();

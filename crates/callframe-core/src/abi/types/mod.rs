@@ -7,9 +7,9 @@ mod report;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-pub use layout::{Member, Packing, lay_out};
+pub use layout::{DeclaredMember, Packing, lay_out};
 pub use model::DataModel;
-pub use report::{FieldLayout, Gap, RecordLayout, records_in};
+pub use report::{FieldLayout, PaddingRun, RecordLayout, records_in};
 
 /// How deep declarations, expressions and types may nest.
 pub const MAX_NESTING: usize = 100;
@@ -72,7 +72,7 @@ pub struct Record {
 
 #[derive(Debug, Default)]
 pub struct Body {
-    pub fields: Vec<Field>,
+    pub fields: Vec<RecordField>,
     pub size: u64,
     pub alignment: u64,
     /// The alignment that the members give it, before an attribute on the record itself.
@@ -82,11 +82,11 @@ pub struct Body {
     pub has_alignment_attribute: bool,
     /// A C++ class that cannot be copied bit by bit, and so must stay at one address.
     pub nontrivial: bool,
-    pub extent: Extent,
+    pub extent: TypeExtent,
 }
 
 #[derive(Clone, Debug)]
-pub struct Field {
+pub struct RecordField {
     pub name: Option<String>,
     pub ty: Type,
     pub bit_offset: u64,
@@ -95,7 +95,7 @@ pub struct Field {
 
 /// The work of visiting a type's members, so that a walk can be refused before it starts.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Extent {
+pub struct TypeExtent {
     pub depth: usize,
     pub members: u64,
 }
@@ -241,16 +241,16 @@ impl Type {
 
     /// Whether this is a record that holds no data.
     pub fn is_empty_record(&self) -> bool {
-        self.body().is_some_and(|body| body.fields.iter().all(Field::is_empty))
+        self.body().is_some_and(|body| body.fields.iter().all(RecordField::is_empty))
     }
 
-    pub fn extent(&self) -> Extent {
+    pub fn extent(&self) -> TypeExtent {
         match &self.kind {
             Kind::Array { element, .. } => {
                 let inner = element.extent();
-                Extent { depth: inner.depth + 1, ..inner }
+                TypeExtent { depth: inner.depth + 1, ..inner }
             }
-            _ => self.body().map_or(Extent::default(), |body| body.extent),
+            _ => self.body().map_or(TypeExtent::default(), |body| body.extent),
         }
     }
 
@@ -268,7 +268,7 @@ impl Type {
     }
 }
 
-impl Field {
+impl RecordField {
     pub fn offset(&self) -> u64 {
         self.bit_offset / 8
     }
@@ -285,9 +285,9 @@ impl Field {
     }
 }
 
-impl Extent {
+impl TypeExtent {
     /// The extent of a record with these fields.
-    pub fn of(fields: &[Field]) -> Self {
+    pub fn of(fields: &[RecordField]) -> Self {
         fields.iter().map(|field| field.ty.extent()).fold(Self { depth: 1, members: 0 }, |all, one| Self {
             depth: all.depth.max(one.depth + 1),
             members: all.members.saturating_add(one.members).saturating_add(1),

@@ -1,9 +1,9 @@
 //! The sizes and alignments that a target gives to C's types.
 
 use super::{Float, Kind, Type};
-use crate::base::target::{Arch, Platform, Target};
+use crate::base::{Arch, Platform, Target};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Default, Debug)]
 pub struct DataModel(pub Target);
 
 impl DataModel {
@@ -30,6 +30,11 @@ impl DataModel {
             (Arch::Aarch64, _) => Float::Quad,
             _ => Float::Extended,
         }
+    }
+
+    /// Whether the 80-bit floating-point type takes 16 bytes.
+    pub fn has_padded_extended(self) -> bool {
+        self.0.arch == Arch::X86_64
     }
 
     /// `sizeof`, or 0 for a type that has none.

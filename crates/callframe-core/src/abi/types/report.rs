@@ -6,9 +6,9 @@ use rustc_hash::FxHashSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Body, DataModel, Field, Kind, Record, Type};
+use super::{Body, DataModel, Kind, Record, RecordField, Type};
 use crate::abi::triple;
-use crate::base::units::ByteSize;
+use crate::base::ByteSize;
 
 /// Where the members of a structure or union lie.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -19,7 +19,7 @@ pub struct RecordLayout {
     pub alignment: ByteSize,
     pub fields: Vec<FieldLayout>,
     /// The runs of whole bytes that no member uses.
-    pub padding: Vec<Gap>,
+    pub padding: Vec<PaddingRun>,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -38,7 +38,7 @@ pub struct FieldLayout {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Gap {
+pub struct PaddingRun {
     pub offset: ByteSize,
     pub size: ByteSize,
 }
@@ -59,7 +59,7 @@ pub fn records_in<'a>(model: DataModel, types: impl IntoIterator<Item = &'a Type
 }
 
 fn describe(model: DataModel, name: String, body: &Body) -> RecordLayout {
-    let describe_field = |field: &Field| FieldLayout {
+    let describe_field = |field: &RecordField| FieldLayout {
         name: field.name.clone(),
         type_name: field.ty.spelling.to_string(),
         offset: ByteSize(field.offset()),
@@ -75,7 +75,7 @@ fn describe(model: DataModel, name: String, body: &Body) -> RecordLayout {
     let (mut padding, mut end) = (Vec::new(), 0);
     for (start, size) in fields.iter().map(|field| (field.offset.0, field.size.0)).chain([(body.size, 0)]) {
         if start > end {
-            padding.push(Gap { offset: ByteSize(end), size: ByteSize(start - end) });
+            padding.push(PaddingRun { offset: ByteSize(end), size: ByteSize(start - end) });
         }
         end = end.max(start.saturating_add(size));
     }

@@ -16,9 +16,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::program::{Program, SUMMARY_DEPTH};
 use crate::abi::Convention;
-use crate::base::memo::Memo;
-use crate::base::register::{Register, RegisterSet};
-use crate::base::units::Address;
+use crate::base::{Address, Memo, Register, RegisterSet};
 use crate::image::{Binding, ImageKind};
 use crate::system::Helper;
 

@@ -13,9 +13,9 @@ use crate::analysis::domain::State;
 use crate::analysis::flow::CodeReader;
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, CodeAddress};
 use crate::image::SideKind;
-use crate::isa::effect::{Effect, Flow};
+use crate::isa::{Effect, Flow};
 use crate::system::Helper;
 
 /// Past this many instructions, the function is taken to return.

@@ -8,10 +8,9 @@ use crate::analysis::domain::{State, Value};
 use crate::analysis::flow::{CodeReader, RETURN_ADDRESS_CARRIER};
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::{Binding, ImageKind};
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Extent, Flow, Memory, Operand};
+use crate::isa::{Addressing, Effect, Extent, Flow, Link, Operand};
 use crate::system::Helper;
 
 const MOST_STUB_INSTRUCTIONS: usize = 6;
@@ -75,8 +74,10 @@ impl Program<'_> {
         self.run(&effects, &mut state);
         let target = self.isa.code_address(state.get(register).as_address()?).address;
         // Outside a stub section, only a lone jump to an import is a thunk. Anything more is a function.
-        let is_thunk =
-            || effects.len() == 1 && self.image.import_at(target).is_some() && self.image.kind() != ImageKind::Object;
+        let is_free = !self.convention.hidden_arguments.contains(&register)
+            && !self.convention.integer_arguments.contains(&register);
+        let is_lone = is_free && effects.iter().all(|effect| effect.written() == Some(register));
+        let is_thunk = || is_lone && self.image.import_at(target).is_some() && self.image.kind() != ImageKind::Object;
         (section.stubs || is_thunk()).then_some(target)
     }
 
@@ -97,7 +98,7 @@ impl Program<'_> {
             if self.roles.link == Link::Stack {
                 let (value, extent) = (Operand::Register(RETURN_ADDRESS_CARRIER), Extent::Bytes(word.into()));
                 all.push(Effect::add(sp, sp, -i64::from(word), word));
-                all.push(Effect::Store { to: Memory::at(sp, 0), value, extent });
+                all.push(Effect::Store { to: Addressing::at(sp, 0), value, extent });
             }
             all.extend(effects);
             callee.helper = Some(Arc::new(Helper::Effects(all)));

@@ -5,8 +5,7 @@ use crate::analysis::decide;
 use crate::analysis::domain::{State, Value};
 use crate::analysis::flow::{self, Exit};
 use crate::analysis::program::Program;
-use crate::base::register::{Bank, Part, Register, RegisterSet};
-use crate::base::units::Address;
+use crate::base::{Address, Bank, Part, Register, RegisterSet};
 use crate::image::Binding;
 
 impl Program<'_> {
@@ -25,8 +24,8 @@ impl Program<'_> {
         }
 
         let (mut clobbers, mut returns, mut pops) = (RegisterSet::EMPTY, false, quick.pops);
-        let leaves = |exit: &Exit| matches!(exit, Exit::Return { .. } | Exit::TailCall(_));
-        let exits = analysis.graph.reached().filter(|(_, block)| leaves(&block.exit)).map(|(id, _)| id);
+
+        let exits = analysis.graph.reached().filter(|(_, block)| block.exit.leaves()).map(|(id, _)| id);
         self.replay_blocks(&analysis, exits, |step| {
             match step.exit {
                 Exit::Return { sp, .. } => pops = pops.or(decide::popped(self.roles, *sp)),

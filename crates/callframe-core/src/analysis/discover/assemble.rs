@@ -8,9 +8,8 @@ use crate::analysis::flow::{BlockId, ComesBack, EdgeKind, Exit, GapReason};
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
 use crate::analysis::result::Analysis;
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Flow};
+use crate::base::Address;
+use crate::isa::{Effect, Flow, Link};
 
 /// How far past a piece a table or a jump is followed. Functions are larger only where branches hold them together.
 const MOST_REACH: u64 = 1 << 17;
@@ -71,14 +70,8 @@ fn analyse(program: &Program, start: Address, pieces: &[CodePiece]) -> Analysis 
     let own = &pieces[0];
     let in_reach = pieces.partition_point(|piece| piece.range.start < own.range.end + MOST_REACH);
     let end = pieces[..in_reach].last().filter(|_| own.may_continue || own.is_returned_to).unwrap_or(own).range.end;
-    program.analyse(Function {
-        address: start,
-        mode: program.code_address(start).mode,
-        end,
-        is_sized: true,
-        binding: None,
-        is_part: false,
-    })
+    let mode = program.code_address(start).mode;
+    program.analyse(Function { address: start, mode, end, is_sized: true, ..Function::default() })
 }
 
 fn inner_edges(program: &Program, pieces: &[CodePiece]) -> Vec<(Address, Address)> {
@@ -135,7 +128,7 @@ fn behaves_like_function(program: &Program, pieces: &[CodePiece]) -> bool {
         }
     }
     // To overrule a call that returns, it takes a whole function with a frame of its own.
-    let returns = graph.reached().any(|(_, block)| matches!(block.exit, Exit::Return { .. } | Exit::TailCall(_)));
+    let returns = graph.exits().any(Exit::leaves);
     let is_whole = returns && analysis.frame_size.0 > u64::from(convention.arch.word_size());
     // A compiler may leave a lone return behind that nothing leads to.
     let is_leftover = graph.instruction_count() == 1

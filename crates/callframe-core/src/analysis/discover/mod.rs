@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::flow::CodeReader;
 use super::program::Program;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::SymbolKind;
 use piece::Cutter;
 use scan::Scan;

@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 
 use super::scan::{PossibleStart, Reference, Scan};
 use crate::analysis::program::Program;
-use crate::base::units::Address;
-use crate::isa::effect::Flow;
+use crate::base::Address;
+use crate::isa::Flow;
 
 /// How far from bytes that are no code a piece must be, if nothing holds its address.
 const DATA_MARGIN: u64 = 256;

@@ -7,10 +7,9 @@ use rayon::prelude::*;
 use crate::analysis::flow::CodeReader;
 use crate::analysis::program::Program;
 use crate::base::bytes::little_endian;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, CodeAddress};
 use crate::image::ImageKind;
-use crate::isa::Roles;
-use crate::isa::effect::{Effect, Flow, Operand, Operation, StateChange};
+use crate::isa::{Effect, Flow, Operand, Operation, Roles, StateChange};
 
 /// The most bytes that a jump at the start of padding skips.
 const MOST_SKIPPED: u64 = 32;

@@ -8,11 +8,10 @@ use super::state::{KnownSlot, State};
 use super::terms::{AnchorKind, Table, Term, Terms};
 use super::value::{Value, ValueKind};
 use crate::abi::Convention;
-use crate::base::register::{Bank, Part, Register};
-use crate::base::units::Address;
+use crate::analysis::Program;
+use crate::base::{Address, Bank, Part, Register};
 use crate::image::Image;
-use crate::isa::Roles;
-use crate::isa::effect::{Effect, Extent, Memory, Operand, Operation, Space};
+use crate::isa::{Addressing, Effect, Extent, Operand, Operation, Roles, Space};
 
 /// A constant nearer to zero than this is a number, and no address.
 const LEAST_ADDRESS: u64 = 0x400;
@@ -37,40 +36,22 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Machine<'a> {
     pub terms: Terms,
-    /// Whether slots also keep small constants and symbols, which a fixpoint has no use for.
-    pub keeps_everything: bool,
     pub(crate) image: &'a Image,
     pub(crate) roles: &'static Roles,
     pub(crate) convention: &'static Convention,
     /// The global variables that hold the canary.
     guards: &'a [Address],
     /// From the first byte of code to the last.
-    code: Range<Address>,
+    code: &'a Range<Address>,
     /// A number in an instruction is an address only if it is at least this far from zero.
-    least_immediate_address: u64,
-    /// The instructions that load each table's entries.
-    pub(crate) table_loads: Vec<(Address, Address)>,
+    least_immediate: u64,
 }
 
 impl<'a> Machine<'a> {
-    pub(crate) fn new(
-        image: &'a Image,
-        roles: &'static Roles,
-        convention: &'static Convention,
-        guards: &'a [Address],
-        code: Range<Address>,
-    ) -> Self {
-        Self {
-            least_immediate_address: image.least_immediate_address(),
-            terms: Terms::default(),
-            keeps_everything: false,
-            image,
-            roles,
-            convention,
-            guards,
-            code,
-            table_loads: Vec::new(),
-        }
+    pub(crate) fn new(program: &'a Program, convention: &'static Convention) -> Self {
+        let Program { image, roles, ref guards, ref code, .. } = *program;
+        let least_immediate = image.least_immediate_address();
+        Self { terms: Terms::default(), image, roles, convention, guards, code, least_immediate }
     }
 
     pub fn entry_state(&self) -> State {
@@ -117,8 +98,8 @@ impl<'a> Machine<'a> {
                 state.escaped |= value.is_unknown() && (right.is_stack() || (left != to && state.get(left).is_stack()));
                 self.write(state, to, value, site);
             }
-            Effect::Load { to, from, extent, signed } => self.load(state, to, &from, extent, signed, site, touch),
-            Effect::Store { to, value, extent } => self.store(state, &to, value, extent, site, touch),
+            Effect::Load { .. } => self.load(state, effect, site, touch),
+            Effect::Store { .. } => self.store(state, effect, site, touch),
             Effect::Clobber(register) => self.write(state, register, Value::UNKNOWN, site),
             Effect::Compare { left, right: Operand::Register(right), masked: false, .. } => {
                 if [left, right].contains(&self.roles.stack_pointer)
@@ -145,7 +126,7 @@ impl<'a> Machine<'a> {
 
     /// The address that `memory` names, and whether an unknown index is added to a stack address.
     #[inline]
-    pub fn locate(&mut self, state: &State, memory: &Memory, site: Address) -> (Value, bool) {
+    pub fn locate(&mut self, state: &State, memory: &Addressing, site: Address) -> (Value, bool) {
         let base = memory.base.map_or(Value::constant(0), |base| state.get(base));
         let start = match memory.space {
             Space::Flat => self.displace(base, memory.displacement),
@@ -189,17 +170,8 @@ impl<'a> Machine<'a> {
     }
 
     #[inline]
-    #[expect(clippy::too_many_arguments, reason = "the fields of one effect")]
-    fn load(
-        &mut self,
-        state: &mut State,
-        to: Option<Register>,
-        from: &Memory,
-        extent: Extent,
-        signed: bool,
-        site: Address,
-        touch: &mut impl FnMut(Access),
-    ) {
+    fn load(&mut self, state: &mut State, effect: &Effect, site: Address, touch: &mut impl FnMut(Access)) {
+        let Effect::Load { to, ref from, extent, signed } = *effect else { return };
         let (at, indexed) = self.locate(state, from, site);
         let mut value = Value::UNKNOWN;
         if at.is_stack() {
@@ -237,7 +209,7 @@ impl<'a> Machine<'a> {
         start.as_address().is_some_and(|address| address.0 < LEAST_ADDRESS && self.image.is_among_constants(address))
     }
 
-    fn thread_local(&self, from: &Memory, size: u16) -> Value {
+    fn thread_local(&self, from: &Addressing, size: u16) -> Value {
         let is_canary = from.registers().next().is_none()
             && size == u16::from(self.roles.word)
             && self.image.system().canary_offset == Some(from.displacement);
@@ -260,22 +232,15 @@ impl<'a> Machine<'a> {
         if self.image.section_at(address).is_none() {
             return Value::UNKNOWN;
         }
-        if !self.table_loads.iter().rev().take(64).any(|&load| load == (address, site)) {
-            self.table_loads.push((address, site));
+        if !self.terms.table_loads.iter().rev().take(64).any(|&load| load == (address, site)) {
+            self.terms.table_loads.push((address, site));
         }
         self.terms.intern(Term::Table(Table { address, entry_size, signed, scale: 1 }), 0).presumed_if(at.is_presumed())
     }
 
     #[inline]
-    fn store(
-        &mut self,
-        state: &mut State,
-        to: &Memory,
-        stored: Operand,
-        extent: Extent,
-        site: Address,
-        touch: &mut impl FnMut(Access),
-    ) {
+    fn store(&mut self, state: &mut State, effect: &Effect, site: Address, touch: &mut impl FnMut(Access)) {
+        let Effect::Store { ref to, value: stored, extent } = *effect else { return };
         let value = self.operand(state, stored);
         state.escaped |= value.is_stack();
         let (at, indexed) = self.locate(state, to, site);
@@ -312,9 +277,7 @@ impl<'a> Machine<'a> {
             ValueKind::Unknown => false,
             // Where arguments go on the stack, a helper may take the size of a frame there.
             ValueKind::Constant => {
-                self.keeps_everything
-                    || self.convention.integer_arguments.is_empty()
-                    || value.offset().unsigned_abs() >= LEAST_ADDRESS
+                self.convention.integer_arguments.is_empty() || value.offset().unsigned_abs() >= LEAST_ADDRESS
             }
             _ => true,
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::machine::Machine;
 use super::state::{KnownSlot, State};
 use super::value::Value;
-use crate::base::register::{Register, RegisterSet};
+use crate::base::{Register, RegisterSet};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SnapshotId(u32);
@@ -33,13 +33,8 @@ pub struct Snapshots {
 impl Snapshots {
     pub fn new(general_count: u8, expected: usize) -> Self {
         let width = usize::from(general_count);
-        Self {
-            width,
-            scalars: Vec::with_capacity(expected * width),
-            slots: Vec::with_capacity(expected * 2),
-            states: Vec::with_capacity(expected),
-            recent: 0..0,
-        }
+        let (scalars, slots) = (Vec::with_capacity(expected * width), Vec::with_capacity(expected * 2));
+        Self { width, scalars, slots, states: Vec::with_capacity(expected), recent: 0..0 }
     }
 
     pub fn clear(&mut self) {

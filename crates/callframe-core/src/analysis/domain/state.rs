@@ -1,8 +1,7 @@
 //! What every register and stack slot holds at one point.
 
 use super::value::{Value, ValueKind};
-use crate::base::register::{Bank, Part, Register, RegisterSet};
-use crate::base::units::CfaOffset;
+use crate::base::{Bank, CfaOffset, Part, Register, RegisterSet};
 use crate::isa::{Link, Roles};
 
 /// Past this many slots, only entry values, the return address and the canary are added.
@@ -47,15 +46,8 @@ impl Clone for State {
 impl State {
     /// A state in which nothing is known.
     pub fn blank(roles: &Roles) -> Self {
-        Self {
-            scalars: [Value::UNKNOWN; Register::SCALAR_COUNT],
-            intact: RegisterSet::EMPTY,
-            slots: Vec::new(),
-            has_register_slots: false,
-            escaped: false,
-            word: roles.word,
-            part_size: roles.part_size,
-        }
+        let (scalars, (intact, slots, has_register_slots, escaped)) = ([Value::UNKNOWN; _], Default::default());
+        Self { scalars, intact, slots, has_register_slots, escaped, word: roles.word, part_size: roles.part_size }
     }
 
     /// The state at a function's first instruction.

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::value::{AnchorId, TermId, Value, ValueKind};
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset};
 
 /// A set of possible code addresses grows no larger than this.
 const MOST_CHOICES: usize = 32;
@@ -93,6 +93,8 @@ pub struct Terms {
     anchor_ids: FxHashMap<AnchorKey, AnchorId>,
     terms: Vec<Term>,
     term_ids: FxHashMap<Term, TermId>,
+    /// Pairs of a table and an instruction that loads from it.
+    pub(crate) table_loads: Vec<(Address, Address)>,
     /// Each anchor's position, once [`Self::settle`] has run.
     positions: Vec<Option<Position>>,
 }
@@ -101,6 +103,11 @@ impl Terms {
     pub fn anchor(&self, id: AnchorId) -> &Anchor {
         static CFA: Anchor = Anchor { site: Address(0), kind: AnchorKind::Cfa };
         id.index().checked_sub(1).and_then(|index| self.anchors.get(index)).unwrap_or(&CFA)
+    }
+
+    /// Forgets all but the loads, which stay true from one run to the next.
+    pub(crate) fn reset(&mut self) {
+        *self = Self { table_loads: std::mem::take(&mut self.table_loads), ..Self::default() };
     }
 
     /// Every anchor but the CFA.

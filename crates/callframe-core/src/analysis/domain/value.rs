@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use crate::base::register::Register;
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset, Register};
 
 /// A base and a signed 48-bit offset from it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,15 +43,13 @@ pub enum ValueKind {
     Entry(Register),
     Stack(AnchorId),
     Term(TermId),
-    /// Nothing is known but that two values with the same offset are the same. Only path searches make these.
-    Symbol,
 }
 
 const CONSTANT: u16 = 1;
 const INDEXED: u16 = 2;
 const CANARY: u16 = 3;
 const RETURN_ADDRESS: u16 = 4;
-const SYMBOL: u16 = 5;
+
 const FIRST_ENTRY: u16 = 16;
 const FIRST_TERM: u16 = 256;
 const STACK: u16 = 0x4000;
@@ -96,10 +93,6 @@ impl Value {
         Self::new(FIRST_TERM + term.0, offset)
     }
 
-    pub const fn symbol(number: u32) -> Self {
-        Self::new(SYMBOL, number as i64)
-    }
-
     #[inline]
     const fn base(self) -> u16 {
         self.0 as u16 & !PRESUMED
@@ -117,7 +110,7 @@ impl Value {
             INDEXED => ValueKind::Indexed,
             CANARY => ValueKind::Canary,
             RETURN_ADDRESS => ValueKind::ReturnAddress,
-            SYMBOL => ValueKind::Symbol,
+
             base @ FIRST_ENTRY..FIRST_TERM => ValueKind::Entry(Register::from_index((base - FIRST_ENTRY) as usize)),
             base @ FIRST_TERM..STACK => ValueKind::Term(TermId(base - FIRST_TERM)),
             base @ STACK.. => ValueKind::Stack(AnchorId(base - STACK)),
@@ -170,11 +163,10 @@ impl Value {
     }
 
     #[inline]
-    #[must_use]
     pub const fn plus(self, amount: i64) -> Self {
         match self.base() {
             _ if amount == 0 => self,
-            0 | CANARY | SYMBOL => Self::UNKNOWN,
+            0 | CANARY => Self::UNKNOWN,
             _ => Self::new(self.0 as u16, self.offset().wrapping_add(amount)),
         }
     }
@@ -187,7 +179,6 @@ impl Value {
 
     /// Marks the value as presumed if `doubt` is set. Saved registers are assumed safe, so they never are.
     #[inline]
-    #[must_use]
     pub const fn presumed_if(self, doubt: bool) -> Self {
         let can_be = matches!(self.base(), CONSTANT | INDEXED | FIRST_TERM..);
         if doubt && can_be { Self(self.0 | PRESUMED as u64) } else { self }
@@ -195,7 +186,6 @@ impl Value {
 
     /// The same value without the mark.
     #[inline]
-    #[must_use]
     pub const fn trusted(self) -> Self {
         Self(self.0 & !(PRESUMED as u64))
     }

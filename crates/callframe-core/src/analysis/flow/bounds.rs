@@ -3,9 +3,8 @@
 use super::exit::Exit;
 use super::graph::{BlockId, EdgeKind, Graph};
 use crate::analysis::domain::{Machine, Snapshots, State, Value};
-use crate::base::register::Register;
-use crate::base::units::Address;
-use crate::isa::effect::{Condition, Effect, Flow, Memory, Operand, Operation};
+use crate::base::{Address, Register};
+use crate::isa::{Addressing, Condition, Effect, Flow, Operand, Operation};
 
 const MOST_BLOCKS: usize = 48;
 
@@ -22,7 +21,7 @@ pub struct Bound {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum IndexPlace {
     Register(Register),
-    Memory(Memory),
+    Memory(Addressing),
     Slot(Value),
 }
 
@@ -79,8 +78,7 @@ impl Slicer<'_, '_> {
         let (mut machine, mut state) = (self.machine.clone(), State::blank(self.machine.roles));
         let Some(snapshot) = self.graph.block(block).state else { return Value::UNKNOWN };
         self.snapshots.load(snapshot, &mut state);
-        let effects =
-            self.graph.instructions(block).iter().flat_map(|d| self.graph.effects(d).iter().map(|e| (d.address, e)));
+        let effects = self.graph.effects_in(block);
         effects.take(count).for_each(|(site, effect)| machine.apply(&mut state, effect, site, &mut |_| {}));
         state.get(register)
     }
@@ -103,13 +101,8 @@ impl Slicer<'_, '_> {
                     }
                     _ => (Value::UNKNOWN, Value::UNKNOWN),
                 };
-                all.push(Evaluated {
-                    site,
-                    effect,
-                    left,
-                    right,
-                    starts_setter: index == 0 && decoded.instruction.sets_flags,
-                });
+                let starts_setter = index == 0 && decoded.instruction.sets_flags;
+                all.push(Evaluated { site, effect, left, right, starts_setter });
                 self.machine.apply(&mut state, &effect, site, &mut |_| {});
             }
         }
@@ -190,6 +183,7 @@ impl IndexTrail {
 
     /// Steps back over one effect. Gives the outcome of the search, if this decides it.
     fn undo(&mut self, seen: &Evaluated) -> Option<Option<Bound>> {
+        use Operation::{Copy, Extend};
         let memory =
             |memory| if seen.left.is_stack() { IndexPlace::Slot(seen.left) } else { IndexPlace::Memory(memory) };
         let outcome = match seen.effect {
@@ -206,15 +200,10 @@ impl IndexTrail {
             }
             Effect::Store { to, .. } => self.replace(memory(to), None),
             Effect::Load { to: Some(to), from, .. } => self.replace(IndexPlace::Register(to), Some(memory(from))),
-            Effect::Set {
-                to,
-                operation: Operation::Copy | Operation::Extend { .. },
-                right: Operand::Register(from),
-                ..
-            } => self.replace(IndexPlace::Register(to), Some(IndexPlace::Register(from))),
-            Effect::Set { to, operation, left, right, bytes } => {
-                self.undo_arithmetic(seen, to, operation, left, right, bytes)
+            Effect::Set { to, operation: Copy | Extend { .. }, right: Operand::Register(from), .. } => {
+                self.replace(IndexPlace::Register(to), Some(IndexPlace::Register(from)))
             }
+            Effect::Set { .. } => self.undo_arithmetic(seen),
             Effect::Clobber(to) => self.replace(IndexPlace::Register(to), None),
             _ => None,
         };
@@ -243,15 +232,8 @@ impl IndexTrail {
         None
     }
 
-    fn undo_arithmetic(
-        &mut self,
-        seen: &Evaluated,
-        to: Register,
-        operation: Operation,
-        left: Register,
-        right: Operand,
-        bytes: u8,
-    ) -> Option<Option<Bound>> {
+    fn undo_arithmetic(&mut self, seen: &Evaluated) -> Option<Option<Bound>> {
+        let Effect::Set { to, operation, left, right, bytes } = seen.effect else { return None };
         let Some(at) = self.parts.iter().position(|part| part.0 == IndexPlace::Register(to)) else {
             return self.replace(IndexPlace::Register(to), None);
         };

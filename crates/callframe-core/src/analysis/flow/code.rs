@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use crate::analysis::program::Program;
-use crate::base::units::{Address, ByteSize, CodeAddress};
+use crate::base::{Address, ByteSize, CodeAddress};
 use crate::image::{CallSite, Image};
-use crate::isa::effect::{Effect, Flow, Instruction, Sink};
-use crate::isa::{self, Isa, Lifter};
+use crate::isa::{self, Effect, Flow, Instruction, Isa, Lifter, Sink};
 
 /// The exception table of one unwind record.
 #[derive(Default)]
-struct Handlers {
+struct ExceptionTable {
     range: Range<Address>,
     sites: Vec<CallSite>,
     arguments_sizes: Vec<(Address, ByteSize)>,
@@ -23,19 +22,13 @@ pub struct CodeReader<'a> {
     section: Range<Address>,
     bytes: &'a [u8],
     lifter: Option<Box<dyn Lifter + 'a>>,
-    handlers: Vec<Handlers>,
+    handlers: Vec<ExceptionTable>,
 }
 
 impl<'a> CodeReader<'a> {
     pub fn new(program: &Program<'a>) -> Self {
-        Self {
-            image: program.image,
-            isa: program.isa,
-            section: Range::default(),
-            bytes: &[],
-            lifter: None,
-            handlers: Vec::new(),
-        }
+        let (section, bytes, lifter, handlers) = Default::default();
+        Self { image: program.image, isa: program.isa, section, bytes, lifter, handlers }
     }
 
     #[inline]
@@ -97,7 +90,7 @@ impl<'a> CodeReader<'a> {
         self.handlers.clear();
     }
 
-    fn handlers_at(&mut self, address: Address) -> &Handlers {
+    fn handlers_at(&mut self, address: Address) -> &ExceptionTable {
         let known = self.handlers.iter().rposition(|handlers| handlers.range.contains(&address));
         let index = known.unwrap_or_else(|| {
             let (earlier, later) = self.image.unwind_ranges_around(address);
@@ -107,11 +100,14 @@ impl<'a> CodeReader<'a> {
                     let sites = self.image.call_sites(unwind);
                     let arguments_sizes =
                         if sites.is_empty() { Vec::new() } else { self.image.arguments_sizes(unwind) };
-                    Handlers { range: unwind.range.clone(), sites, arguments_sizes }
+                    ExceptionTable { range: unwind.range.clone(), sites, arguments_sizes }
                 }
                 None => {
                     let end = later.first().map_or(Address(u64::MAX), |unwind| unwind.range.start);
-                    Handlers { range: before.map_or(Address(0), |unwind| unwind.range.end)..end, ..Handlers::default() }
+                    ExceptionTable {
+                        range: before.map_or(Address(0), |unwind| unwind.range.end)..end,
+                        ..ExceptionTable::default()
+                    }
                 }
             });
             self.handlers.len() - 1
@@ -123,7 +119,7 @@ impl<'a> CodeReader<'a> {
     /// then popped.
     #[inline]
     pub fn landing_pad(&mut self, address: Address, nth: usize) -> Option<(Address, ByteSize)> {
-        let Handlers { sites, arguments_sizes, .. } = self.handlers_at(address);
+        let ExceptionTable { sites, arguments_sizes, .. } = self.handlers_at(address);
         let before = &sites[..sites.partition_point(|site| site.range.start <= address)];
         let site = before.iter().rev().take_while(|site| site.range.contains(&address)).nth(nth)?;
         let popped = arguments_sizes[..arguments_sizes.partition_point(|size| size.0 <= address)].last();

@@ -5,8 +5,8 @@ use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, Edge, EdgeKind, Tail};
 use crate::analysis::callee::known;
 use crate::analysis::domain::State;
-use crate::base::units::Address;
-use crate::isa::effect::Flow;
+use crate::base::Address;
+use crate::isa::Flow;
 
 /// What is taken to be wrong, where paths disagree on sp.
 enum Blame {

@@ -1,10 +1,8 @@
 //! The ways in which a block leaves its function, or fails to be followed.
 
-use std::fmt;
-
 use crate::analysis::callee::Callee;
 use crate::analysis::domain::Value;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// What a block's last instruction does, besides following its edges.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +21,18 @@ pub enum Exit {
     /// A trap, or a return from an interrupt.
     Stop,
     Gap(GapReason),
+}
+
+impl Exit {
+    /// Whether it is a return or a tail call.
+    pub fn leaves(&self) -> bool {
+        matches!(self, Self::Return { .. } | Self::TailCall(_))
+    }
+
+    /// Whether it is a return to somewhere other than the caller.
+    pub fn strays(&self) -> bool {
+        matches!(self, Self::Return { to, .. } if *to != Value::RETURN_ADDRESS)
+    }
 }
 
 /// A call or a tail call.
@@ -55,31 +65,24 @@ pub struct Gap {
     pub reason: GapReason,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub enum GapReason {
+    #[error("the bytes are no valid instruction")]
     Undecodable,
+    #[error("control leaves the code")]
     OutsideCode,
+    #[error("the targets of an indirect jump are unknown")]
     UnresolvedJump,
+    #[error("the function switches to another stack")]
     ContextSwitch,
+    #[error("sp moves by an unknown amount, and nothing keeps its old value")]
     LostCfa,
+    #[error("what the callees pop could not be worked out")]
     UnknownPops,
+    #[error("the code starts inside the frame of a function that was not found")]
     StartsMidFrame,
+    #[error("the function is past the limit on work")]
     TooMuchWork,
+    #[error("the catch and __except blocks of 32-bit Windows code are not followed")]
     UnfollowedCatch,
-}
-
-impl fmt::Display for GapReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Undecodable => "the bytes are no valid instruction",
-            Self::OutsideCode => "control leaves the code",
-            Self::UnresolvedJump => "the targets of an indirect jump are unknown",
-            Self::ContextSwitch => "the function switches to another stack",
-            Self::LostCfa => "sp moves by an unknown amount, and nothing keeps its old value",
-            Self::UnknownPops => "what the callees pop could not be worked out",
-            Self::StartsMidFrame => "the code starts inside the frame of a function that was not found",
-            Self::UnfollowedCatch => "the catch and __except blocks of 32-bit Windows code are not followed",
-            Self::TooMuchWork => "the function is past the limit on work",
-        })
-    }
 }

@@ -15,9 +15,9 @@ use crate::analysis::domain::{Machine, Snapshots, State, Terms};
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
 use crate::analysis::result::Analysis;
-use crate::base::units::{Address, ByteSize, CodeAddress};
+use crate::base::{Address, ByteSize, CodeAddress};
 use crate::image::{SideEntry, SideKind};
-use crate::isa::effect::Flow;
+use crate::isa::Flow;
 
 /// The most instructions that are decoded for one function.
 const MOST_INSTRUCTIONS: usize = 4_000_000;
@@ -142,7 +142,6 @@ pub fn orphan(program: &Program, function: Function) -> Analysis {
         gaps: vec![Gap { address: function.address, reason: GapReason::StartsMidFrame }],
         parts: Vec::new(),
         snapshots: Snapshots::default(),
-        table_loads: Vec::new(),
     }
 }
 
@@ -175,7 +174,7 @@ impl<'p> Fixpoint<'p> {
     fn reset(&mut self) {
         self.graph.reset();
         self.snapshots.clear();
-        self.machine.terms = Terms::default();
+        self.machine.terms.reset();
         self.usage = Usage::default();
         self.tables.forget_jumps();
         self.parts.clear();
@@ -404,20 +403,7 @@ impl<'p> Fixpoint<'p> {
         }
         let (frame_size, dynamic, red_zone) = self.measure();
         let Self { function, graph, snapshots, machine, parts, .. } = self;
-        let Machine { convention, roles, terms, table_loads, .. } = machine;
-        Analysis {
-            function,
-            convention,
-            roles,
-            graph,
-            terms,
-            frame_size,
-            dynamic,
-            red_zone,
-            gaps,
-            parts,
-            snapshots,
-            table_loads,
-        }
+        let Machine { convention, roles, terms, .. } = machine;
+        Analysis { function, convention, roles, graph, terms, frame_size, dynamic, red_zone, gaps, parts, snapshots }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exit::Exit;
 use crate::analysis::domain::SnapshotId;
-use crate::base::units::{Address, CodeAddress, DecodeMode};
-use crate::isa::effect::{Effect, Instruction};
+use crate::base::{Address, CodeAddress, DecodeMode};
+use crate::isa::{Effect, Instruction};
 
 /// Addresses in a function of up to this many bytes are looked up in an array.
 const MOST_DENSE_BYTES: u64 = 1 << 18;
@@ -53,7 +53,7 @@ impl Decoded {
 }
 
 /// A run of instructions with one way in. A call ends its block.
-#[derive(Clone, Debug)]
+#[derive(Clone, Default, Debug)]
 pub struct Block {
     pub start: Address,
     pub mode: DecodeMode,
@@ -192,6 +192,29 @@ impl Graph {
         (0..).map(BlockId).zip(&self.blocks).filter(|(_, block)| block.state.is_some())
     }
 
+    /// The blocks that `start` leads to through those that `passes` takes, and `start` itself.
+    pub fn reachable(&self, start: BlockId, passes: impl Fn(BlockId) -> bool) -> impl Iterator<Item = BlockId> {
+        let (mut pending, mut seen) = (vec![start], FxHashSet::from_iter([start]));
+        std::iter::from_fn(move || {
+            let block = pending.pop()?;
+            pending.extend(self.outgoing(block).map(|edge| edge.to).filter(|&to| passes(to) && seen.insert(to)));
+            Some(block)
+        })
+    }
+
+    pub fn exits(&self) -> impl Iterator<Item = &Exit> {
+        self.reached().map(|(_, block)| &block.exit)
+    }
+
+    pub fn all_instructions(&self) -> impl Iterator<Item = &Decoded> {
+        self.reached().flat_map(|(id, _)| self.instructions(id))
+    }
+
+    /// A block's effects, each with the address of its instruction.
+    pub fn effects_in(&self, id: BlockId) -> impl DoubleEndedIterator<Item = (Address, &Effect)> {
+        self.instructions(id).iter().flat_map(|decoded| self.effects(decoded).iter().map(|it| (decoded.address, it)))
+    }
+
     /// A block's instructions. There are none if the first cannot be decoded.
     #[inline]
     pub fn instructions(&self, id: BlockId) -> &[Decoded] {
@@ -309,17 +332,7 @@ impl Graph {
 
     #[inline]
     fn add_block(&mut self, CodeAddress { address: start, mode }: CodeAddress, instructions: Range<u32>) -> BlockId {
-        let exit = Exit::default();
-        self.blocks.push(Block {
-            start,
-            mode,
-            exit,
-            instructions,
-            first_incoming: NONE,
-            state: None,
-            queued: false,
-            is_contested: false,
-        });
+        self.blocks.push(Block { start, mode, instructions, first_incoming: NONE, ..Block::default() });
         BlockId(self.blocks.len() as u32 - 1)
     }
 

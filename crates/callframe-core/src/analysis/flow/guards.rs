@@ -7,8 +7,8 @@ use super::exit::Exit;
 use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, Decoded, Edge, EdgeKind, Tail};
 use crate::analysis::domain::State;
-use crate::base::units::CodeAddress;
-use crate::isa::effect::Condition;
+use crate::base::CodeAddress;
+use crate::isa::Condition;
 
 /// What the flags are known to meet on an edge of this kind from `last`.
 fn known_on(last: &Decoded, kind: EdgeKind) -> Option<Condition> {

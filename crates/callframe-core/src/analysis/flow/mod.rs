@@ -24,7 +24,7 @@ pub use fixpoint::{follow, orphan};
 pub use graph::{Block, BlockId, Decoded, Edge, EdgeKind, Graph};
 pub use tables::{TableUse, certain_targets};
 
-use crate::base::register::Register;
+use crate::base::Register;
 
 /// Holds the return address when a helper's effects begin.
 pub const RETURN_ADDRESS_CARRIER: Register = Register::temporary(3);

@@ -1,15 +1,12 @@
 //! Second thoughts about the code outside a function's extent that it jumps to.
 
-use rustc_hash::FxHashSet;
-
 use super::exit::Exit;
 use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, EdgeKind, Tail};
-use crate::analysis::domain::{State, Value};
-use crate::base::units::Address;
-use crate::image::Producer;
-use crate::image::Symbol;
+use crate::analysis::domain::State;
+use crate::base::Address;
 use crate::image::parent_name;
+use crate::image::{Producer, Symbol};
 
 impl Fixpoint<'_> {
     /// Looks for tail calls that go to the start of what turned out to be a part. Says whether there are any.
@@ -40,7 +37,7 @@ impl Fixpoint<'_> {
             let parent = program.symbol_at(next.address).and_then(parent_name);
             (!next.is_part || parent.is_some_and(|parent| !self.goes_by(parent)))
                 && self.code.is_padding(program.code_address(target), next.address)
-                && program.image().producer_of(self.function.address) == Producer::Compiler
+                && matches!(image.producer_of(self.function.address), Producer::Compiler | Producer::Go)
         })
     }
 
@@ -88,21 +85,11 @@ impl Fixpoint<'_> {
         let is_own = |block: BlockId| self.function.extent().contains(&self.graph.block(block).start);
         let Some(first) = self.graph.instruction_at(start).map(|decoded| decoded.block()) else { return false };
         let is_branch = |kind| matches!(kind, EdgeKind::Taken | EdgeKind::Table { .. });
-        if !self.graph.incoming(first).any(|edge| is_own(edge.from) && is_branch(edge.kind)) {
-            return false;
-        }
-        let (mut pending, mut seen) = (vec![first], FxHashSet::default());
-        while let Some(block) = pending.pop() {
-            match &self.graph.block(block).exit {
-                Exit::Return { to, .. } if *to != Value::RETURN_ADDRESS => return true,
-                Exit::TailCall(call) if call.sp != State::entry_sp(self.program.roles) => {
-                    return true;
-                }
-                _ => pending.extend(
-                    self.graph.outgoing(block).map(|edge| edge.to).filter(|&to| !is_own(to) && seen.insert(to)),
-                ),
-            }
-        }
-        false
+        let is_astray = |block| match &self.graph.block(block).exit {
+            Exit::TailCall(call) => call.sp != State::entry_sp(self.program.roles),
+            exit => exit.strays(),
+        };
+        self.graph.incoming(first).any(|edge| is_own(edge.from) && is_branch(edge.kind))
+            && self.graph.reachable(first, |to| !is_own(to)).any(is_astray)
     }
 }

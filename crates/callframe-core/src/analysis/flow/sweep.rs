@@ -9,8 +9,8 @@ use rustc_hash::FxHashSet;
 use super::code::CodeReader;
 use crate::analysis::domain::{State, Value, ValueKind};
 use crate::analysis::program::Program;
-use crate::base::units::{Address, CodeAddress};
-use crate::isa::effect::{Effect, Flow};
+use crate::base::{Address, CodeAddress};
+use crate::isa::{Effect, Flow};
 
 const MOST_BYTES: u64 = 1 << 22;
 

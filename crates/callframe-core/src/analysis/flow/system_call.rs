@@ -2,7 +2,7 @@
 
 use super::fixpoint::Fixpoint;
 use crate::image::ImageKind;
-use crate::isa::effect::{Effect, Operand, Operation, StateChange};
+use crate::isa::{Effect, Operand, Operation, StateChange};
 
 impl Fixpoint<'_> {
     /// Whether it is worth a look. A compiler puts valid code after every system call.

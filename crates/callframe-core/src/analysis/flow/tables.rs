@@ -14,8 +14,8 @@ use crate::analysis::domain::{State, Table, Value};
 use crate::analysis::program::Program;
 use crate::analysis::result::Analysis;
 use crate::base::bytes::sign_extend;
-use crate::base::units::{Address, CodeAddress};
-use crate::isa::effect::{Effect, Flow};
+use crate::base::{Address, CodeAddress};
+use crate::isa::{Effect, Flow};
 
 /// The places in the function that one jump goes to.
 #[derive(Default)]
@@ -97,13 +97,11 @@ pub fn certain_targets(program: &Program, analysis: &Analysis, value: Value) -> 
         };
         let mut slicer =
             Slicer { graph: &analysis.graph, snapshots: &analysis.snapshots, machine: &mut program.machine(analysis) };
-        let bound = bound_of(&mut slicer, &analysis.table_loads, table.address);
+        let bound = bound_of(&mut slicer, &analysis.terms.table_loads, table.address);
         let symbols = program.image.symbols();
-        let object = symbols[..symbols.partition_point(|symbol| symbol.address <= table.address)]
-            .iter()
-            .rfind(|symbol| symbol.size.0 > 0)
-            .map(|symbol| symbol.address..symbol.address + symbol.size.0)
-            .filter(|object| object.contains(&table.address));
+        let before = &symbols[..symbols.partition_point(|symbol| symbol.address <= table.address)];
+        let object = before.iter().rfind(|it| it.size.0 > 0).map(|it| it.address..it.address + it.size.0);
+        let object = object.filter(|object| object.contains(&table.address));
         let size = u64::from(table.entry_size);
         let targets = match (bound, object) {
             (Some(bound), object) if bound.is_tight || object.is_none() => {
@@ -172,7 +170,7 @@ impl Fixpoint<'_> {
     /// Whether the block that jumps also loads a table's entry.
     fn loads_own_target(&self, tail: Tail) -> bool {
         let instructions = self.graph.instructions(self.graph.block_of(tail));
-        instructions.iter().any(|decoded| self.machine.table_loads.iter().any(|load| load.1 == decoded.address))
+        instructions.iter().any(|decoded| self.machine.terms.table_loads.iter().any(|load| load.1 == decoded.address))
     }
 
     /// Whether `target` is in this function, or could be in a cold part of it.
@@ -192,7 +190,7 @@ impl Fixpoint<'_> {
         let (targets, checked) = match (value.as_address(), self.machine.terms.table_of(value)) {
             (Some(pointer), _) => (vec![program.isa.code_address(pointer).address], true),
             (_, Some(table)) => {
-                let loads = self.machine.table_loads.clone();
+                let loads = self.machine.terms.table_loads.clone();
                 let mut slicer = Slicer { graph: &self.graph, snapshots: &self.snapshots, machine: &mut self.machine };
                 let bound = bound_of(&mut slicer, &loads, table.address);
                 let stride = bound.map_or_else(|| self.stride_of(table), |bound| bound.stride);
@@ -209,11 +207,8 @@ impl Fixpoint<'_> {
             }
             _ => return false,
         };
-        let is_pointer = self
-            .machine
-            .terms
-            .table_of(value)
-            .is_none_or(|t| value.offset() == 0 && t.entry_size == self.machine.roles.word);
+        let table = self.machine.terms.table_of(value);
+        let is_pointer = table.is_none_or(|it| value.offset() == 0 && it.entry_size == program.roles.word);
         for &target in &targets {
             let is_function = program.functions.starting_at(target).is_some_and(|function| !function.is_part);
             // LLVM sends the cases that cannot happen to the function's end.
@@ -238,7 +233,7 @@ impl Fixpoint<'_> {
 
     /// The scale of the index in a load from `table`, and at least the size of an entry.
     fn stride_of(&self, table: Table) -> i64 {
-        let sites = self.machine.table_loads.iter().filter(|load| load.0 == table.address);
+        let sites = self.machine.terms.table_loads.iter().filter(|load| load.0 == table.address);
         let effects = sites.filter_map(|load| self.graph.instruction_at(load.1)).flat_map(|d| self.graph.effects(d));
         let mut shifts =
             effects.filter_map(|effect| if let Effect::Load { from, .. } = effect { from.index } else { None });
@@ -296,7 +291,7 @@ impl Fixpoint<'_> {
 
     /// Whether the function computes something that the lifter does not model before it jumps through a table.
     fn counts_bits(&self) -> bool {
-        let mut instructions = self.graph.reached().flat_map(|(id, _)| self.graph.instructions(id));
+        let mut instructions = self.graph.all_instructions();
         instructions.any(|decoded| {
             decoded.instruction.flow == Flow::Next
                 && matches!(self.graph.effects(decoded).last(), Some(Effect::Clobber(register)) if register.is_general())

@@ -7,9 +7,8 @@ use super::graph::{Decoded, EdgeKind, Tail};
 use crate::analysis::callee::Callee;
 use crate::analysis::decide::{self, Destination};
 use crate::analysis::domain::{Access, Machine, State, Value, ValueKind};
-use crate::base::units::CodeAddress;
-use crate::isa::Link;
-use crate::isa::effect::{Condition, Effect, Flow, Operand, Operation};
+use crate::base::CodeAddress;
+use crate::isa::{Condition, Effect, Flow, Link, Operand, Operation};
 use crate::system::Helper;
 
 impl Machine<'_> {
@@ -54,12 +53,8 @@ impl Fixpoint<'_> {
                 let limit = self.probe_limit(tail, condition, state);
                 let on_side = |is_equal: bool| limit.as_ref().filter(|_| is_equal).unwrap_or(&*state);
                 let fallen = self.fall_through(tail, &last, EdgeKind::Next, on_side(condition == Condition::NotEqual));
-                match self.jump(
-                    tail,
-                    last.next().jump_to(target),
-                    EdgeKind::Taken,
-                    on_side(condition == Condition::Equal),
-                ) {
+                let taken = on_side(condition == Condition::Equal);
+                match self.jump(tail, last.next().jump_to(target), EdgeKind::Taken, taken) {
                     Exit::Within => fallen,
                     exit => exit,
                 }
@@ -180,13 +175,8 @@ impl Fixpoint<'_> {
 
     pub(super) fn tail_call(&self, target: Value, callee: Callee, state: &State) -> Exit {
         let comes_back = if callee.returns { ComesBack::Yes } else { ComesBack::No };
-        Exit::TailCall(Call {
-            target,
-            popped: callee.pops.unwrap_or(0),
-            callee,
-            sp: self.machine.sp(state),
-            comes_back,
-        })
+        let (sp, popped) = (self.machine.sp(state), callee.pops.unwrap_or(0));
+        Exit::TailCall(Call { target, callee, sp, popped, comes_back })
     }
 
     fn jump_to(&mut self, tail: Tail, target: Value, state: &State) -> Exit {
@@ -209,8 +199,7 @@ impl Fixpoint<'_> {
     /// Whether a jump's target is the result of arithmetic, as that of a tail call never is.
     fn is_computed(&self, tail: Tail, target: Value) -> bool {
         let Flow::JumpTo(register) = self.graph.instruction(tail).instruction.flow else { return false };
-        let instructions = self.graph.instructions(self.graph.block_of(tail));
-        let mut effects = instructions.iter().rev().flat_map(|decoded| self.graph.effects(decoded).iter().rev());
+        let mut effects = self.graph.effects_in(self.graph.block_of(tail)).rev().map(|(_, effect)| effect);
         let is_relative =
             |table: crate::analysis::Table| table.entry_size != self.machine.roles.word || target.offset() != 0;
         target.kind() == ValueKind::Indexed

@@ -4,9 +4,8 @@ use super::exit::{Exit, Gap, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::BlockId;
 use crate::analysis::domain::{Access, AnchorKind, BaseKind, State, Value};
-use crate::base::register::Register;
-use crate::base::units::{Address, ByteSize};
-use crate::isa::effect::{Effect, Operand, Operation};
+use crate::base::{Address, ByteSize, Register};
+use crate::isa::{Effect, Operand, Operation};
 
 /// The lowest value so far, for each anchor.
 #[derive(Default)]
@@ -84,8 +83,7 @@ impl Fixpoint<'_> {
         };
         let mut state = State::blank(machine.roles);
         for (id, block) in graph.reached() {
-            let effects =
-                || graph.instructions(id).iter().flat_map(|d| graph.effects(d).iter().map(|e| (d.address, e)));
+            let effects = || graph.effects_in(id);
             let Some(snapshot) = block.state.filter(|_| effects().any(|(_, effect)| derives(effect))) else { continue };
             snapshots.load(snapshot, &mut state);
             for (site, effect) in effects() {
@@ -131,7 +129,7 @@ impl Fixpoint<'_> {
             }
             _ => false,
         };
-        let mut instructions = self.graph.reached().flat_map(|(id, _)| self.graph.instructions(id));
+        let mut instructions = self.graph.all_instructions();
         let setup = instructions.find(|decoded| self.graph.effects(decoded).iter().any(mentions_handler))?;
         Some(Gap { address: setup.address, reason: GapReason::UnfollowedCatch })
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::path::AgreedId;
 use super::{Skimmed, Unusual, usual};
-use crate::base::units::Address;
+use crate::base::Address;
 
 const MOST_BYTES: u64 = 1 << 22;
 const MOST_REGIONS: usize = 4;

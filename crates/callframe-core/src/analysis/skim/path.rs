@@ -1,7 +1,6 @@
 //! What a skim knows of the registers and the frame along one path.
 
-use crate::base::register::Register;
-use crate::base::units::CfaOffset;
+use crate::base::{CfaOffset, Register};
 
 /// What a register holds: a distance from the CFA, one of four kinds of other value, or above those an address.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

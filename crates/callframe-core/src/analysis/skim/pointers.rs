@@ -9,9 +9,8 @@ use super::path::Path;
 use super::{Skimmed, Skimmer, Unusual, usual};
 use crate::analysis::domain::{State, Value};
 use crate::analysis::flow::TableUse;
-use crate::base::register::{Register, RegisterSet};
-use crate::base::units::{Address, CodeAddress};
-use crate::isa::effect::{Effect, Flow};
+use crate::base::{Address, CodeAddress, Register, RegisterSet};
+use crate::isa::{Effect, Flow};
 
 const MOST_TABLES: usize = 1024;
 const MOST_BLOCK_BYTES: u64 = 256;
@@ -81,21 +80,16 @@ impl Skimmer<'_> {
     }
 
     /// Runs the block, and the instruction after it, on a state that knows only `bases`, which hold at its end.
-    fn evaluate(
-        &mut self,
-        block: &Range<Address>,
-        register: Register,
-        bases: &[(Register, Address)],
-    ) -> Skimmed<CodePointer> {
+    fn evaluate(&mut self, run: &Range<Address>, of: Register, bases: &[(Register, Address)]) -> Skimmed<CodePointer> {
         self.effects.clear();
-        let mut address = block.start;
-        while address <= block.end {
+        let mut address = run.start;
+        while address <= run.end {
             address = address
                 + u64::from(self.code.lift(CodeAddress::usual(address), &mut self.effects).ok_or(Unusual)?.length);
         }
         self.effects.retain(|effect| !matches!(effect, Effect::Store { .. }));
         // A compiler takes a table's address out of a loop. Any other pointer must be the same on every path.
-        self.run_effects(register, &[]).or_else(|_| match self.run_effects(register, bases)? {
+        self.run_effects(of, &[]).or_else(|_| match self.run_effects(of, bases)? {
             table @ CodePointer::Entry(_) => Ok(table),
             _ => Err(Unusual),
         })
@@ -109,9 +103,9 @@ impl Skimmer<'_> {
             state.set(base, Value::constant(address.0 as i64));
         }
         for (effect, site) in self.effects.iter().zip(0..) {
-            let loads = machine.table_loads.len();
+            let loads = machine.terms.table_loads.len();
             machine.apply(&mut state, effect, Address(site), &mut |_| {});
-            if let (Effect::Load { from, .. }, true) = (effect, machine.table_loads.len() > loads) {
+            if let (Effect::Load { from, .. }, true) = (effect, machine.terms.table_loads.len() > loads) {
                 stride = from.index.map(|index| 1 << (index.shift & 31));
             }
         }

@@ -7,8 +7,11 @@ use super::pointers::CodePointer;
 use super::{OutlineCall, Skimmed, Skimmer, Unusual, usual};
 use crate::analysis::callee::Callee;
 use crate::analysis::decide::{self, Destination};
-use crate::base::units::{Address, CodeAddress};
-use crate::isa::effect::Flow;
+use crate::base::{Address, CodeAddress};
+use crate::isa::Flow;
+
+/// Where the path goes on, if it does.
+type Onward = Skimmed<Option<Address>>;
 
 impl Skimmer<'_> {
     /// Takes the transfer that follows `block`, and says where this path goes on.
@@ -20,7 +23,7 @@ impl Skimmer<'_> {
         next: Address,
         region: Range<Address>,
         path: &mut Path,
-    ) -> Skimmed<Option<Address>> {
+    ) -> Onward {
         let site = block.end;
         match flow {
             Flow::Branch { target, .. } => {
@@ -118,14 +121,7 @@ impl Skimmer<'_> {
     }
 
     #[inline]
-    fn record(
-        &mut self,
-        site: Address,
-        target: Option<Address>,
-        callee: &Callee,
-        path: &Path,
-        is_tail: bool,
-    ) -> Skimmed {
+    fn note(&mut self, site: Address, target: Option<Address>, callee: &Callee, path: &Path, is_tail: bool) -> Skimmed {
         let in_image = callee.address.filter(|_| callee.source.is_in_image());
         self.outline.calls.push(OutlineCall { site, target, in_image, sp: path.sp(), is_tail });
         usual(callee.helper.is_none())
@@ -133,7 +129,7 @@ impl Skimmer<'_> {
 
     fn tail_call(&mut self, site: Address, target: Option<Address>, path: &Path) -> Skimmed {
         usual(self.stack.is_unwound(path))?;
-        self.record(site, target, &self.program.callee_or_any(target), path, true)
+        self.note(site, target, &self.program.callee_or_any(target), path, true)
     }
 
     #[inline]
@@ -143,9 +139,9 @@ impl Skimmer<'_> {
         region: Range<Address>,
         target: Option<Address>,
         path: &mut Path,
-    ) -> Skimmed<Option<Address>> {
+    ) -> Onward {
         let (callee, next) = (self.program.callee_or_any(target), instruction.end);
-        self.record(instruction.start, target, &callee, path, false)?;
+        self.note(instruction.start, target, &callee, path, false)?;
         self.stack.finish_call(path, &callee.clobbers)?;
         for nth in 0.. {
             let Some((pad, popped)) = self.code.landing_pad(next.offset(-1), nth) else { break };

@@ -7,8 +7,7 @@ use fastrand::Rng;
 use super::IMAGE;
 use crate::analysis::domain::Snapshots;
 use crate::analysis::{KnownSlot, Machine, Options, Program, State, Table, Term, Value};
-use crate::base::register::{Part, Register};
-use crate::base::units::CfaOffset;
+use crate::base::{CfaOffset, Part, Register};
 
 /// One of few values, so that two often agree.
 fn value(random: &mut Rng, machine: &mut Machine, program: &Program) -> Value {

@@ -5,11 +5,8 @@ use std::ops::Range;
 use super::IMAGE;
 use crate::abi::convention::aapcs64;
 use crate::analysis::{Analysis, Exit, Options, Program, State, Value};
-use crate::base::register::{DwarfRegister, Part, Register};
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize, CodeAddress, DecodeMode};
-use crate::isa::effect::{Condition, Effect, Extent, Flow, Instruction, Memory, Operand};
-use crate::isa::{self, Isa, Lifter, Link, Roles};
+use crate::base::{Address, Arch, ByteSize, CodeAddress, DecodeMode, DwarfRegister, Part, Register};
+use crate::isa::{self, Addressing, Condition, Effect, Extent, Flow, Instruction, Isa, Lifter, Link, Operand, Roles};
 
 const SP: Register = Register::general(31);
 const LINK: Register = Register::general(30);
@@ -170,8 +167,8 @@ fn a_call_changes_only_its_own_link() {
 #[test]
 fn a_four_byte_register_is_saved_and_restored() {
     let (single, extent) = (Register::vector(8, Part::Low), Extent::Bytes(4));
-    let save = |register, at| Effect::Store { to: Memory::at(SP, at), value: Operand::Register(register), extent };
-    let restore = Effect::Load { to: Some(single), from: Memory::at(SP, 0), extent, signed: false };
+    let save = |register, at| Effect::Store { to: Addressing::at(SP, at), value: Operand::Register(register), extent };
+    let restore = Effect::Load { to: Some(single), from: Addressing::at(SP, 0), extent, signed: false };
     let body = line(Flow::Next, &[save(single, 0), save(LINK, 4), Effect::Clobber(single), restore]);
     let (_, states) = analyse(&[move_sp(-8), body, move_sp(8), leave()]);
     assert_eq!(states[0].get(single), Value::entry(single));

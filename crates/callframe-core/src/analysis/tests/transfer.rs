@@ -7,11 +7,8 @@ use fastrand::Rng;
 use super::IMAGE;
 use crate::analysis::{AnchorId, Options, Program, Value, ValueKind};
 use crate::base::bytes::sign_extend;
-use crate::base::register::Register;
-use crate::base::target::Arch;
-use crate::base::units::Address;
-use crate::isa::effect::{Effect, Extent, Memory, Operand, Operation};
-use crate::isa::{self, Link, Roles};
+use crate::base::{Address, Arch, Register};
+use crate::isa::{self, Addressing, Effect, Extent, Link, Operand, Operation, Roles};
 
 const CFA: u64 = 0x7fff_f010;
 const RETURN_ADDRESS: u64 = 0x5555_1234;
@@ -58,7 +55,7 @@ impl Concrete {
         }
     }
 
-    fn address(&self, memory: Memory) -> u64 {
+    fn address(&self, memory: Addressing) -> u64 {
         cut(self.registers[memory.base.unwrap().index()].wrapping_add_signed(memory.displacement), self.word)
     }
 
@@ -116,7 +113,7 @@ fn effect(random: &mut Rng, roles: &Roles) -> Effect {
     let number = [4 * random.i64(-8..8), -16, -64, random.i32(..).into()][random.usize(..4)];
     let right = if random.bool() { Operand::Register(other) } else { Operand::Constant(number) };
     let size = |random: &mut Rng, least: u8| if random.u8(..4) > 0 { roles.word } else { least << random.u8(..2) };
-    let memory = Memory::at([left, roles.stack_pointer][random.usize(..2)], 4 * random.i64(-4..4));
+    let memory = Addressing::at([left, roles.stack_pointer][random.usize(..2)], 4 * random.i64(-4..4));
     let (extent, bytes) = (Extent::Bytes(size(random, 2).into()), size(random, 4).min(roles.word));
     let set = |operation, right| Effect::Set { to, operation, left, right, bytes };
     let shift = Operand::Constant(random.i64(0..20));
@@ -142,7 +139,7 @@ fn every_claim_holds_in_a_concrete_run() {
     let (program, mut random, mut confirmed) = (Program::new(&IMAGE, Options::default()), Rng::with_seed(4), 0);
     for arch in [Arch::X86_64, Arch::I386, Arch::Aarch64].repeat(1_000) {
         let (mut machine, roles) = (program.new_machine(program.convention()), isa::of(arch).roles());
-        (machine.roles, machine.keeps_everything) = (roles, random.bool());
+        machine.roles = roles;
         let (mut state, mut run, mut history) = (machine.entry_state(), Concrete::new(roles, &mut random), Vec::new());
         for site in (0..24).map(Address) {
             let effect = effect(&mut random, roles);

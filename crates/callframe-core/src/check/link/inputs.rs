@@ -1,11 +1,11 @@
 //! What a function takes from its caller: the registers and stack slots that it reads before it writes them.
 
-use super::{Definition, Link};
+use super::{Definition, LinkedFiles};
 use crate::analysis::{BlockId, State, Value, ValueKind};
-use crate::base::register::{Bank, Register, RegisterSet};
-use crate::check::dataflow::Fact;
-use crate::check::subject::Subject;
-use crate::isa::effect::{Effect, Operand, Operation};
+use crate::base::{Bank, Register, RegisterSet};
+use crate::check::Subject;
+use crate::check::facts::dataflow::Fact;
+use crate::isa::{Effect, Operand, Operation};
 
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
@@ -35,7 +35,7 @@ impl Fact for Unwritten {
     }
 }
 
-impl Link<'_> {
+impl LinkedFiles<'_> {
     pub fn inputs(&self, definition: Definition) -> Inputs {
         self.inputs.get(definition, || self.study(definition, |subject| subject.inputs()).unwrap_or_default())
     }
@@ -45,7 +45,7 @@ impl Subject<'_> {
     /// What a store at `at` shows, if it is of the entry value of `stored`.
     fn home_area_taken_by(&self, at: i64, stored: Option<Register>) -> i64 {
         let size = self.convention.home_area.0 as i64;
-        match self.analysis.function.binding {
+        match self.function.binding {
             _ if at >= size => 0,
             Some(_) => size,
             // In a stripped file, assembly's helpers share scratch space with their callers. Only a save is their own.
@@ -59,21 +59,21 @@ impl Subject<'_> {
         let home_area = self.convention.home_area.0 as i64;
         let is_reloaded =
             |at: Value| self.accesses.iter().any(|other| !other.is_store && other.at == at && !other.indexed);
-        let sure = || unavoidable.iter().flat_map(|&block| self.moments(block)).flat_map(|moment| moment.accesses);
+        let sure = || unavoidable.iter().flat_map(|&block| self.facts_in(block)).flat_map(|facts| facts.accesses);
         let is_surely_reloaded = |at: Value| sure().any(|other| !other.is_store && other.at == at && !other.indexed);
         let (mut written, mut stored_away, mut surely_stored_away) =
             (Vec::new(), RegisterSet::EMPTY, RegisterSet::EMPTY);
         for &block in &self.blocks {
             let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
-            for moment in self.moments(block) {
-                for effect in moment.effects {
+            for facts in self.facts_in(block) {
+                for effect in facts.effects {
                     let (entries, mut access) = (used_entries(effect, &state), None);
                     let stored = if let Effect::Store { value: Operand::Register(from), .. } = effect {
                         state.get(*from).as_entry()
                     } else {
                         None
                     };
-                    machine.apply(&mut state, effect, moment.decoded.address, &mut |touched| access = Some(touched));
+                    machine.apply(&mut state, effect, facts.decoded.address, &mut |touched| access = Some(touched));
                     let mut used = entries;
                     match (stored, access) {
                         (Some(register), None) => {
@@ -82,7 +82,7 @@ impl Subject<'_> {
                                 if is_certain { RegisterSet::of(&[register]) } else { RegisterSet::EMPTY };
                         }
                         (Some(register), Some(access))
-                            if !self.convention.preserved.contains(register) && moment.sp_after == moment.sp_before =>
+                            if !self.convention.preserved.contains(register) && facts.sp_after == facts.sp_before =>
                         {
                             if is_surely_reloaded(access.at) {
                                 used.insert(register);
@@ -139,8 +139,8 @@ impl Subject<'_> {
     fn read_before_written(&self) -> RegisterSet {
         let mut read = RegisterSet::EMPTY;
         self.solve(Unwritten(RegisterSet::ALL), |block, Unwritten(unwritten)| {
-            for moment in self.moments(block) {
-                for effect in moment.effects {
+            for facts in self.facts_in(block) {
+                for effect in facts.effects {
                     read |= *unwritten
                         & match effect {
                             Effect::Store { to, .. } => to.registers().collect::<RegisterSet>(),
@@ -148,7 +148,7 @@ impl Subject<'_> {
                         };
                     effect.written().into_iter().for_each(|register| unwritten.remove(register));
                 }
-                *unwritten = *unwritten - moment.call.map_or(RegisterSet::EMPTY, |call| call.callee.clobbers);
+                *unwritten = *unwritten - facts.call.map_or(RegisterSet::EMPTY, |call| call.callee.clobbers);
             }
         });
         read
@@ -156,7 +156,7 @@ impl Subject<'_> {
 
     /// The blocks from the entry up to the first branch.
     fn unavoidable_blocks(&self) -> Vec<BlockId> {
-        let (graph, mut blocks) = (&self.analysis.graph, vec![BlockId::ENTRY]);
+        let (graph, mut blocks) = (self.graph, vec![BlockId::ENTRY]);
         loop {
             let mut edges = graph.outgoing(blocks[blocks.len() - 1]);
             match (edges.next(), edges.next()) {
@@ -171,7 +171,7 @@ impl Subject<'_> {
 fn used_entries(effect: &Effect, state: &State) -> RegisterSet {
     let entry = |register: Register| match state.get(register).kind() {
         ValueKind::Entry(entry)
-            if matches!(entry.bank(), Bank::General(_) | Bank::Vector(_, crate::base::register::Part::Low)) =>
+            if matches!(entry.bank(), Bank::General(_) | Bank::Vector(_, crate::base::Part::Low)) =>
         {
             Some(entry)
         }

@@ -4,20 +4,16 @@ mod inputs;
 mod needs;
 mod opening;
 
-use std::hash::Hash;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 pub use inputs::Inputs;
 
-use super::Unit;
-use super::subject::Subject;
+use super::{Contract, Subject, Unit};
 use crate::analysis::{Callee, CalleeSource, Function, Options, Program};
-use crate::base::register::RegisterSet;
-use crate::base::target::Target;
-use crate::base::units::Address;
+use crate::base::{Address, Memo, RegisterSet, Target};
 use crate::image::{Binding, ImageKind};
 
 /// A function in one of the link's images.
@@ -27,27 +23,7 @@ pub struct Definition {
     pub address: Address,
 }
 
-/// Answers that take an analysis to work out.
-struct Memo<K, V>(Mutex<FxHashMap<K, V>>);
-
-impl<K, V> Default for Memo<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Hash + Eq, V: Clone> Memo<K, V> {
-    fn get(&self, key: K, make: impl FnOnce() -> V) -> V {
-        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner).get(&key).cloned();
-        known.unwrap_or_else(|| {
-            let made = make();
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(key, made.clone());
-            made
-        })
-    }
-}
-
-pub struct Link<'a> {
+pub struct LinkedFiles<'a> {
     programs: Vec<Program<'a>>,
     /// The imported symbols that exactly one image defines.
     definitions: FxHashMap<(Target, &'a str), Definition>,
@@ -58,7 +34,7 @@ pub struct Link<'a> {
     damage: Memo<(Definition, u8), (RegisterSet, RegisterSet)>,
 }
 
-impl<'a> Link<'a> {
+impl<'a> LinkedFiles<'a> {
     pub fn new(units: &'a [Unit<'a>]) -> Self {
         let program =
             |unit: &'a Unit<'a>, externals| Program::new(unit.image, Options { externals, ..unit.options.clone() });
@@ -79,14 +55,8 @@ impl<'a> Link<'a> {
             };
             programs = units.par_iter().map(linked).collect();
         }
-        Self {
-            programs,
-            definitions,
-            inputs: Memo::default(),
-            openings: Memo::default(),
-            alignments: Memo::default(),
-            damage: Memo::default(),
-        }
+        let (inputs, openings, alignments, damage) = Default::default();
+        Self { programs, definitions, inputs, openings, alignments, damage }
     }
 
     pub fn program(&self, unit: usize) -> &Program<'a> {
@@ -119,7 +89,7 @@ impl<'a> Link<'a> {
     /// What `read` makes of a function that is not the one under judgement.
     fn study<T>(&self, definition: Definition, read: impl FnOnce(&Subject) -> T) -> Option<T> {
         let analysis = self.program(definition.unit).analyse(self.function(definition)?);
-        Some(read(&Subject::new(self, definition.unit, &analysis)))
+        Some(read(&Subject::new(self, definition.unit, &analysis, Contract::Public)))
     }
 }
 
@@ -128,12 +98,8 @@ fn definitions<'a>(units: &'a [Unit<'a>]) -> FxHashMap<(Target, &'a str), Defini
     for image in units.iter().map(|unit| unit.image).filter(|_| units.len() > 1) {
         found.extend(image.imports().map(|(_, import)| ((image.target(), import.name.as_str()), Vec::new())));
     }
-    for (unit, image) in units
-        .iter()
-        .map(|unit| unit.image)
-        .enumerate()
-        .filter(|(_, image)| units.len() > 1 && image.kind() != ImageKind::Executable)
-    {
+    let images = units.iter().map(|unit| unit.image).enumerate();
+    for (unit, image) in images.filter(|(_, image)| units.len() > 1 && image.kind() != ImageKind::Executable) {
         let is_visible =
             |binding| binding == Binding::Exported || (binding == Binding::Hidden && image.kind() == ImageKind::Object);
         for symbol in image.symbols().iter().filter(|symbol| is_visible(symbol.binding) && !symbol.resolver) {

@@ -1,19 +1,19 @@
 //! What a callee in sight needs of sp's alignment, and which registers it really spoils.
 
-use super::Link;
+use super::LinkedFiles;
 use crate::analysis::{Call, Callee, Exit};
-use crate::base::register::RegisterSet;
-use crate::check::kernel;
-use crate::check::paths::{self, Fault, Story};
-use crate::check::subject::Subject;
-use crate::image::Binding;
-use crate::image::Producer;
+use crate::base::RegisterSet;
+use crate::check::facts::dataflow::is_proven;
+use crate::check::facts::kernel;
+use crate::check::paths::{self, Fault, WitnessPath};
+use crate::check::{Contract, Subject};
+use crate::image::{Binding, Producer};
 
 /// How many calls deep these questions are followed. Nothing deeper accuses anyone.
 const DEPTH: u8 = 3;
 const ANY: u16 = u16::MAX;
 
-impl Link<'_> {
+impl LinkedFiles<'_> {
     /// Whether a callee of `unit` is content with an sp that is `misalignment` bytes past a boundary at the call.
     pub fn tolerates(&self, unit: usize, callee: &Callee, misalignment: i64) -> bool {
         self.tolerated(unit, callee, DEPTH) >> (misalignment & 15) & 1 == 1
@@ -38,14 +38,15 @@ impl Link<'_> {
         let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
         let Some(function) = self.function(definition) else { return false };
         let analysis = self.program(definition.unit).analyse_thoroughly(function);
-        let subject = Subject::new(self, definition.unit, &analysis);
+        let subject = Subject::new(self, definition.unit, &analysis, Contract::Public);
         let is_real = |call: &Call| depth == 0 || self.really_clobbers_within(definition.unit, &call.callee, depth - 1);
         paths::search(&subject).witnesses.iter().any(|witness| {
-            let (Fault::Clobbered(lost), Some(story)) = (&witness.fault, Story::of(&subject, witness)) else {
+            let (Fault::Clobbered(lost), Some(path)) = (&witness.fault, WitnessPath::of(&subject, witness)) else {
                 return false;
             };
-            story.compiled_overrun().is_none()
-                && lost.iter().next().and_then(|it| story.culprit(it)).is_none_or(is_real)
+            path.edges.iter().all(|edge| is_proven(edge) && !subject.follows_possible_noreturn(edge))
+                && path.compiled_overrun().is_none()
+                && lost.iter().next().and_then(|it| path.culprit(it)).is_none_or(is_real)
         })
     }
 
@@ -70,7 +71,7 @@ impl Link<'_> {
         let study = |subject: &Subject| {
             let (spoiled, mut written) = (subject.stale_at_exits(depth - 1), RegisterSet::EMPTY);
             // What a private function writes may be its result. What a public one writes is not.
-            if subject.analysis.function.binding == Some(Binding::Exported) {
+            if subject.function.binding == Some(Binding::Exported) {
                 written = subject.effects().filter_map(|(_, effect)| effect.written()).collect();
             }
             if subject.analysis.returns_to_caller() { (spoiled, written) } else { Default::default() }
@@ -94,28 +95,24 @@ impl Subject<'_> {
         let through = |allowed: u16, at: i64| allowed.rotate_right(at.rem_euclid(16) as u32);
         let mut tolerated = ANY;
         for site in self.sites().filter(|site| site.call.callee.returns || !site.call.callee.source.is_in_image()) {
-            let return_address = if site.is_tail && self.roles.link == crate::isa::Link::Stack { self.word } else { 0 };
+            let return_address = i64::from(site.is_tail) * i64::from(self.roles.pushed_by_call());
             if let Some(sp) = site.call.sp.as_cfa_offset().filter(|_| !self.is_exempt_from_alignment(site.call)) {
-                tolerated &= through(self.link.tolerated(self.unit, &site.call.callee, depth), sp.0 + return_address);
+                tolerated &= through(self.files.tolerated(self.unit, &site.call.callee, depth), sp.0 + return_address);
             }
         }
-        for moment in self.all_moments() {
-            let Some(access) = moment.accesses.first() else { continue };
-            let uses_sp = |effect: &crate::isa::effect::Effect| {
-                effect.read().any(|register| register == self.roles.stack_pointer)
-            };
-            let code = self.program.image().bytes_at(moment.decoded.address).unwrap_or_default();
+        for facts in self.all_facts() {
+            let Some(access) = facts.accesses.first() else { continue };
+            let uses_sp = || facts.effects.iter().flat_map(|it| it.read()).any(|it| it == self.roles.stack_pointer);
+            let code = self.image.bytes_at(facts.decoded.address).unwrap_or_default();
             if let Some(at) = access.at.as_cfa_offset().filter(|_| self.program.isa().demands_alignment(code)) {
                 tolerated &= through(1, at.0);
-            } else if let Some(sp) = moment
-                .sp_before
-                .as_cfa_offset()
-                .filter(|_| self.roles.base_alignment > 1 && moment.effects.iter().any(uses_sp))
+            } else if let Some(sp) =
+                facts.sp_before.as_cfa_offset().filter(|_| self.roles.base_alignment > 1 && uses_sp())
             {
                 tolerated &= through(1, sp.0);
             }
         }
-        let is_lost = self.blocks.iter().any(|&block| matches!(self.analysis.graph.block(block).exit, Exit::Gap(_)));
+        let is_lost = self.graph.exits().any(|exit| matches!(exit, Exit::Gap(_)));
         if is_lost { ANY } else { tolerated }
     }
 }

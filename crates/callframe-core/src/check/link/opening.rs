@@ -1,7 +1,7 @@
 //! What a function reads before its first branch, learned without an analysis.
 
-use super::{Definition, Link};
-use crate::base::register::RegisterSet;
+use super::{Definition, LinkedFiles};
+use crate::base::RegisterSet;
 
 const MOST_INSTRUCTIONS: usize = 512;
 
@@ -14,7 +14,7 @@ pub struct Opening {
     pub reads_stack: bool,
 }
 
-impl Link<'_> {
+impl LinkedFiles<'_> {
     pub fn opening(&self, definition: Definition) -> Opening {
         self.openings.get(definition, || {
             let (program, mut effects) = (self.program(definition.unit), Vec::new());

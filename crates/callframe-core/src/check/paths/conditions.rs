@@ -7,48 +7,49 @@ use rustc_hash::FxHashMap;
 
 use super::loops::Loops;
 use crate::analysis::{BlockId, Edge, EdgeKind};
-use crate::base::register::{Register, RegisterSet};
-use crate::check::subject::Subject;
-use crate::isa::effect::{Condition, Effect, Extent, Flow, Memory, Operand, Operation, Space};
+use crate::base::{Register, RegisterSet};
+use crate::check::Subject;
+use crate::isa::{Addressing, Condition, Effect, Extent, Flow, Instruction, Operand, Operation, Space};
 
 const MOST_REMEMBERED: usize = 32;
 
 /// A symbol plus an offset. Symbol 0 is zero, and so gives the constants.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Sum(u32, i64);
+struct Symbolic(u32, i64);
 
 #[derive(Default)]
-pub struct Symbols {
+pub struct SymbolSupply {
     pub count: u32,
     /// By operation, inputs and width.
-    computed: FxHashMap<(Operation, Sum, Sum, u8), Sum>,
+    computed: FxHashMap<(Operation, Symbolic, Symbolic, u8), Symbolic>,
     /// The width of each symbol that is known to be zero-extended.
     widths: FxHashMap<u32, u8>,
 }
 
-impl Symbols {
-    fn fresh(&mut self) -> Sum {
+impl SymbolSupply {
+    fn fresh(&mut self) -> Symbolic {
         self.count += 1;
-        Sum(self.count, 0)
+        Symbolic(self.count, 0)
     }
 
-    fn compute(&mut self, operation: Operation, left: Sum, right: Sum, bytes: u8) -> Sum {
+    fn compute(&mut self, operation: Operation, left: Symbolic, right: Symbolic, bytes: u8) -> Symbolic {
         match (operation, left, right) {
-            (Operation::Copy, _, Sum(0, value)) => return Sum(0, cut(value, bytes) as i64),
-            (Operation::Copy, _, Sum(symbol, offset))
+            (Operation::Copy, _, Symbolic(0, value)) => return Symbolic(0, cut(value, bytes) as i64),
+            (Operation::Copy, _, Symbolic(symbol, offset))
                 if bytes >= 8 || (offset == 0 && self.widths.get(&symbol).is_some_and(|&width| width <= bytes)) =>
             {
                 return right;
             }
-            (Operation::Add, Sum(symbol, offset), Sum(0, amount)) => {
-                return self.compute(Operation::Copy, Sum::default(), Sum(symbol, offset.wrapping_add(amount)), bytes);
+            (Operation::Add, Symbolic(symbol, offset), Symbolic(0, amount)) => {
+                return self.compute(Operation::Copy, left, Symbolic(symbol, offset.wrapping_add(amount)), bytes);
             }
-            (Operation::Subtract, _, Sum(0, amount)) => {
-                return self.compute(Operation::Add, left, Sum(0, amount.wrapping_neg()), bytes);
+            (Operation::Subtract, _, Symbolic(0, amount)) => {
+                return self.compute(Operation::Add, left, Symbolic(0, amount.wrapping_neg()), bytes);
             }
             _ => {}
         }
-        let left = if matches!(operation, Operation::Copy | Operation::Extend { .. }) { Sum::default() } else { left };
+        let left =
+            if matches!(operation, Operation::Copy | Operation::Extend { .. }) { Symbolic::default() } else { left };
         let (key, fresh) = ((operation, left, right, bytes), self.fresh());
         self.widths.insert(fresh.0, bytes);
         *self.computed.entry(key).or_insert(fresh)
@@ -61,32 +62,34 @@ fn cut(value: i64, bytes: u8) -> u64 {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Comparison {
-    left: Sum,
-    right: Sum,
+    left: Symbolic,
+    right: Symbolic,
     bytes: u8,
     masked: bool,
 }
 
 #[derive(Clone)]
 pub struct Conditions {
-    registers: [Sum; Register::SCALAR_COUNT],
+    registers: [Symbolic; Register::SCALAR_COUNT],
     /// Addresses, sizes and contents.
-    memory: Vec<(Sum, u16, Sum)>,
+    memory: Vec<(Symbolic, u16, Symbolic)>,
     flags: Option<Comparison>,
+    /// The flags before the last instruction, which its guard tests.
+    flags_before: Option<Comparison>,
     /// What the last instruction's branch tests.
     tested: Option<Comparison>,
     known: Vec<(Comparison, Condition)>,
 }
 
 impl Conditions {
-    pub fn at_entry(symbols: &mut Symbols) -> Self {
+    pub fn at_entry(symbols: &mut SymbolSupply) -> Self {
         let registers = std::array::from_fn(|_| symbols.fresh());
-        Self { registers, memory: Vec::new(), flags: None, tested: None, known: Vec::new() }
+        Self { registers, memory: Vec::new(), flags: None, flags_before: None, tested: None, known: Vec::new() }
     }
 
     /// Whether a path from the entry can take these edges.
     pub fn allow(subject: &Subject, loops: &Loops, edges: &[Edge]) -> bool {
-        let mut symbols = Symbols::default();
+        let mut symbols = SymbolSupply::default();
         let mut conditions = Self::at_entry(&mut symbols);
         edges.iter().all(|&edge| {
             conditions.run(subject, edge.from, &mut symbols);
@@ -94,9 +97,9 @@ impl Conditions {
         })
     }
 
-    fn get(&self, operand: Operand, symbols: &mut Symbols) -> Sum {
+    fn get(&self, operand: Operand, symbols: &mut SymbolSupply) -> Symbolic {
         match operand {
-            Operand::Constant(value) => Sum(0, value),
+            Operand::Constant(value) => Symbolic(0, value),
             Operand::Register(register) if register.index() < Register::SCALAR_COUNT => {
                 self.registers[register.index()]
             }
@@ -104,13 +107,13 @@ impl Conditions {
         }
     }
 
-    fn set(&mut self, register: Register, value: Sum) {
+    fn set(&mut self, register: Register, value: Symbolic) {
         if let Some(held) = self.registers.get_mut(register.index()) {
             *held = value;
         }
     }
 
-    fn forget(&mut self, registers: RegisterSet, symbols: &mut Symbols) {
+    fn forget(&mut self, registers: RegisterSet, symbols: &mut SymbolSupply) {
         registers
             .iter()
             .filter(|register| register.is_general())
@@ -118,21 +121,22 @@ impl Conditions {
         self.flags = None;
     }
 
-    fn address(&self, memory: Memory, symbols: &mut Symbols) -> Sum {
-        let base = memory.base.map_or(Sum::default(), |base| self.get(Operand::Register(base), symbols));
+    fn address(&self, memory: Addressing, symbols: &mut SymbolSupply) -> Symbolic {
+        let base = memory.base.map_or(Symbolic::default(), |base| self.get(Operand::Register(base), symbols));
         if memory.index.is_some() || memory.space != Space::Flat {
             symbols.fresh()
         } else {
-            Sum(base.0, base.1.wrapping_add(memory.displacement))
+            Symbolic(base.0, base.1.wrapping_add(memory.displacement))
         }
     }
 
-    pub fn run(&mut self, subject: &Subject, block: BlockId, symbols: &mut Symbols) {
+    pub fn run(&mut self, subject: &Subject, block: BlockId, symbols: &mut SymbolSupply) {
         // Sums wrap at 64 bits, so on a narrower machine a whole word is treated as that wide.
         let widen = |bytes: u8| if i64::from(bytes) == subject.word { 8 } else { bytes };
-        for moment in subject.moments(block) {
+        for facts in subject.facts_in(block) {
             let mut compared = None;
-            for effect in moment.effects {
+            self.flags_before = self.flags;
+            for effect in facts.effects {
                 match *effect {
                     Effect::Set { to, operation: Operation::Select, .. } | Effect::Clobber(to) => {
                         self.set(to, symbols.fresh())
@@ -144,32 +148,21 @@ impl Conditions {
                     Effect::Load { to: Some(to), from, extent, signed } => {
                         let (at, size) =
                             (self.address(from, symbols), if let Extent::Bytes(size) = extent { size } else { 0 });
-                        let known = self
-                            .memory
-                            .iter()
-                            .find(|held| (held.0, held.1) == (at, size) && size != 0)
-                            .map(|held| held.2);
-                        let value = known.unwrap_or_else(|| symbols.fresh());
+                        let known = self.memory.iter().find(|held| (held.0, held.1) == (at, size) && size != 0);
+                        let value = known.map_or_else(|| symbols.fresh(), |held| held.2);
                         self.remember(at, size, value);
                         let operation =
                             if signed { Operation::Extend { bytes: size as u8, signed } } else { Operation::Copy };
-                        self.set(
-                            to,
-                            symbols.compute(
-                                operation,
-                                value,
-                                value,
-                                if signed { 8 } else { widen(size.clamp(1, 8) as u8) },
-                            ),
-                        );
+                        let bytes = if signed { 8 } else { widen(size.clamp(1, 8) as u8) };
+                        self.set(to, symbols.compute(operation, value, value, bytes));
                     }
                     Effect::Store { to, value, extent } => {
                         let (at, value) = (self.address(to, symbols), self.get(value, symbols));
                         let size = if let Extent::Bytes(size) = extent { size } else { u16::MAX };
                         // The function's own frame is apart from all other memory.
                         let (frame, is_own) =
-                            (self.registers[subject.roles.stack_pointer.index()].0, !moment.accesses.is_empty());
-                        let is_apart = |held: &(Sum, u16, Sum)| match held.0.0 == at.0 {
+                            (self.registers[subject.roles.stack_pointer.index()].0, !facts.accesses.is_empty());
+                        let is_apart = |held: &(Symbolic, u16, Symbolic)| match held.0.0 == at.0 {
                             true => {
                                 held.0.1 >= at.1.saturating_add(size.into())
                                     || at.1 >= held.0.1.saturating_add(held.1.into())
@@ -190,38 +183,42 @@ impl Conditions {
                     _ => {}
                 }
             }
-            if moment.decoded.instruction.sets_flags {
+            if facts.decoded.instruction.sets_flags {
                 let unnamed = || Comparison { left: symbols.fresh(), right: symbols.fresh(), bytes: 8, masked: false };
                 self.flags = Some(compared.unwrap_or_else(unnamed));
             }
             self.tested = compared.or(self.flags);
-            if let Some(call) = moment.call {
+            if let Some(call) = facts.call {
                 let frame = self.registers[subject.roles.stack_pointer.index()].0;
                 self.memory.retain(|held| {
                     held.0.0 == frame && !subject.end_state(block).is_some_and(|state| state.has_escaped())
                 });
-                self.forget(
-                    if call.callee.helper.is_some() { RegisterSet::ALL } else { call.callee.clobbers },
-                    symbols,
-                );
+                let changed = if call.callee.helper.is_some() { RegisterSet::ALL } else { call.callee.clobbers };
+                self.forget(changed, symbols);
             }
         }
     }
 
-    fn remember(&mut self, at: Sum, size: u16, value: Sum) {
+    fn remember(&mut self, at: Symbolic, size: u16, value: Symbolic) {
         if self.memory.len() < MOST_REMEMBERED && !self.memory.contains(&(at, size, value)) {
             self.memory.push((at, size, value));
         }
     }
 
     /// Takes an edge out of the block that was just run, and says whether that can happen.
-    pub fn take(&mut self, subject: &Subject, loops: &Loops, edge: Edge, symbols: &mut Symbols) -> bool {
-        let flow = subject.analysis.graph.last(edge.from).map(|last| last.instruction.flow);
-        if let (Some(Flow::Branch { condition, .. }), Some(tested), false) =
-            (flow, self.tested, edge.kind.leaves_from_start())
-            && condition != Condition::Other
-        {
-            self.known.push((tested, if edge.kind == EdgeKind::Taken { condition } else { condition.negated() }));
+    pub fn take(&mut self, subject: &Subject, loops: &Loops, edge: Edge, symbols: &mut SymbolSupply) -> bool {
+        let said = subject.graph.last(edge.from).and_then(|last| match (last.instruction, edge.kind) {
+            (Instruction { guard: Some(guard), .. }, EdgeKind::Skipped) => Some((self.flags_before?, guard.negated())),
+            (Instruction { guard: Some(guard), .. }, _) => Some((self.flags_before?, guard)),
+            (_, kind) if kind.leaves_from_start() => None,
+            (Instruction { flow: Flow::Branch { condition, .. }, .. }, EdgeKind::Taken) => {
+                Some((self.tested?, condition))
+            }
+            (Instruction { flow: Flow::Branch { condition, .. }, .. }, _) => Some((self.tested?, condition.negated())),
+            _ => None,
+        });
+        if let Some((tested, condition)) = said.filter(|said| said.1 != Condition::Other) {
+            self.known.push((tested, condition));
             if !self.is_satisfiable(tested) {
                 return false;
             }

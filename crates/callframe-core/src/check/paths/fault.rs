@@ -1,12 +1,10 @@
 //! What can be wrong with the state at the end of a block.
 
-use super::Walker;
-use crate::analysis::decide;
-use crate::analysis::{AnchorKind, BlockId, ComesBack, Exit, GapReason, Machine, State, Value};
-use crate::base::register::{Register, RegisterSet};
-use crate::check::subject::{Moment, Subject};
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Flow, Operation, StateChange};
+use super::PathState;
+use crate::analysis::{AnchorKind, BlockId, ComesBack, Exit, GapReason, Machine, State, Value, decide};
+use crate::base::{Register, RegisterSet};
+use crate::check::{DoubtReason, InstructionFacts, Subject};
+use crate::isa::{Effect, Flow, Link, Operation, StateChange};
 
 const CONTROL: RegisterSet = RegisterSet::span(Register::control(0), Register::control(3));
 
@@ -25,7 +23,7 @@ pub enum Fault {
     Control(RegisterSet),
     Direction,
     /// The exit can be called neither right nor wrong.
-    Unknown(&'static str),
+    Unknown(DoubtReason),
 }
 
 impl Fault {
@@ -60,26 +58,27 @@ impl Subject<'_> {
     pub(super) fn may_have_exit_fault(&self) -> bool {
         let mut machine = None;
         let is_doubtful = |&block: &BlockId| {
-            let leaves = matches!(self.analysis.graph.block(block).exit, Exit::Return { .. } | Exit::TailCall(_));
-            let (Some(state), Some(last)) = (self.end_state(block).filter(|_| leaves), self.moments(block).next_back())
+            let leaves = self.graph.block(block).exit.leaves();
+            let (Some(state), Some(last)) =
+                (self.end_state(block).filter(|_| leaves), self.facts_in(block).next_back())
             else {
                 return false;
             };
-            let walker = Walker { state: state.clone(), is_backward: false, saved_backward: false };
+            let followed = PathState { state: state.clone(), is_backward: false, saved_backward: false };
             let machine = machine.get_or_insert_with(|| self.program.machine(self.analysis));
-            !self.faults_at(block, &walker, last.sp_before, machine).is_empty()
+            !self.faults_at(block, &followed, last.sp_before, machine).is_empty()
         };
         self.blocks.iter().any(is_doubtful)
             || self.analysis.gaps.iter().any(|gap| gap.reason == GapReason::LostCfa)
             || self.effects().any(|(_, effect)| *effect == Effect::Change(StateChange::Direction(true)))
     }
 
-    /// The faults of a walker that has run the block's effects. `sp_before` is sp before the last instruction.
-    pub(super) fn faults_at(&self, block: BlockId, walker: &Walker, sp_before: Value, machine: &Machine) -> Vec<Fault> {
-        let (state, graph) = (&walker.state, &self.analysis.graph);
+    /// The faults of a path that has run the block's effects. `sp_before` is sp before the last instruction.
+    pub(super) fn faults_at(&self, block: BlockId, end: &PathState, sp_before: Value, machine: &Machine) -> Vec<Fault> {
+        let (state, graph) = (&end.state, self.graph);
         let entry_sp = State::entry_sp(self.roles);
         let sp = machine.sp(state);
-        let direction = walker.is_backward.then_some(Fault::Direction);
+        let direction = end.is_backward.then_some(Fault::Direction);
         let (target, sp, also_lost) =
             match (&graph.block(block).exit, graph.last(block).map(|last| last.instruction.flow)) {
                 (Exit::Call(call), _) => {
@@ -111,7 +110,7 @@ impl Subject<'_> {
                 _ => return Vec::new(),
             };
         if sp != entry_sp && self.jumps_by_return(block) {
-            return vec![Fault::Unknown("it jumps to an unknown address, by pushing it and returning")];
+            return vec![Fault::Unknown(DoubtReason::JumpByReturn)];
         }
         // With sp astray, the return address and the saved registers are read from the wrong places too.
         if sp != entry_sp {
@@ -135,13 +134,13 @@ impl Subject<'_> {
 
     /// Whether the block ends by pushing a value that it has worked out, and returning to that.
     fn jumps_by_return(&self, block: BlockId) -> bool {
-        let pushes = |moment: Moment| {
-            moment.sp_after == moment.sp_before.plus(-self.word)
-                && moment.accesses.iter().any(|access| access.is_store && access.at == moment.sp_after)
+        let pushes = |facts: InstructionFacts| {
+            facts.sp_after == facts.sp_before.plus(-self.word)
+                && facts.accesses.iter().any(|access| access.is_store && access.at == facts.sp_after)
         };
-        matches!(self.analysis.graph.block(block).exit, Exit::Return { to: Value::UNKNOWN, .. })
+        matches!(self.graph.block(block).exit, Exit::Return { to: Value::UNKNOWN, .. })
             && self.roles.link == Link::Stack
-            && self.moments(block).nth_back(1).is_some_and(pushes)
+            && self.facts_in(block).nth_back(1).is_some_and(pushes)
     }
 
     fn imbalance(&self, sp: Value, entry_sp: Value, machine: &Machine) -> Fault {
@@ -149,7 +148,7 @@ impl Subject<'_> {
             return Fault::Unbalanced { by: Some(sp.offset() - entry_sp.offset()) };
         }
         let Some(anchor) = sp.anchor().map(|id| machine.terms.anchor(id)) else {
-            return Fault::Unknown("sp is not known at this exit");
+            return Fault::Unknown(DoubtReason::UnknownSp);
         };
         let subtracts = |(site, effect): (_, &Effect)| {
             site == anchor.site && matches!(effect, Effect::Set { operation: Operation::Subtract, .. })
@@ -160,8 +159,8 @@ impl Subject<'_> {
             AnchorKind::Dynamic { from } if from.as_cfa_offset().is_some() && self.effects().any(subtracts) => {
                 Fault::Unbalanced { by: None }
             }
-            AnchorKind::Foreign => Fault::Unknown("the function switches to another stack"),
-            _ => Fault::Unknown("sp moves by amounts that are known only at run time"),
+            AnchorKind::Foreign => Fault::Unknown(DoubtReason::Gap(GapReason::ContextSwitch)),
+            _ => Fault::Unknown(DoubtReason::DynamicSp),
         }
     }
 }

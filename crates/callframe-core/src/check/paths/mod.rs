@@ -7,22 +7,22 @@
 mod conditions;
 mod fault;
 mod loops;
-mod story;
+mod untracked;
+mod witness;
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
 pub use fault::Fault;
-pub use story::{Beat, Story};
+pub use witness::{WitnessPath, WitnessStep};
 
-use super::dataflow::is_proven;
-use super::report::Doubt;
-use super::subject::Subject;
+use super::{Doubt, DoubtReason, Subject};
 use crate::analysis::{AnchorKind, BaseKind, BlockId, Edge, EdgeKind, Exit, Machine, State, Value, ValueKind};
-use crate::base::register::Register;
-use crate::isa::effect::{Effect, StateChange};
-use conditions::{Conditions, Symbols};
+use crate::base::Address;
+use crate::check::facts::dataflow::is_proven;
+use crate::isa::{Effect, StateChange};
+use conditions::{Conditions, SymbolSupply};
 use loops::Loops;
 
 /// After this many different states at one block, pointers into the frame are no longer told apart.
@@ -34,7 +34,7 @@ const MOST_SYMBOLS: u32 = 1 << 19;
 
 /// All that one path knows.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Walker {
+pub struct PathState {
     pub state: State,
     pub is_backward: bool,
     /// What the direction flag was when the flags were last saved.
@@ -48,7 +48,7 @@ pub struct Witness {
 }
 
 #[derive(Default)]
-pub struct Outcome {
+pub struct SearchResult {
     pub witnesses: Vec<Witness>,
     pub doubts: Vec<Doubt>,
     /// Whether every path was followed with sp known, whatever the fixpoint lost at a join.
@@ -57,7 +57,7 @@ pub struct Outcome {
 
 struct Node {
     block: BlockId,
-    walker: Walker,
+    followed: PathState,
     from: Option<(usize, Edge)>,
 }
 
@@ -69,50 +69,36 @@ struct Search<'a> {
 }
 
 /// Finds a path for each fault at an exit.
-pub fn search(subject: &Subject) -> Outcome {
+pub fn search(subject: &Subject) -> SearchResult {
     if !subject.may_have_exit_fault() {
-        return Outcome::default();
+        return SearchResult::default();
     }
     let mut search =
         Search { subject, machine: subject.program.machine(subject.analysis), nodes: Vec::new(), is_cut: false };
     let candidates = search.ignoring_conditions();
-    let (mut outcome, loops) = (Outcome::default(), Loops::of(subject));
-    let doubt =
-        |witness: &Witness, reason: &str| Doubt { address: subject.exit_address(witness), reason: reason.into() };
+    let (mut outcome, loops) = (SearchResult::default(), Loops::of(subject));
+
     outcome.is_exhaustive = !search.is_cut;
     for candidate in candidates {
-        let witness = if let Fault::Unknown(reason) = candidate.fault {
-            outcome.doubts.push(doubt(&candidate, reason));
-            continue;
+        if let Fault::Unknown(reason) = &candidate.fault {
+            outcome.doubts.push(reason.clone().at(subject.exit_address(&candidate)));
         } else if Conditions::allow(subject, &loops, &candidate.edges) {
-            Some(candidate)
+            outcome.witnesses.push(candidate);
         } else {
             search.is_cut = false;
             let found = search.heeding_conditions(&loops, &candidate.fault);
-            if found.is_none() && search.is_cut {
-                outcome.doubts.push(doubt(&candidate, "whether this exit is right depends on too many conditions"));
-            }
-            found
-        };
-        match witness {
-            Some(witness) if witness.edges.iter().any(|edge| subject.may_be_no_way_back(edge)) => {
-                outcome.doubts.push(doubt(&witness, "a path looks wrong, unless a call on it never returns"));
-            }
-            Some(witness) if witness.edges.iter().all(is_proven) => outcome.witnesses.push(witness),
-            Some(witness) => {
-                outcome.doubts.push(doubt(&witness, "a path through an exception or an unchecked table looks wrong"))
-            }
-            None => {}
+            let is_cut = found.is_none() && search.is_cut;
+            outcome.doubts.extend(is_cut.then(|| DoubtReason::TooManyConditions.at(subject.exit_address(&candidate))));
+            outcome.witnesses.extend(found);
         }
     }
     if !outcome.is_exhaustive && outcome.witnesses.is_empty() {
-        let reason = "too many paths differ in what they save".into();
-        outcome.doubts.push(Doubt { address: subject.analysis.function.address, reason });
+        outcome.doubts.push(DoubtReason::TooManyPaths.at(subject.function.address));
     }
     outcome
 }
 
-impl Walker {
+impl PathState {
     fn new(machine: &Machine) -> Self {
         Self { state: machine.entry_state(), is_backward: false, saved_backward: false }
     }
@@ -128,30 +114,30 @@ impl Walker {
 }
 
 impl Subject<'_> {
-    fn exit_address(&self, witness: &Witness) -> crate::base::units::Address {
+    fn exit_address(&self, witness: &Witness) -> Address {
         let block = witness.edges.last().map_or(BlockId::ENTRY, |edge| edge.to);
-        self.analysis.graph.last(block).map_or(self.analysis.graph.block(block).start, |last| last.address)
+        self.graph.last(block).map_or(self.graph.block(block).start, |last| last.address)
     }
 
-    /// Turns the walker at the end of a block, or for a diversion at its start, into that at the start of the next.
-    fn cross(&self, walker: &mut Walker, edge: Edge, sp_at_call: Value, is_rich: bool) {
+    /// Turns the state at the end of a block, or for a diversion at its start, into that at the start of the next.
+    fn cross(&self, followed: &mut PathState, edge: Edge, sp_at_call: Value, is_rich: bool) {
         let (terms, sp) = (&self.analysis.terms, self.roles.stack_pointer);
         if let EdgeKind::LandingPad { popped } = edge.kind {
-            walker.state.set(sp, sp_at_call.plus(popped.into()));
+            followed.state.set(sp, sp_at_call.plus(popped.into()));
         }
         let joined = self.analysis.entry_state(edge.to);
         let merge = joined.get(sp).anchor().filter(|&id| matches!(terms.anchor(id).kind, AnchorKind::Merged { .. }));
         let is_loop = |id| {
             terms.is_probe(id)
-                || (self.keeps_frame_base(&walker.state)
+                || (self.keeps_frame_base(&followed.state)
                     && terms.position(joined.get(sp)).is_some_and(|at| at.base_kind == BaseKind::Dynamic))
         };
-        let was_in_probe = walker.state.get(sp).anchor().is_some_and(|id| terms.is_probe(id));
+        let was_in_probe = followed.state.get(sp).anchor().is_some_and(|id| terms.is_probe(id));
         if merge.is_some_and(is_loop) || was_in_probe {
-            walker.state.set(sp, joined.get(sp));
+            followed.state.set(sp, joined.get(sp));
         }
         let watched = self.watched();
-        walker.state.retain(&joined, |register, value| match value.kind() {
+        followed.state.retain(&joined, |register, value| match value.kind() {
             ValueKind::ReturnAddress => value.offset() == 0 || is_rich,
             ValueKind::Entry(entry) => watched.contains(entry) && (value.offset() == 0 || is_rich),
             ValueKind::Stack(_) => {
@@ -163,17 +149,8 @@ impl Subject<'_> {
 
     /// Whether a register other than sp says where the frame is.
     fn keeps_frame_base(&self, state: &State) -> bool {
-        let general = (0..self.roles.general_count)
-            .map(Register::general)
-            .filter(|&register| register != self.roles.stack_pointer);
-        general
-            .into_iter()
-            .any(|register| state.get(register).as_cfa_offset().is_some() && self.sets_sp_from_a_register())
-    }
-
-    pub fn sets_sp_from_a_register(&self) -> bool {
-        let sp = self.roles.stack_pointer;
-        self.effects().any(|(_, effect)| effect.written() == Some(sp) && effect.read().any(|register| register != sp))
+        let mut others = self.roles.general().filter(|&register| register != self.roles.stack_pointer);
+        others.any(|register| state.get(register).as_cfa_offset().is_some()) && self.sets_sp_from_a_register()
     }
 }
 
@@ -181,27 +158,28 @@ impl Search<'_> {
     /// Runs a node's block. Gives the faults that show at its end, and the nodes that follow.
     fn expand(&mut self, index: usize, visits: impl Fn(BlockId) -> u16) -> (Vec<Fault>, Vec<Node>) {
         let (subject, block) = (self.subject, self.nodes[index].block);
-        let graph = &subject.analysis.graph;
+        let graph = subject.graph;
         if let Some(drift) = self.drift(index) {
             return (vec![drift], Vec::new());
         }
-        let (mut walker, mut sp_before) = (self.nodes[index].walker.clone(), Value::UNKNOWN);
+        let (mut followed, mut sp_before) = (self.nodes[index].followed.clone(), Value::UNKNOWN);
         for decoded in graph.instructions(block) {
-            sp_before = self.machine.sp(&walker.state);
+            sp_before = self.machine.sp(&followed.state);
             for effect in graph.effects(decoded) {
-                self.machine.apply(&mut walker.state, effect, decoded.address, &mut |_| {});
-                walker.note_mode(effect);
+                self.machine.apply(&mut followed.state, effect, decoded.address, &mut |_| {});
+                followed.note_mode(effect);
             }
         }
-        let faults = subject.faults_at(block, &walker, sp_before, &self.machine);
+        let faults = subject.faults_at(block, &followed, sp_before, &self.machine);
         if let (Exit::Call(call), Some(last)) = (&graph.block(block).exit, graph.last(block)) {
-            self.machine.finish_call(&mut walker.state, last, call, &mut |_| {});
-            walker.is_backward &= faults.is_empty();
+            self.machine.finish_call(&mut followed.state, last, call, &mut |_| {});
+            followed.is_backward &= faults.is_empty();
         }
         let follow = |edge: Edge| {
-            let mut walker = if edge.kind.leaves_from_start() { &self.nodes[index].walker } else { &walker }.clone();
-            subject.cross(&mut walker, edge, sp_before, visits(edge.to) < RICH_VISITS);
-            Node { block: edge.to, walker, from: Some((index, edge)) }
+            let mut followed =
+                if edge.kind.leaves_from_start() { &self.nodes[index].followed } else { &followed }.clone();
+            subject.cross(&mut followed, edge, sp_before, visits(edge.to) < RICH_VISITS);
+            Node { block: edge.to, followed, from: Some((index, edge)) }
         };
         (faults, graph.outgoing(block).map(follow).collect())
     }
@@ -215,13 +193,13 @@ impl Search<'_> {
     fn drift(&self, index: usize) -> Option<Fault> {
         let (node, analysis) = (&self.nodes[index], self.subject.analysis);
         let joined = self.machine.sp(&analysis.entry_state(node.block));
-        let sp = self.machine.sp(&node.walker.state);
+        let sp = self.machine.sp(&node.followed.state);
         analysis.position(joined).filter(|at| at.base_kind == BaseKind::Dynamic && joined != sp)?;
         // Code that two paths share is also reached at two depths, but only a drift repeats.
         let mut earlier = self
             .ancestors(index)
             .filter(|other| other.block == node.block)
-            .map(|other| self.machine.sp(&other.walker.state));
+            .map(|other| self.machine.sp(&other.followed.state));
         let (last, first) = (earlier.next()?, earlier.next()?);
         let by = sp.offset() - last.offset();
         (by != 0 && first.plus(by) == last && last.has_base_of(sp)).then_some(Fault::Drift { by })
@@ -236,13 +214,13 @@ impl Search<'_> {
 
     /// The shortest path to each different fault, with proven edges preferred.
     fn ignoring_conditions(&mut self) -> Vec<Witness> {
-        self.nodes = vec![Node { block: BlockId::ENTRY, walker: Walker::new(&self.machine), from: None }];
+        self.nodes = vec![Node { block: BlockId::ENTRY, followed: PathState::new(&self.machine), from: None }];
         let (mut queue, mut unproven) = (VecDeque::from([0]), VecDeque::new());
         let (mut seen, mut found) = (FxHashSet::default(), Vec::<Witness>::new());
-        let mut visits = vec![0; self.subject.analysis.graph.block_count()];
+        let mut visits = vec![0; self.subject.graph.block_count()];
         while let Some(index) = queue.pop_front().or_else(|| unproven.pop_front()) {
-            let Node { block, walker, .. } = &self.nodes[index];
-            if !seen.insert((*block, walker.clone())) {
+            let Node { block, followed, .. } = &self.nodes[index];
+            if !seen.insert((*block, followed.clone())) {
                 continue;
             }
             if visits[block.index()] == MOST_VISITS || self.nodes.len() > MOST_NODES {
@@ -268,14 +246,14 @@ impl Search<'_> {
 
     /// A path to a fault like `wanted` whose branches do not contradict each other.
     fn heeding_conditions(&mut self, loops: &Loops, wanted: &Fault) -> Option<Witness> {
-        self.nodes = vec![Node { block: BlockId::ENTRY, walker: Walker::new(&self.machine), from: None }];
-        let mut symbols = Symbols::default();
+        self.nodes = vec![Node { block: BlockId::ENTRY, followed: PathState::new(&self.machine), from: None }];
+        let mut symbols = SymbolSupply::default();
         let mut stack = vec![(0, Conditions::at_entry(&mut symbols))];
         while let Some((index, mut conditions)) = stack.pop() {
             let node = &self.nodes[index];
             let turns: Vec<&Node> = self.ancestors(index).filter(|other| other.block == node.block).collect();
             // A loop forgets what it changes after one turn, so a third in the same state can show nothing new.
-            if turns.iter().filter(|other| other.walker == node.walker).count() > 1 {
+            if turns.iter().filter(|other| other.followed == node.followed).count() > 1 {
                 continue;
             }
             if turns.len() >= MOST_VISITS.into() {

@@ -1,16 +1,14 @@
 //! `below-stack-pointer`: live data lies below sp, where a signal handler, a call or a push may overwrite it.
 
-use super::exposure::{Exposure, Hazard, Loan, find_loan};
-use crate::check::report::Finding;
-use crate::check::rule::Rule;
-use crate::check::subject::Subject;
+use crate::check::facts::exposure::{Exposure, Hazard, Loan, find_loan};
+use crate::check::{Finding, Rule, Subject};
 use crate::image::Producer;
 
 pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
     // Where a frame pointer hides it from the exits, what an unseen callee pops is only a guess.
     let rests_on_a_guess = |exposure: &Exposure| {
         let mut guessed = subject.sites().filter(|site| site.call.callee.pops.is_none() && site.call.popped > 0);
-        subject.origin == Producer::Compiler && guessed.any(|site| site.address <= exposure.exposed)
+        subject.producer == Producer::Compiler && guessed.any(|site| site.address <= exposure.exposed)
     };
     let Some(exposure) = exposures.iter().find(|it| it.hazard != Hazard::HomeArea && !rests_on_a_guess(it)) else {
         return lent(subject);
@@ -39,18 +37,15 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
     } else {
         "stored here".into()
     };
-    let finding = Finding::new(
-        Rule::BelowStackPointer,
-        exposure.loaded,
-        format!("{} keeps data {place}", subject.name()),
-        "loaded here, when it may be gone",
-    )
-    .after(Some(exposure.stored), stored)
-    .after(Some(exposure.exposed), cause)
-    .advise(
-        requirement,
-        format!("lower {sp} to cover the data before storing it, and raise {sp} only after the last load"),
-    );
+    let message = format!("{} keeps data {place}", subject.name());
+    let finding = Finding::new(Rule::BelowStackPointer, exposure.loaded, message, "loaded here, when it may be gone")
+        .about([subject.roles.stack_pointer])
+        .after(Some(exposure.stored), stored)
+        .after(Some(exposure.exposed), cause)
+        .advise(
+            requirement,
+            format!("lower {sp} to cover the data before storing it, and raise {sp} only after the last load"),
+        );
     Some(finding)
 }
 
@@ -58,7 +53,7 @@ pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
 fn lent(subject: &Subject) -> Option<Finding> {
     // A compiler may leave a biased pointer in an argument register, and a private helper may expect one.
     let Loan { site, register, made, offset } =
-        find_loan(subject, i64::MIN..0, |call| subject.origin != Producer::Compiler && !subject.is_private(call))?;
+        find_loan(subject, i64::MIN..0, |call| subject.producer != Producer::Compiler && !subject.is_private(call))?;
     let (sp, callee) = (subject.sp_name(), subject.callee_name(site.call));
     let message = format!("{} gives {callee} a pointer to data below {sp}", subject.name());
     let finding = Finding::new(Rule::BelowStackPointer, site.address, message, "the callee's own frame lies there")

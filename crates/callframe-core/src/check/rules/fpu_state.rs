@@ -1,14 +1,10 @@
 //! `fpu-state`: MMX or x87 state is left behind at a return.
 
 use crate::analysis::Exit;
-use crate::base::register::{Bank, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::Address;
-use crate::check::dataflow::Fact;
-use crate::check::report::Finding;
-use crate::check::rule::Rule;
-use crate::check::subject::Subject;
-use crate::isa::effect::{Effect, StateChange};
+use crate::base::{Address, Bank, Register};
+use crate::check::facts::dataflow::Fact;
+use crate::check::{Finding, Rule, Subject};
+use crate::isa::{Effect, StateChange};
 
 const X87_REGISTERS: i8 = 8;
 
@@ -33,56 +29,47 @@ impl Fact for Fpu {
 pub fn rule(subject: &Subject) -> Option<Finding> {
     subject.effects().find(|(_, effect)| matches!(effect, Effect::Change(StateChange::Mmx | StateChange::X87(1..))))?;
     let run = |block, fpu: &mut Fpu| {
-        for moment in subject.moments(block) {
-            for effect in moment.effects {
+        for facts in subject.facts_in(block) {
+            for effect in facts.effects {
                 match *effect {
-                    Effect::Change(StateChange::Mmx) => fpu.mmx = fpu.mmx.or(Some(moment.decoded.address)),
+                    Effect::Change(StateChange::Mmx) => fpu.mmx = fpu.mmx.or(Some(facts.decoded.address)),
                     Effect::Change(StateChange::X87(change)) => {
                         fpu.depth = (fpu.depth + change).clamp(0, X87_REGISTERS);
-                        fpu.pushed = if change > 0 { Some(moment.decoded.address) } else { fpu.pushed };
+                        fpu.pushed = if change > 0 { Some(facts.decoded.address) } else { fpu.pushed };
                     }
                     Effect::Change(StateChange::X87Empty | StateChange::X87Unknown) => *fpu = Fpu::default(),
                     _ => {}
                 }
             }
-            if moment.call.is_some_and(|call| call.callee.helper.is_none()) {
+            if facts.call.is_some_and(|call| call.callee.helper.is_none()) {
                 *fpu = Fpu {
-                    mmx: fpu.mmx.filter(|_| moment.call.is_some_and(|call| !call.callee.source.is_in_image())),
+                    mmx: fpu.mmx.filter(|_| facts.call.is_some_and(|call| !call.callee.source.is_in_image())),
                     ..Fpu::default()
                 };
             }
         }
     };
-    let is_x87 = |register: &crate::base::register::Register| matches!(register.bank(), Bank::X87(_));
-    let results = RegisterSet::iter(subject.convention.results).filter(is_x87).count() as i8;
+    let is_x87 = |register: &Register| matches!(register.bank(), Bank::X87(_));
+    let results = subject.convention.results.iter().filter(is_x87).count() as i8;
     // i386 returns a complex number in memory or in general registers.
-    let results = if subject.convention.arch == Arch::I386 { results.min(1) } else { results };
+    let results = if subject.word == 4 { results.min(1) } else { results };
     subject.solve(Fpu::default(), run).into_iter().find_map(|(block, mut fpu)| {
-        let graph = &subject.analysis.graph;
+        let graph = subject.graph;
         let exit = graph.last(block).filter(|_| matches!(graph.block(block).exit, Exit::Return { .. }))?.address;
         run(block, &mut fpu);
         let requirement =
             format!("{} requires the x87 stack to hold nothing but the result at a return", subject.convention.name);
+        let finding =
+            |how: &str, label| Finding::new(Rule::FpuState, exit, format!("{} returns {how}", subject.name()), label);
         let finding = if fpu.mmx.is_some() {
-            Finding::new(
-                Rule::FpuState,
-                exit,
-                format!("{} returns in MMX mode", subject.name()),
-                "no `emms` comes before this",
-            )
-            .after(fpu.mmx, "an MMX register is used here, which fills the x87 stack")
-            .advise(requirement, "put `emms` after the last MMX instruction, on every path")
-        } else if fpu.depth > results {
-            Finding::new(
-                Rule::FpuState,
-                exit,
-                format!("{} returns with values left on the x87 stack", subject.name()),
-                format!("{} are on it here", fpu.depth),
-            )
-            .after(fpu.pushed, "the last is pushed here")
-            .advise(requirement, "pop what is not the result, with `fstp st(0)` or a popping form such as `faddp`")
+            finding("in MMX mode", "no `emms` comes before this".into())
+                .after(fpu.mmx, "an MMX register is used here, which fills the x87 stack")
+                .advise(requirement, "put `emms` after the last MMX instruction, on every path")
         } else {
-            return None;
+            (fpu.depth > results)
+                .then(|| finding("with values left on the x87 stack", format!("{} are on it here", fpu.depth)))?
+                .after(fpu.pushed, "the last is pushed here")
+                .advise(requirement, "pop what is not the result, with `fstp st(0)` or a popping form such as `faddp`")
         };
         Some(finding.into_warning())
     })

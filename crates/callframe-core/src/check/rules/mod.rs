@@ -5,8 +5,6 @@ mod below_stack_pointer;
 mod clobbered_register;
 mod control_register;
 mod direction_flag;
-mod exposure;
-mod formats;
 mod fpu_state;
 mod misaligned_base;
 mod misaligned_call;
@@ -16,72 +14,51 @@ mod reserved_register;
 mod return_address;
 mod shadow_space;
 mod stale_register;
-mod staleness;
 mod unbalanced_stack;
 mod unwind_mismatch;
 mod variadic_count;
 
-use super::Settings;
-use super::paths::{self, Fault, Story};
-use super::report::{Doubt, Finding, Judgement};
-use super::rule::Rule;
-use super::subject::Subject;
+use super::facts::{exposure, staleness::Staleness};
+use super::paths::{self, Fault, WitnessPath};
+use super::{Contract, Doubt, DoubtReason, Finding, Judgement, Rule, Settings, Subject, exceptions};
 use crate::analysis::GapReason;
+use crate::image::Producer;
+pub use unwind_mismatch::stray_branch;
 
-/// A rule's answer about one path.
-type Ruling = Result<Finding, Doubt>;
+/// Judges a function under its contract, and says whether it may leave a preserved register changed.
+pub fn judge(subject: &Subject, settings: Settings) -> (Judgement, bool) {
+    let (address, contract) = (subject.function.address, subject.contract);
+    let (mut findings, mut doubts) = match subject.producer {
+        Producer::Go => (Vec::new(), vec![DoubtReason::Go.at(address)]),
+        _ if subject.is_process_entry() => (Vec::new(), vec![DoubtReason::EntryPoint.at(address)]),
+        _ => apply_rules(subject, settings),
+    };
+    let breaks = |rule| findings.iter().any(|finding| finding.rule == rule);
+    let may_change_preserved = !doubts.is_empty() || breaks(Rule::ClobberedRegister);
+    let leaves_direction = breaks(Rule::DirectionFlag) && !contract.owes(Rule::DirectionFlag);
+    findings.retain(|finding| contract.owes(finding.rule));
+    let count = doubts.len();
+    exceptions::apply(subject, &mut findings, &mut doubts);
+    doubts.extend(leaves_direction.then(|| DoubtReason::DirectionLeft.at(address)));
+    let may_change_preserved = may_change_preserved || doubts.len() > count;
+    doubts.retain(|_| contract != Contract::Fragment);
+    findings.sort_by_key(|finding| finding.address - address);
+    (Judgement { address, name: subject.program.name_at(address).into(), findings, doubts }, may_change_preserved)
+}
 
-/// Judges a function as if any caller might call it.
-pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
-    let (analysis, address) = (subject.analysis, subject.analysis.function.address);
-    let mut judgement =
-        Judgement { address, name: subject.program.name_at(address).into(), findings: Vec::new(), doubts: Vec::new() };
-    let Judgement { findings, doubts, .. } = &mut judgement;
-    if subject.is_process_entry() {
-        doubts.push(Doubt { address, reason: "it is the entry point, which no function calls".into() });
-        return judgement;
-    }
-
-    let outcome = paths::search(subject);
+fn apply_rules(subject: &Subject, settings: Settings) -> (Vec<Finding>, Vec<Doubt>) {
+    let (mut findings, mut doubts, outcome) = (Vec::new(), Vec::new(), paths::search(subject));
     let drifts = outcome.witnesses.iter().any(|witness| matches!(witness.fault, Fault::Drift { .. }));
-    for witness in
-        outcome.witnesses.iter().filter(|witness| !(drifts && matches!(witness.fault, Fault::Unbalanced { .. })))
-    {
-        let Some(story) = Story::of(subject, witness) else { continue };
-        let ruling = match witness.fault {
-            Fault::Unbalanced { .. } | Fault::Drift { .. } | Fault::Clobbered(_) | Fault::ReturnAddress
-                if story.rests_on_a_guess() =>
-            {
-                Err(Doubt {
-                    address: story.last().address,
-                    reason: "what its callees pop, or whether they return, is not certain".into(),
-                })
-            }
-            Fault::ReturnAddress | Fault::Clobbered(_) if let Some(address) = story.compiled_overrun() => {
-                Err(Doubt { address, reason: "this store overruns a local variable, if it is ever reached".into() })
-            }
-            Fault::Unbalanced { by } => {
-                Ok(argument_mismatch::pops(&story, by).unwrap_or_else(|| unbalanced_stack::at_exit(&story, by)))
-            }
-            Fault::Drift { by } => unbalanced_stack::in_loop(&story, by),
-            Fault::ReturnAddress => return_address::rule(&story),
-            Fault::Clobbered(registers) => clobbered_register::rule(&story, registers),
-            Fault::Direction => Ok(direction_flag::rule(&story)),
-            Fault::Control(registers) => {
-                findings.extend(control_register::rule(&story, registers));
-                continue;
-            }
-            Fault::Unknown(_) => continue,
-        };
-        ruling.map_or_else(|doubt| doubts.push(doubt), |finding| findings.push(finding));
+    for witness in outcome.witnesses.iter().filter(|it| !(drifts && matches!(it.fault, Fault::Unbalanced { .. }))) {
+        let Some(path) = WitnessPath::of(subject, witness) else { continue };
+        let ruling = exceptions::excuse(&path).map_or_else(|| rule_on(&path), Err);
+        ruling.map_or_else(|doubt| doubts.push(doubt), |finding| findings.extend(finding));
     }
-    doubts.extend(outcome.doubts);
-    doubts.extend(subject.doubtful_dead_ends().chain(subject.doubtful_pops()));
-    let gaps = analysis.gaps.iter().filter(|gap| !(outcome.is_exhaustive && gap.reason == GapReason::LostCfa));
-    doubts.extend(gaps.map(|gap| Doubt { address: gap.address, reason: gap.reason.to_string() }));
+    doubts.extend(outcome.doubts.into_iter().chain(subject.doubtful_dead_ends()).chain(subject.doubtful_pops()));
+    let gaps = subject.analysis.gaps.iter().filter(|gap| !(outcome.is_exhaustive && gap.reason == GapReason::LostCfa));
+    doubts.extend(gaps.map(|gap| DoubtReason::Gap(gap.reason).at(gap.address)));
 
-    let stale = staleness::Staleness::of(subject);
-    let exposures = exposure::find(subject);
+    let (stale, exposures) = (Staleness::of(subject), exposure::find(subject));
     findings.extend(unbalanced_stack::uneven_pops(subject));
     findings.extend(return_address::still_signed(subject));
     findings.extend(argument_mismatch::rule(subject, &stale));
@@ -95,37 +72,24 @@ pub fn judge(subject: &Subject, settings: Settings) -> Judgement {
     findings.extend(fpu_state::rule(subject));
     findings.extend(reserved_register::rule(subject));
     findings.extend(missing_probe::rule(subject));
-    findings.extend(missing_unwind::rule(subject).filter(|_| settings.require_unwind));
-    drop_consequences(findings);
-    if let Some((start, thread)) = subject.new_thread() {
-        let block = |finding: &Finding| analysis.graph.instruction_at(finding.address).map(|decoded| decoded.block());
-        findings.retain(|finding| block(finding).is_none_or(|block| !thread.contains(&block)));
-        doubts.push(Doubt { address: start, reason: "a new thread starts here, on a stack of its own".into() });
-    }
-    if let Some(address) = findings.first().and_then(|_| subject.disputed_pop()) {
-        findings.clear();
-        doubts
-            .push(Doubt { address, reason: "the code and the unwind table disagree on what this callee pops".into() });
-    }
-    let is_outside = |finding: &Finding| !analysis.function.extent().contains(&finding.address);
-    if let Some(address) = findings.iter().any(is_outside).then(|| unwind_mismatch::stray_branch(subject)).flatten() {
-        findings.retain(|finding| !is_outside(finding));
-        doubts.push(Doubt {
-            address,
-            reason: "this branch leads into another function's frame, if it is ever taken".into(),
-        });
-    }
-    if !findings.is_empty() && subject.is_entered_with_a_frame() {
-        findings.clear();
-        doubts.push(Doubt { address, reason: "its unwind record says that it is not entered by a call".into() });
-    }
-    if !findings.is_empty() && subject.is_special_kernel_code() {
-        findings.clear();
-        let reason = "it departs from the convention, and the kernel does not mark it as a function".into();
-        doubts.push(Doubt { address, reason });
-    }
-    findings.sort_by_key(|finding| finding.address - address);
-    judgement
+    findings.extend(settings.require_unwind.then(|| missing_unwind::rule(subject)).flatten());
+    drop_consequences(&mut findings);
+    (findings, doubts)
+}
+
+/// What the fault at the end of one path comes to.
+fn rule_on(path: &WitnessPath) -> Result<Option<Finding>, Doubt> {
+    Ok(Some(match *path.fault {
+        Fault::Unbalanced { by } => {
+            argument_mismatch::pops(path, by).unwrap_or_else(|| unbalanced_stack::at_exit(path, by))
+        }
+        Fault::Drift { by } => unbalanced_stack::in_loop(path, by),
+        Fault::ReturnAddress => return_address::rule(path).map_err(|reason| reason.at(path.last().address))?,
+        Fault::Clobbered(registers) => return Ok(clobbered_register::rule(path, path.surely_lost(registers))),
+        Fault::Direction => direction_flag::rule(path),
+        Fault::Control(registers) => return Ok(control_register::rule(path, registers)),
+        Fault::Unknown(ref reason) => return Err(reason.clone().at(path.last().address)),
+    }))
 }
 
 /// One fault gives one finding: where the first rule of a pair is broken, the second follows from it.
@@ -140,7 +104,7 @@ fn drop_consequences(findings: &mut Vec<Finding>) {
         (BelowStackPointer, ReturnAddress),
         (ShadowSpace, BelowStackPointer),
     ];
-    // Two rules share a cause only if their stories share an instruction, or one upsets sp for all that follows.
+    // Two rules share a cause only if their paths share an instruction, or one upsets sp for all that follows.
     let all = findings.clone();
     findings.retain(|finding| {
         !all.iter().any(|cause| {

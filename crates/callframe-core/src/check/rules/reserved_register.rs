@@ -1,27 +1,16 @@
 //! `reserved-register`: a register that the platform reserves is written.
 
-use crate::check::report::Finding;
-use crate::check::rule::Rule;
-use crate::check::subject::Subject;
+use crate::check::{Finding, Rule, Subject};
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
     let reserved = subject.convention.reserved;
     let mut effects = (!reserved.is_empty()).then(|| subject.effects())?;
     let (address, register) =
         effects.find_map(|(address, effect)| Some((address, effect.written().filter(|&to| reserved.contains(to))?)))?;
-    let name = subject.register_name(register);
-    let finding = Finding::new(
-        Rule::ReservedRegister,
-        address,
-        format!("{} writes {name}, which the platform reserves", subject.name()),
-        "written here",
-    )
-    .advise(
-        format!(
-            "{} keeps {name} for the system, which may rely on it or change it at any moment",
-            subject.convention.name
-        ),
+    let (name, convention) = (subject.register_name(register), subject.convention.name);
+    let message = format!("{} writes {name}, which the platform reserves", subject.name());
+    Some(Finding::new(Rule::ReservedRegister, address, message, "written here").about([register]).advise(
+        format!("{convention} keeps {name} for the system, which may rely on it or change it at any moment"),
         "use another register; saving and restoring this one is not enough",
-    );
-    Some(finding)
+    ))
 }

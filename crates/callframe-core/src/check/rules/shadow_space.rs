@@ -1,42 +1,27 @@
 //! `shadow-space`: a call has no home area, or the caller keeps live data in it.
 
-use super::exposure::{Exposure, Hazard, Loan, find_loan};
 use crate::analysis::Value;
-use crate::check::report::Finding;
-use crate::check::rule::Rule;
-use crate::check::subject::{Site, Subject};
+use crate::check::facts::exposure::{Exposure, Hazard, Loan, find_loan};
+use crate::check::{Finding, Rule, Site, Subject};
 
 pub fn rule(subject: &Subject, exposures: &[Exposure]) -> Option<Finding> {
     let (size, sp) = (subject.convention.home_area.0 as i64, subject.sp_name());
     let requirement =
         || format!("{} gives the callee the {size} bytes from {sp} up, to use as it likes", subject.convention.name);
     let victim = |site: &Site| {
-        let is_save = |value: Value| {
-            value == Value::RETURN_ADDRESS
-                || value.as_entry().is_some_and(|register| {
-                    subject.convention.preserved.contains(register)
-                        && site.state.slots().filter(|slot| slot.value == value).count() == 1
-                })
-        };
+        let is_only_copy = |value| site.state.slots().filter(|slot| slot.value == value).count() == 1;
+        let is_save = |value| value == Value::RETURN_ADDRESS || subject.is_callers(value) && is_only_copy(value);
         let within =
             |at: Value| at.has_base_of(site.call.sp) && (0..size).contains(&(at.offset() - site.call.sp.offset()));
         let is_needed = |at: Value| subject.accesses.iter().any(|access| !access.is_store && access.at == at);
-        site.state
-            .slots()
-            .filter(|slot| within(slot.at) && is_save(slot.value) && is_needed(slot.at))
-            .min_by_key(|slot| slot.at.offset())
+        let saves = site.state.slots().filter(|slot| within(slot.at) && is_save(slot.value) && is_needed(slot.at));
+        let lowest = saves.min_by_key(|slot| slot.at.offset())?;
+        (lowest.at.offset() - site.call.sp.offset() < subject.home_area_for(site.call)).then_some(lowest)
     };
     let mut calls = (size > 0).then(|| subject.sites())?.filter(|site| !site.is_tail && site.call.callee.returns);
-    if let Some((site, slot)) = calls.find_map(|site| {
-        Some((
-            site,
-            victim(&site).filter(|slot| slot.at.offset() - site.call.sp.offset() < subject.home_area_for(site.call))?,
-        ))
-    }) {
-        let held = slot
-            .value
-            .as_entry()
-            .map_or("the return address".into(), |register| format!("the saved {}", subject.register_name(register)));
+    if let Some((site, slot)) = calls.find_map(|site| Some((site, victim(&site)?))) {
+        let register = slot.value.as_entry().map(|register| subject.register_name(register));
+        let held = register.map_or("the return address".into(), |name| format!("the saved {name}"));
         let missing = size - (slot.at.offset() - site.call.sp.offset());
         let message = format!("{} calls {} with no home area", subject.name(), subject.callee_name(site.call));
         let finding =

@@ -4,19 +4,13 @@ use std::cell::LazyCell;
 
 use rustc_hash::FxHashSet;
 
-use super::staleness::{Staleness, at_worst, depends_on};
 use crate::analysis::{BlockId, Call};
-use crate::base::register::{Bank, Part, Register, RegisterSet};
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::Address;
-use crate::check::dataflow::is_proven;
-use crate::check::report::Finding;
-use crate::check::rule::Rule;
-use crate::check::subject::{Moment, Site, Subject};
+use crate::base::{Address, Bank, Part, Register, RegisterSet};
+use crate::check::facts::dataflow::is_proven;
+use crate::check::facts::staleness::{Spoiled, Staleness, at_worst, depends_on, spoilers};
+use crate::check::{Finding, InstructionFacts, Rule, Site, Subject};
 use crate::image::Producer;
-use crate::isa::effect::{Effect, Operand, Operation};
-
-pub type Spoiled<'a> = &'a dyn Fn(&Call) -> RegisterSet;
+use crate::isa::{Effect, Operand, Operation};
 
 /// A read of a register that is stale on some path.
 struct Use {
@@ -37,7 +31,7 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
         return Vec::new();
     }
     let spoiled = |call: &Call| match suspects.contains(&call.callee.address) {
-        true => subject.link.spoiled(subject.unit, &call.callee),
+        true => subject.files.spoiled(subject.unit, &call.callee),
         false => RegisterSet::EMPTY,
     };
     let (mut findings, mut blamed) = (Vec::new(), FxHashSet::default());
@@ -69,15 +63,15 @@ enum Handling {
 }
 
 impl Handling {
-    fn of(effect: &Effect, moment: &Moment, register: Register) -> Self {
+    fn of(effect: &Effect, facts: &InstructionFacts, register: Register) -> Self {
         match *effect {
             Effect::Set { operation: Operation::Add | Operation::Subtract | Operation::Multiply, .. } => Self::Relies,
             Effect::Set { to, operation: Operation::And | Operation::Or, .. } if to == register => Self::Masks,
             Effect::Store { to, .. } if to.registers().any(|used| used == register) => Self::Relies,
-            Effect::Set { .. } | Effect::Store { .. } if moment.accesses.is_empty() => Self::Carries,
+            Effect::Set { .. } | Effect::Store { .. } if facts.accesses.is_empty() => Self::Carries,
             Effect::Set { .. } | Effect::Store { .. } => Self::Spills,
             // The flags that an `and` sets come with it.
-            Effect::Compare { left, masked: true, .. } if left == register && writes(moment, register) => Self::Masks,
+            Effect::Compare { left, masked: true, .. } if left == register && facts.writes(register) => Self::Masks,
             Effect::Compare { .. } => Self::Compares,
             _ => Self::Relies,
         }
@@ -85,7 +79,7 @@ impl Handling {
 }
 
 /// A read of a register that is stale on some path, and how much speaks against it.
-struct Evidence {
+struct StaleRead {
     handling: Handling,
     /// Whether it is stale on every path.
     is_sure: bool,
@@ -93,16 +87,16 @@ struct Evidence {
     was_meant: bool,
 }
 
-impl Evidence {
+impl StaleRead {
     /// The surer it is that a compiler made the code, the more it takes, since compilers read undefined values.
     fn accuses(&self, subject: &Subject, address: Address) -> bool {
         let Self { handling, is_sure, was_meant } = *self;
-        match (subject.origin, handling) {
+        match (subject.producer, handling) {
             (Producer::Assembly, _) | (Producer::Either, Handling::Compares | Handling::Relies) => true,
             (_, Handling::Spills | Handling::Masks) => false,
-            (Producer::Either, Handling::Carries) | (Producer::Compiler, Handling::Relies) => is_sure,
+            (Producer::Either, Handling::Carries) | (_, Handling::Relies) => is_sure,
             // A linked file's assembly mostly has no record.
-            (Producer::Compiler, _) => is_sure && (was_meant || !subject.has_record(address)),
+            _ => is_sure && (was_meant || !subject.has_record(address)),
         }
     }
 }
@@ -110,19 +104,19 @@ impl Evidence {
 fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> {
     const MOST_USES: usize = 64;
     let sees_all_paths = LazyCell::new(|| {
-        let mut edges = subject.blocks.iter().flat_map(|&block| subject.analysis.graph.outgoing(block));
-        subject.origin != Producer::Compiler || edges.all(|edge| is_proven(&edge))
+        let mut edges = subject.blocks.iter().flat_map(|&block| subject.graph.outgoing(block));
+        subject.producer != Producer::Compiler || edges.all(|edge| is_proven(&edge))
     });
     let mut found = Vec::new();
     for &(block, mut freshness) in staleness.0.iter().filter(|(_, freshness)| !freshness.maybe_stale.is_empty()) {
-        subject.run_freshness(block, &mut freshness, spoiled, |moment, effect, freshness| {
-            let (address, is_store) = (moment.decoded.address, matches!(effect, Effect::Store { .. }));
+        subject.run_freshness(block, &mut freshness, spoiled, |facts, effect, freshness| {
+            let (address, is_store) = (facts.decoded.address, matches!(effect, Effect::Store { .. }));
             for register in effect.read().filter(|&register| freshness.maybe_stale.contains(register)) {
                 let is_sure = freshness.surely_stale.contains(register) && *sees_all_paths;
                 let was_meant =
-                    freshness.orphaned.contains(register) && !is_filler(subject, moment, effect, register, is_sure);
-                let evidence = Evidence { handling: Handling::of(effect, moment, register), is_sure, was_meant };
-                let matters = was_meant || depends_on(effect, moment, register);
+                    freshness.orphaned.contains(register) && !is_filler(subject, facts, effect, register, is_sure);
+                let evidence = StaleRead { handling: Handling::of(effect, facts, register), is_sure, was_meant };
+                let matters = was_meant || depends_on(effect, facts, register);
                 if matters && evidence.accuses(subject, address) && found.len() < MOST_USES {
                     found.push(Use { block, address, register, is_plain: is_sure || was_meant, is_store });
                 }
@@ -134,23 +128,22 @@ fn uses(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Vec<Use> 
 }
 
 /// Whether the register may be read only to fill space: a push that pads, or the upper part of a scalar that is moved.
-fn is_filler(subject: &Subject, moment: &Moment, effect: &Effect, register: Register, is_sure: bool) -> bool {
+fn is_filler(subject: &Subject, facts: &InstructionFacts, effect: &Effect, register: Register, is_sure: bool) -> bool {
     let is_upper = matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest));
     let copies_vector = match effect {
         Effect::Set { to, operation: Operation::Copy | Operation::Select, .. } => matches!(to.bank(), Bank::Vector(..)),
         _ => false,
     };
     // MSVC pads with ecx, which a thiscall before it has read unseen.
-    let is_32_bit_windows =
-        subject.program.image().target() == Target { arch: Arch::I386, platform: Platform::Windows };
-    (is_upper && (copies_vector || !moment.accesses.is_empty()))
-        || (moment.sp_after != moment.sp_before && (!is_sure || is_32_bit_windows))
+    let is_32_bit_windows = subject.image.system().callees_often_pop;
+    (is_upper && (copies_vector || !facts.accesses.is_empty()))
+        || (facts.sp_after != facts.sp_before && (!is_sure || is_32_bit_windows))
 }
 
 /// Whether the use is among stores of most registers, whatever they hold: by `fxsave`, or in a crash reporter's globals.
 fn dumps_registers(subject: &Subject, used: &Use) -> bool {
     let count = subject.roles.general_count;
-    let effects = subject.moments(used.block).flat_map(|moment| moment.effects.iter());
+    let effects = subject.facts_in(used.block).flat_map(|facts| facts.effects.iter());
     let stored = effects.filter_map(|effect| match *effect {
         Effect::Store { to, value: Operand::Register(register), .. } if to.registers().next().is_none() => {
             Some(register)
@@ -158,7 +151,7 @@ fn dumps_registers(subject: &Subject, used: &Use) -> bool {
         _ => None,
     });
     2 * stored.collect::<RegisterSet>().general_bits().count_ones() > count.into()
-        || subject.moments(used.block).any(|it| it.decoded.address == used.address && it.effects.len() > count.into())
+        || subject.facts_in(used.block).any(|it| it.decoded.address == used.address && it.effects.len() > count.into())
 }
 
 /// The calls that are to blame for a use, nearest first.
@@ -171,7 +164,7 @@ fn culprits<'a>(subject: &'a Subject, used: &Use, spoiled: Spoiled) -> Vec<Site<
     if !used.is_plain && !sites.is_empty() {
         let direct = origins(subject, used.block, used.register);
         sites.retain(|site| {
-            let own = subject.moments(site.block).any(|moment| writes(&moment, used.register));
+            let own = subject.facts_in(site.block).any(|facts| facts.writes(used.register));
             let held = if own {
                 FxHashSet::from_iter([Some(site.block)])
             } else {
@@ -188,41 +181,17 @@ fn culprits<'a>(subject: &'a Subject, used: &Use, spoiled: Spoiled) -> Vec<Site<
     sites
 }
 
-fn writes(moment: &Moment, register: Register) -> bool {
-    moment.effects.iter().any(|effect| effect.written() == Some(register))
-}
-
 /// The blocks whose write of `register` reaches the start of `block` past no call. `None` is the function's entry.
 fn origins(subject: &Subject, block: BlockId, register: Register) -> FxHashSet<Option<BlockId>> {
     let (mut pending, mut seen, mut found) = (vec![block], FxHashSet::default(), FxHashSet::default());
     while let Some(block) = pending.pop() {
         found.extend((block == BlockId::ENTRY).then_some(None));
-        for from in subject.analysis.graph.incoming(block).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
+        for from in subject.graph.incoming(block).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
             if subject.site(from).is_some_and(|site| !site.is_tail && site.call.callee.clobbers.contains(register)) {
-            } else if subject.moments(from).any(|moment| writes(&moment, register)) {
+            } else if subject.facts_in(from).any(|facts| facts.writes(register)) {
                 found.insert(Some(from));
             } else {
                 pending.push(from);
-            }
-        }
-    }
-    found
-}
-
-/// The calls that spoil `register` with no write between them and the start of `block`, nearest first.
-pub fn spoilers<'a>(subject: &'a Subject, block: BlockId, register: Register, spoiled: Spoiled) -> Vec<Site<'a>> {
-    let (graph, mut found) = (&subject.analysis.graph, Vec::new());
-    let (mut pending, mut seen) = (std::collections::VecDeque::from([block]), FxHashSet::default());
-    while let Some(block) = pending.pop_front() {
-        for from in graph.incoming(block).filter(is_proven).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
-            let site = subject.site(from).filter(|site| !site.is_tail && site.call.callee.clobbers.contains(register));
-            let writes = || {
-                subject.moments(from).flat_map(|moment| moment.effects).any(|effect| effect.written() == Some(register))
-            };
-            match site {
-                Some(site) => found.extend(Some(site).filter(|site| spoiled(site.call).contains(register))),
-                None if !writes() => pending.push_back(from),
-                None => {}
             }
         }
     }
@@ -234,23 +203,18 @@ fn report(subject: &Subject, address: Address, register: Register, site: Site) -
         (subject.convention, subject.register_name(register), subject.callee_name(site.call));
     let is_half_kept = convention.preserved.contains(register.whole());
     let what = if is_half_kept { format!("the upper part of {name}") } else { name.into() };
-    let earlier = subject.all_moments().take_while(|moment| moment.decoded.address != site.address);
-    let written =
-        earlier.filter(|moment| moment.effects.iter().any(|effect| effect.written() == Some(register))).last();
+    let earlier = subject.all_facts().take_while(|facts| facts.decoded.address != site.address);
+    let written = earlier.filter(|facts| facts.writes(register)).last();
     let help = match register.is_general() {
         true => format!("keep the value in a preserved register, or save {name} on the stack round the call"),
         false => format!("store {name} on the stack before the call, and load it again afterwards"),
     };
-    Finding::new(
-        Rule::StaleRegister,
-        address,
-        format!("{} uses {what} after a call to {callee} that may change it", subject.name()),
-        "used here",
-    )
-    .after(written.map(|moment| moment.decoded.address), format!("{name} is set here"))
-    .after(Some(site.address), format!("this call may change {what}"))
-    .advise(
-        format!("{} lets a callee change every register but {}", convention.name, convention.preserved_in_words),
-        help,
-    )
+    let message = format!("{} uses {what} after a call to {callee} that may change it", subject.name());
+    let requirement =
+        format!("{} lets a callee change every register but {}", convention.name, convention.preserved_in_words);
+    Finding::new(Rule::StaleRegister, address, message, "used here")
+        .after(written.map(|facts| facts.decoded.address), format!("{name} is set here"))
+        .after(Some(site.address), format!("this call may change {what}"))
+        .about([register])
+        .advise(requirement, help)
 }

@@ -1,11 +1,8 @@
 //! `unbalanced-stack`: sp is not where the caller expects it at an exit, or drifts round a loop.
 
-use super::Ruling;
-use crate::analysis::{AnchorKind, Exit, Value};
-use crate::check::paths::{Beat, Story};
-use crate::check::report::{Doubt, Finding};
-use crate::check::rule::Rule;
-use crate::check::subject::Subject;
+use crate::analysis::{Exit, Value};
+use crate::check::paths::{WitnessPath, WitnessStep};
+use crate::check::{Finding, Rule, Subject};
 use crate::image::Producer;
 
 fn requirement(subject: &Subject) -> String {
@@ -13,18 +10,18 @@ fn requirement(subject: &Subject) -> String {
 }
 
 /// How far an instruction moves sp, if by a fixed amount.
-fn movement(subject: &Subject, beat: &Beat) -> Option<i64> {
-    let (before, after) = (beat.before.get(subject.roles.stack_pointer), beat.after.get(subject.roles.stack_pointer));
+fn movement(subject: &Subject, step: &WitnessStep) -> Option<i64> {
+    let (before, after) = (step.before.get(subject.roles.stack_pointer), step.after.get(subject.roles.stack_pointer));
     before.has_base_of(after).then(|| after.offset() - before.offset())
 }
 
-pub fn at_exit(story: &Story, by: Option<i64>) -> Finding {
-    let (subject, sp) = (story.subject, story.subject.sp_name());
-    let body = &story.beats[..story.beats.len() - 1];
+pub fn at_exit(path: &WitnessPath, by: Option<i64>) -> Finding {
+    let (subject, sp) = (path.subject, path.subject.sp_name());
+    let body = &path.steps[..path.steps.len() - 1];
     // What is still allocated: each allocation that no later instruction released whole.
     let (mut open, mut last_release) = (Vec::<(usize, i64)>::new(), None);
-    for (index, beat) in body.iter().enumerate() {
-        match movement(subject, beat) {
+    for (index, step) in body.iter().enumerate() {
+        match movement(subject, step) {
             Some(0) => {}
             Some(mut amount @ 1..) => {
                 last_release = Some((index, amount));
@@ -50,78 +47,54 @@ pub fn at_exit(story: &Story, by: Option<i64>) -> Finding {
     };
     let is_short = by.is_none_or(|by| by < 0);
     let since = open.last().filter(|_| is_short).or(last_release.as_ref()).map_or(0, |step| step.0);
-    let message = format!("{} {} with {state}", subject.name(), story.verb());
-    let label = story.arrival(since, format!("{sp} is not back at its entry value here"));
-    let mut finding = Finding::new(Rule::UnbalancedStack, story.last().address, message, label);
+    let label = format!("{sp} is not back at its entry value here");
+    let mut finding = path.finding(Rule::UnbalancedStack, &format!("with {state}"), since, label);
     for &(index, _) in open.iter().rev().take(2).rev().filter(|_| is_short) {
         let text = movement(subject, &body[index])
             .map_or(format!("moves {sp} by an amount that is not fixed"), |by| format!("takes {} bytes", -by));
         finding = finding.after(Some(body[index].address), text);
     }
     if let Some((index, amount)) = last_release {
-        finding = finding.after(
-            Some(body[index].address),
-            format!("releases {}{amount} bytes", if is_short { "only " } else { "" }),
-        );
+        let only = if is_short { "only " } else { "" };
+        finding = finding.after(Some(body[index].address), format!("releases {only}{amount} bytes"));
     }
-    finding.advise(requirement(subject), help)
+    finding.about([subject.roles.stack_pointer]).advise(requirement(subject), help)
 }
 
-pub fn in_loop(story: &Story, by: i64) -> Ruling {
-    let subject = story.subject;
-    // Codecs allocate a row for each turn, and use sp itself to walk through the rows.
-    let is_allocated = |beat: &Beat| {
-        let sp = beat.after.get(subject.roles.stack_pointer);
-        let kind = sp.anchor().map(|anchor| subject.analysis.terms.anchor(anchor));
-        kind.is_some_and(|anchor| anchor.site == beat.address && matches!(anchor.kind, AnchorKind::Dynamic { .. }))
-    };
-    if by > 0 && story.beats.iter().any(is_allocated) {
-        let reason = "a loop releases an allocation of run-time size, and its turns are not counted".into();
-        return Err(Doubt { address: story.last().address, reason });
-    }
-    let head = story
-        .beats
-        .iter()
-        .rposition(|beat| subject.analysis.graph.block(subject.block_of(story.last().address)).start == beat.address)
-        .unwrap_or(0);
-    let start = story.beats[..head].iter().rposition(|beat| beat.address == story.beats[head].address).unwrap_or(0);
-    let turn = &story.beats[start..head];
-    let mover = turn.iter().find(|beat| movement(subject, beat).is_some_and(|moved| moved.signum() == by.signum()));
-    let (verb, sp) = (if by < 0 { "leaves" } else { "takes" }, subject.sp_name());
-    let message = format!(
-        "{} {verb} {} bytes {} the stack on each turn of a loop",
-        subject.name(),
-        by.abs(),
-        if by < 0 { "on" } else { "off" }
-    );
-    let back = turn.last().unwrap_or(story.last());
-    let skip = turn.iter().rev().skip(1).find(|beat| beat.is_taken == Some(true));
-    Ok(Finding::new(Rule::UnbalancedStack, back.address, message, format!("the loop starts again with another {sp}"))
-        .after(mover.map(|beat| beat.address), format!("moves {sp}, and nothing on this path moves it back"))
-        .after(skip.map(|beat| beat.address), "this branch is taken")
+pub fn in_loop(path: &WitnessPath, by: i64) -> Finding {
+    let subject = path.subject;
+    let first = path.edges.last().map(|edge| subject.graph.block(edge.to).start);
+    let head = path.steps.iter().rposition(|step| Some(step.address) == first).unwrap_or(0);
+    let start = path.steps[..head].iter().rposition(|step| step.address == path.steps[head].address).unwrap_or(0);
+    let turn = &path.steps[start..head];
+    let mover = turn.iter().find(|step| movement(subject, step).is_some_and(|moved| moved.signum() == by.signum()));
+    let ((verb, side), sp) = (if by < 0 { ("leaves", "on") } else { ("takes", "off") }, subject.sp_name());
+    let message = format!("{} {verb} {} bytes {side} the stack on each turn of a loop", subject.name(), by.abs());
+    let back = turn.last().unwrap_or(path.last());
+    let skip = turn.iter().rev().skip(1).find(|step| step.is_taken == Some(true));
+    Finding::new(Rule::UnbalancedStack, back.address, message, format!("the loop starts again with another {sp}"))
+        .after(mover.map(|step| step.address), format!("moves {sp}, and nothing on this path moves it back"))
+        .after(skip.map(|step| step.address), "this branch is taken")
         .advise(
             requirement(subject),
             format!("make every path round the loop leave {sp} as it was, or restore it from a frame pointer"),
-        ))
+        )
+        .about([subject.roles.stack_pointer])
 }
 
 /// Returns that pop different amounts cannot all suit the caller.
 pub fn uneven_pops(subject: &Subject) -> Option<Finding> {
-    let graph = &subject.analysis.graph;
+    let graph = subject.graph;
     // With a wrong guess at what a callee pops, a return seems to go on at a pushed address.
-    let is_own = |block| {
-        subject.origin != Producer::Compiler || subject.analysis.function.extent().contains(&graph.block(block).start)
-    };
-    let mut pops = subject
-        .blocks
-        .iter()
-        .filter(|&&block| subject.program.callees_may_pop() && is_own(block))
-        .filter_map(|&block| match graph.block(block).exit {
-            Exit::Return { to: Value::RETURN_ADDRESS, sp } => Some((graph.last(block)?.address, sp.as_cfa_offset()?.0)),
-            _ => None,
-        });
+    let is_own =
+        |block| subject.producer != Producer::Compiler || subject.function.extent().contains(&graph.block(block).start);
+    subject.program.callees_may_pop().then_some(())?;
+    let mut pops = subject.blocks.iter().filter(|&&it| is_own(it)).filter_map(|&it| match graph.block(it).exit {
+        Exit::Return { to: Value::RETURN_ADDRESS, sp } => Some((graph.last(it)?.address, sp.as_cfa_offset()?.0)),
+        _ => None,
+    });
     let first = pops.next()?;
-    let symbol = subject.program.symbol_at(subject.analysis.function.address);
+    let symbol = subject.program.symbol_at(subject.function.address);
     let promised = symbol
         .filter(|symbol| symbol.starts_with('_') && symbol.contains('@'))
         .and_then(|symbol| crate::analysis::known::pops(symbol, ""));
@@ -142,10 +115,4 @@ pub fn uneven_pops(subject: &Subject) -> Option<Finding> {
         "a caller expects one amount to be popped, whichever way the function returns",
         "give every `ret` the same operand",
     ))
-}
-
-impl Subject<'_> {
-    fn block_of(&self, address: crate::base::units::Address) -> crate::analysis::BlockId {
-        self.analysis.graph.instruction_at(address).map_or(crate::analysis::BlockId::ENTRY, |decoded| decoded.block())
-    }
 }

@@ -1,14 +1,9 @@
 //! `unwind-mismatch`: the unwind table says something that is false of the state.
 
 use crate::analysis::{AnchorKind, BlockId, Edge, EdgeKind, Exit, ReplayStep, State, Value, ValueKind};
-use crate::base::register::DwarfRegister;
-use crate::base::register::{Register, RegisterSet};
-use crate::base::units::{Address, CfaOffset};
-use crate::check::report::Finding;
-use crate::check::rule::Rule;
-use crate::check::subject::Subject;
-use crate::image::Producer;
-use crate::image::{Binding, CfaRule, Coverage, RegisterRule, TableRow};
+use crate::base::{Address, CfaOffset, DwarfRegister, Register, RegisterSet};
+use crate::check::{Finding, Rule, Subject};
+use crate::image::{Binding, CfaRule, Coverage, Producer, RegisterRule, TableRow};
 use crate::isa::Link;
 
 const CFA: Value = Value::at_cfa(CfaOffset(0));
@@ -24,16 +19,16 @@ enum Falsehood {
 
 /// The rows of the unwind record that was last looked at.
 #[derive(Default)]
-struct Rows {
+struct RecordRows {
     range: std::ops::Range<Address>,
     rows: Vec<TableRow>,
 }
 
-impl Rows {
+impl RecordRows {
     fn at(&mut self, subject: &Subject, address: Address) -> Option<&TableRow> {
         if !self.range.contains(&address) {
-            let unwind = subject.program.image().unwind_range_at(address)?;
-            let rows = subject.program.image().unwind_rows(unwind).ok().filter(|_| !unwind.signal_frame);
+            let unwind = subject.image.unwind_range_at(address)?;
+            let rows = subject.image.unwind_rows(unwind).ok().filter(|_| !unwind.signal_frame);
             *self = Self { range: unwind.range.clone(), rows: rows.unwrap_or_default() };
         }
         self.rows[..self.rows.partition_point(|row| row.range.start <= address)]
@@ -43,16 +38,16 @@ impl Rows {
 }
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
-    subject.program.image().unwind_range_at(subject.analysis.function.address)?;
+    subject.image.unwind_range_at(subject.function.address)?;
     let columns = columns(subject);
-    let (mut rows, mut base) = (Rows::default(), (DwarfRegister::NONE, None));
+    let (mut rows, mut base) = (RecordRows::default(), (DwarfRegister::NONE, None));
     let (mut at_call, mut elsewhere, mut previous) = (None, None, None);
     // A branch to an empty cold part lands in another function's, and only a name can tell whose that is.
     let is_own = |&block: &BlockId| {
-        let start = subject.analysis.graph.block(block).start;
+        let start = subject.graph.block(block).start;
         let owner = subject.program.functions().containing(start);
-        subject.analysis.function.extent().contains(&start)
-            || subject.origin != Producer::Compiler
+        subject.function.extent().contains(&start)
+            || subject.producer != Producer::Compiler
             || owner.is_none_or(|owner| owner.is_part)
     };
     let proven = subject.solve(Reached, |_, _| {}).into_iter().map(|(block, _)| block).filter(is_own);
@@ -71,8 +66,7 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             *if is_call { &mut at_call } else { &mut elsewhere } =
                 Some((step.decoded.address, falsehood, previous.filter(|_| !is_call)));
         }
-        previous =
-            Some(step.decoded.address).filter(|_| step.decoded.instruction.flow == crate::isa::effect::Flow::Next);
+        previous = Some(step.decoded.address).filter(|_| step.decoded.instruction.flow == crate::isa::Flow::Next);
     });
     let (address, falsehood, previous) = at_call.or(elsewhere)?;
     let since =
@@ -88,8 +82,7 @@ fn calls_a_local_leaf(subject: &Subject, step: &ReplayStep) -> bool {
     callee.filter(|callee| call.callee.source.is_in_image() && callee.binding != Some(Binding::Exported)).is_some_and(
         |callee| {
             let analysis = program.analyse(callee);
-            analysis.is_complete()
-                && analysis.graph.reached().all(|(_, block)| !matches!(block.exit, Exit::Call(_) | Exit::TailCall(_)))
+            analysis.is_complete() && analysis.calls().next().is_none()
         },
     )
 }
@@ -98,9 +91,9 @@ fn calls_a_local_leaf(subject: &Subject, step: &ReplayStep) -> bool {
 ///
 /// That is where a case that cannot happen goes, if the function's own cold part is empty.
 pub fn stray_branch(subject: &Subject) -> Option<Address> {
-    let (graph, image, own) = (&subject.analysis.graph, subject.program.image(), subject.analysis.function.extent());
+    let (graph, image, own) = (subject.graph, subject.image, subject.function.extent());
     let is_stray = |to: BlockId| {
-        let (start, mut rows, mut is_denied) = (graph.block(to).start, Rows::default(), false);
+        let (start, mut rows, mut is_denied) = (graph.block(to).start, RecordRows::default(), false);
         if !own.contains(&start) && image.unwind_range_at(start).is_some_and(|record| record.range.start == start) {
             subject.program.replay_blocks(subject.analysis, [to], |step| {
                 let row = rows.at(subject, start).filter(|_| step.decoded.address == start);
@@ -111,7 +104,7 @@ pub fn stray_branch(subject: &Subject) -> Option<Address> {
         }
         is_denied
     };
-    let is_compiled = subject.origin == Producer::Compiler && subject.has_record(own.start);
+    let is_compiled = subject.is_surely_compiled();
     // A plain jump to a function that has a name may well be assembly's faulty tail call.
     let may_be_dead = |edge: &Edge| {
         graph.outgoing(edge.from).nth(1).is_some() || subject.program.symbol_at(graph.block(edge.to).start).is_none()
@@ -131,7 +124,7 @@ fn columns(subject: &Subject) -> Vec<(DwarfRegister, Register)> {
 #[derive(Clone, PartialEq)]
 struct Reached;
 
-impl crate::check::dataflow::Fact for Reached {
+impl crate::check::facts::dataflow::Fact for Reached {
     fn join(&mut self, _: &Self) {}
 }
 
@@ -183,8 +176,8 @@ fn test(
                         < subject.analysis.position(state.get(subject.roles.stack_pointer)).map_or(0, |sp| sp.offset.0);
                 let is_known = !slot.is_unknown()
                     || real().is_some()
-                    || (home.is_some_and(|home| state.get(home) == value) && !subject.is_ever_stored(at));
-                (slot != value && is_known && !(is_spent && slot.is_unknown() && subject.is_ever_stored(at)))
+                    || (home.is_some_and(|home| state.get(home) == value) && !is_ever_stored(subject, at));
+                (slot != value && is_known && !(is_spent && slot.is_unknown() && is_ever_stored(subject, at)))
                     .then(|| Falsehood::Place { register: named, said: Some(at.0), real: real() })
             }
             None | Some(RegisterRule::Same) => (state.get(home?) != value && is_saved(state, value))
@@ -198,10 +191,8 @@ fn is_saved(state: &State, value: Value) -> bool {
     state.slot_holding(value).is_some() || state.register_holding(value).is_some()
 }
 
-impl Subject<'_> {
-    fn is_ever_stored(&self, at: CfaOffset) -> bool {
-        self.accesses.iter().any(|access| access.is_store && access.at == Value::at_cfa(at))
-    }
+fn is_ever_stored(subject: &Subject, at: CfaOffset) -> bool {
+    subject.accesses.iter().any(|access| access.is_store && access.at == Value::at_cfa(at))
 }
 
 fn report(subject: &Subject, address: Address, falsehood: Falsehood, since: Option<Address>) -> Finding {

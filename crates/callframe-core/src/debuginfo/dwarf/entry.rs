@@ -8,23 +8,23 @@ use gimli::{AttributeValue, DwAt, DwTag, Result, UnitHeader, UnitOffset, UnitTyp
 use rustc_hash::FxHashMap;
 
 use super::sections::Slice;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// The longest chain of origins and specifications that is followed. Real ones have three links at most.
 const LONGEST_ORIGIN_CHAIN: usize = 8;
 
-pub type Value<'a> = AttributeValue<Slice<'a>>;
+pub type Attribute<'a> = AttributeValue<Slice<'a>>;
 
 /// One file's DWARF, with the units that a query has opened so far.
-pub struct File<'a> {
+pub struct DwarfFile<'a> {
     pub dwarf: gimli::Dwarf<Slice<'a>>,
-    pub supplement: Option<&'a File<'a>>,
+    pub supplement: Option<&'a DwarfFile<'a>>,
     headers: OnceCell<Vec<UnitHeader<Slice<'a>>>>,
     opened: RefCell<FxHashMap<usize, Rc<gimli::Unit<Slice<'a>>>>>,
 }
 
-impl<'a> File<'a> {
-    pub fn new(dwarf: gimli::Dwarf<Slice<'a>>, supplement: Option<&'a File<'a>>) -> Self {
+impl<'a> DwarfFile<'a> {
+    pub fn new(dwarf: gimli::Dwarf<Slice<'a>>, supplement: Option<&'a DwarfFile<'a>>) -> Self {
         Self { dwarf, supplement, headers: OnceCell::new(), opened: RefCell::default() }
     }
 
@@ -34,11 +34,11 @@ impl<'a> File<'a> {
         self.headers.get_or_init(|| self.dwarf.units().map_while(Result::ok).chain(types()).collect())
     }
 
-    fn open(&self, index: usize) -> Option<Unit<'_, 'a>> {
+    fn open(&self, index: usize) -> Option<DwarfUnit<'_, 'a>> {
         let opened = self.opened.borrow().get(&index).cloned();
         let unit = opened.or_else(|| self.dwarf.unit(*self.headers().get(index)?).ok().map(Rc::new))?;
         self.opened.borrow_mut().insert(index, unit.clone());
-        Some(Unit { file: self, unit })
+        Some(DwarfUnit { file: self, unit })
     }
 
     fn entry_at(&self, offset: gimli::DebugInfoOffset) -> Option<Entry<'_, 'a>> {
@@ -58,12 +58,12 @@ impl<'a> File<'a> {
 }
 
 #[derive(Clone)]
-pub struct Unit<'f, 'a> {
-    pub file: &'f File<'a>,
+pub struct DwarfUnit<'f, 'a> {
+    pub file: &'f DwarfFile<'a>,
     pub unit: Rc<gimli::Unit<Slice<'a>>>,
 }
 
-impl<'f, 'a> Unit<'f, 'a> {
+impl<'f, 'a> DwarfUnit<'f, 'a> {
     pub fn entry(&self, offset: UnitOffset) -> Result<Entry<'f, 'a>> {
         Ok(Entry { unit: self.clone(), raw: self.unit.entry(offset)? })
     }
@@ -76,9 +76,9 @@ impl<'f, 'a> Unit<'f, 'a> {
         self.unit.unit_ref(&self.file.dwarf)
     }
 
-    pub fn string(&self, value: Value<'a>) -> Option<String> {
+    pub fn string(&self, value: Attribute<'a>) -> Option<String> {
         let bytes = match value {
-            Value::DebugStrRefSup(offset) => self.file.supplement?.dwarf.string(offset),
+            Attribute::DebugStrRefSup(offset) => self.file.supplement?.dwarf.string(offset),
             _ => self.gimli().attr_string(value),
         };
         Some(bytes.ok()?.to_string_lossy().into_owned())
@@ -87,7 +87,7 @@ impl<'f, 'a> Unit<'f, 'a> {
 
 #[derive(Clone)]
 pub struct Entry<'f, 'a> {
-    pub unit: Unit<'f, 'a>,
+    pub unit: DwarfUnit<'f, 'a>,
     pub raw: gimli::DebuggingInformationEntry<Slice<'a>>,
 }
 
@@ -105,7 +105,7 @@ impl<'f, 'a> Entry<'f, 'a> {
         self.raw.tag()
     }
 
-    pub fn value(&self, name: DwAt) -> Option<Value<'a>> {
+    pub fn value(&self, name: DwAt) -> Option<Attribute<'a>> {
         self.raw.attr_value(name)
     }
 
@@ -114,7 +114,7 @@ impl<'f, 'a> Entry<'f, 'a> {
     }
 
     pub fn flag(&self, name: DwAt) -> bool {
-        matches!(self.value(name), Some(Value::Flag(true)))
+        matches!(self.value(name), Some(Attribute::Flag(true)))
     }
 
     pub fn string(&self, name: DwAt) -> Option<String> {
@@ -124,10 +124,10 @@ impl<'f, 'a> Entry<'f, 'a> {
     /// The entry that an attribute refers to.
     pub fn follow(&self, name: DwAt) -> Option<Self> {
         match self.value(name)? {
-            Value::UnitRef(offset) => self.unit.entry(offset).ok(),
-            Value::DebugInfoRef(offset) => self.unit.file.entry_at(offset),
-            Value::DebugInfoRefSup(offset) => self.unit.file.supplement?.entry_at(offset),
-            Value::DebugTypesRef(signature) => self.unit.file.type_with(signature),
+            Attribute::UnitRef(offset) => self.unit.entry(offset).ok(),
+            Attribute::DebugInfoRef(offset) => self.unit.file.entry_at(offset),
+            Attribute::DebugInfoRefSup(offset) => self.unit.file.supplement?.entry_at(offset),
+            Attribute::DebugTypesRef(signature) => self.unit.file.type_with(signature),
             _ => None,
         }
     }

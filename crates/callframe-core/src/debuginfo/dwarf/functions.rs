@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use gimli::{Result, UnitOffset};
 
-use super::entry::{Entry, Unit, Value};
+use super::entry::{Attribute, DwarfUnit, Entry};
 use super::lines::LineTable;
-use super::location::Locator;
+use super::location::LocationReader;
 use super::types::TypeReader;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::debuginfo::model::{Language, SourceFunction, Variable};
-use crate::debuginfo::outline::{InlinedCall, Outline, RangeMap};
+use crate::debuginfo::outline::{InlinedCall, RangeMap, SourceOutline};
 use crate::image::demangle;
 use crate::isa::Isa;
 
 /// Where the entry of each function with code is.
-pub fn index(unit: &Unit) -> Result<RangeMap<UnitOffset>> {
+pub fn index(unit: &DwarfUnit) -> Result<RangeMap<UnitOffset>> {
     let mut functions = Vec::new();
     let mut entries = unit.unit.entries_raw(None)?;
     while !entries.is_empty() {
@@ -33,7 +33,7 @@ pub fn index(unit: &Unit) -> Result<RangeMap<UnitOffset>> {
     Ok(functions.into_iter().collect())
 }
 
-pub fn outline(function: &Entry, lines: &LineTable) -> Result<Outline> {
+pub fn outline(function: &Entry, lines: &LineTable) -> Result<SourceOutline> {
     let mut inlined = Vec::new();
     visit_descendants(function, |entry, _| {
         if entry.tag() == gimli::DW_TAG_inlined_subroutine {
@@ -43,12 +43,12 @@ pub fn outline(function: &Entry, lines: &LineTable) -> Result<Outline> {
         }
         Ok(())
     })?;
-    Ok(Outline { name: full_name(function), inlined })
+    Ok(SourceOutline { name: full_name(function), inlined })
 }
 
 /// The function or block that a variable is declared in.
 #[derive(Clone)]
-struct Scope {
+struct DwarfScope {
     depth: isize,
     code: Arc<[Range<Address>]>,
     inlined_from: Option<Arc<str>>,
@@ -56,20 +56,24 @@ struct Scope {
 
 pub fn source_function(function: &Entry, lines: &LineTable, isa: &'static dyn Isa) -> Result<SourceFunction> {
     let language = language(function);
-    let (locator, mut types) = (Locator::new(isa, function)?, TypeReader::new(language));
-    let outermost = Scope { depth: 0, code: function.code()?.into(), inlined_from: None };
-    let (mut scopes, mut variables) = (Vec::<Scope>::new(), Vec::new());
+    let (locator, mut types) = (LocationReader::new(isa, function)?, TypeReader::new(language));
+    let outermost = DwarfScope { depth: 0, code: function.code()?.into(), inlined_from: None };
+    let (mut scopes, mut variables) = (Vec::<DwarfScope>::new(), Vec::new());
     visit_descendants(function, |entry, depth| {
         scopes.truncate(scopes.partition_point(|scope| scope.depth < depth));
         let scope = scopes.last().unwrap_or(&outermost).clone();
         match entry.tag() {
             gimli::DW_TAG_inlined_subroutine => {
                 let inlined_from = Some(entry.inherited_string(gimli::DW_AT_name).unwrap_or_default().into());
-                scopes.push(Scope { depth, code: entry.code()?.into(), inlined_from });
+                scopes.push(DwarfScope { depth, code: entry.code()?.into(), inlined_from });
             }
             gimli::DW_TAG_lexical_block => {
                 let code = entry.code()?;
-                scopes.push(Scope { depth, code: if code.is_empty() { scope.code } else { code.into() }, ..scope });
+                scopes.push(DwarfScope {
+                    depth,
+                    code: if code.is_empty() { scope.code } else { code.into() },
+                    ..scope
+                });
             }
             gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter if !entry.flag(gimli::DW_AT_declaration) => {
                 variables.push(Variable {
@@ -133,7 +137,7 @@ fn full_name(function: &Entry) -> Option<Arc<str>> {
 /// With link-time optimisation, the language is that of the unit that declares the function.
 pub fn language(function: &Entry) -> Language {
     let stated = function.lineage().filter_map(|entry| entry.unit.root().ok()?.value(gimli::DW_AT_language)).last();
-    let Some(Value::Language(language)) = stated else { return Language::Other };
+    let Some(Attribute::Language(language)) = stated else { return Language::Other };
     match language.static_string().and_then(|name| name.strip_prefix("DW_LANG_")) {
         Some("Rust") => Language::Rust,
         Some(name) if name.starts_with("C_plus_plus") => Language::Cxx,

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use gimli::Result;
 
-use super::entry::{Entry, Unit, live_range};
-use crate::base::units::Address;
+use super::entry::{DwarfUnit, Entry, live_range};
+use crate::base::Address;
 use crate::debuginfo::model::SourceLine;
 use crate::debuginfo::outline::RangeMap;
 
 #[derive(Default)]
 pub struct LineTable {
     files: Vec<Option<Arc<str>>>,
-    sequences: RangeMap<Vec<Row>>,
+    sequences: RangeMap<Vec<LineRow>>,
 }
 
-struct Row {
+struct LineRow {
     address: Address,
     file: u32,
     /// 0 for code that belongs to no line.
@@ -24,10 +24,10 @@ struct Row {
 }
 
 impl LineTable {
-    pub fn read(unit: &Unit) -> Result<Self> {
+    pub fn read(unit: &DwarfUnit) -> Result<Self> {
         let Some(program) = unit.unit.line_program.clone() else { return Ok(Self::default()) };
         let files = (0..=program.header().file_names().len() as u64).map(|index| file_path(unit, index)).collect();
-        let (mut sequences, mut sequence) = (Vec::new(), Vec::<Row>::new());
+        let (mut sequences, mut sequence) = (Vec::new(), Vec::<LineRow>::new());
         let mut rows = program.rows();
         while let Some((_, row)) = rows.next_row()? {
             if row.end_sequence() {
@@ -35,7 +35,7 @@ impl LineTable {
                 let rows = std::mem::take(&mut sequence);
                 sequences.extend(live_range(gimli::Range { begin, end: row.address() }).map(|code| (code, rows)));
             } else {
-                sequence.push(Row {
+                sequence.push(LineRow {
                     address: Address(row.address()),
                     file: row.file_index() as u32,
                     line: row.line().map_or(0, |line| line.get() as u32),
@@ -75,7 +75,7 @@ impl LineTable {
     }
 }
 
-fn file_path(unit: &Unit, index: u64) -> Option<Arc<str>> {
+fn file_path(unit: &DwarfUnit, index: u64) -> Option<Arc<str>> {
     let header = unit.unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
     let build_folder = unit.unit.comp_dir.map(|folder| folder.to_string_lossy().into_owned());

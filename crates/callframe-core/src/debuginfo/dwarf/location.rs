@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use gimli::{DwAt, Expression, Operation, Result};
 
-use super::entry::{Entry, Unit, Value, live_range};
+use super::entry::{Attribute, DwarfUnit, Entry, live_range};
 use super::sections::Slice;
-use crate::base::register::DwarfRegister;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize, DwarfRegister};
 use crate::debuginfo::model::{Base, Location, Pointer, Storage};
 use crate::isa::Isa;
 
@@ -15,12 +14,12 @@ use crate::isa::Isa;
 type Ranged<T> = (Option<Range<Address>>, T);
 
 /// Reads the locations of one function's variables.
-pub struct Locator {
+pub struct LocationReader {
     isa: &'static dyn Isa,
     frame_bases: Vec<Ranged<Pointer>>,
 }
 
-impl Locator {
+impl LocationReader {
     pub fn new(isa: &'static dyn Isa, function: &Entry) -> Result<Self> {
         let mut locator = Self { isa, frame_bases: Vec::new() };
         for (code, expression) in expressions(function, gimli::DW_AT_frame_base)? {
@@ -57,7 +56,7 @@ impl Locator {
 
     fn pieces(
         &self,
-        unit: &Unit,
+        unit: &DwarfUnit,
         expression: Expression<Slice>,
         frame_base: Option<Pointer>,
     ) -> Vec<(Option<Range<ByteSize>>, Storage)> {
@@ -84,7 +83,7 @@ impl Locator {
         pieces
     }
 
-    fn storage(&self, unit: &Unit, run: &[Operation<Slice>], frame_base: Option<Pointer>) -> Option<Storage> {
+    fn storage(&self, unit: &DwarfUnit, run: &[Operation<Slice>], frame_base: Option<Pointer>) -> Option<Storage> {
         let (first, mut rest) = run.split_first()?;
         let mut storage = match *first {
             Operation::Register { register } => Storage::Register(self.isa.dwarf_register(DwarfRegister(register.0))?),
@@ -142,7 +141,7 @@ fn moved(storage: Storage, by: i64) -> Option<Storage> {
 /// An attribute's one expression, or those of its location list.
 fn expressions<'a>(entry: &Entry<'_, 'a>, name: DwAt) -> Result<Vec<Ranged<Expression<Slice<'a>>>>> {
     let Some(value) = entry.value(name) else { return Ok(Vec::new()) };
-    if let Value::Exprloc(expression) = value {
+    if let Attribute::Exprloc(expression) = value {
         return Ok(vec![(None, expression)]);
     }
     let list = entry.unit.gimli().attr_locations(value)?.into_iter().flatten();

@@ -17,14 +17,13 @@ use gimli::{DebugInfoOffset, Result, UnitOffset};
 use rustc_hash::FxHashSet;
 
 use super::model::{RecordedSignature, SourceFunction, SourceLine};
-use super::outline::{Outline, RangeMap};
-use super::{Format, Warnings, search};
+use super::outline::{RangeMap, SourceOutline};
+use super::{DebugFormat, Warnings, search};
 use crate::abi::types::DataModel;
-use crate::base::memo::Memo;
-use crate::base::units::Address;
+use crate::base::{Address, Memo};
 use crate::image::Image;
 use crate::isa::{self, Isa};
-use entry::{File, Unit, live_range};
+use entry::{DwarfFile, DwarfUnit, live_range};
 use lines::LineTable;
 use sections::Sections;
 
@@ -47,7 +46,7 @@ struct UnitFacts {
     split: OnceLock<Option<Arc<Sections>>>,
     lines: OnceLock<LineTable>,
     functions: OnceLock<RangeMap<UnitOffset>>,
-    outlines: Memo<UnitOffset, Option<Arc<Outline>>>,
+    outlines: Memo<UnitOffset, Option<Arc<SourceOutline>>>,
     sources: Memo<UnitOffset, Option<Arc<SourceFunction>>>,
 }
 
@@ -90,25 +89,25 @@ impl Dwarf {
     /// The ranges of the units that the address table leaves out. clang writes no such table.
     fn read_unit_ranges(&self, listed: &RangeMap<DebugInfoOffset>) -> Result<RangeMap<DebugInfoOffset>> {
         let listed: FxHashSet<_> = listed.values().collect();
-        let (file, mut ranges) = (File::new(self.sections.dwarf(), None), Vec::new());
+        let (file, mut ranges) = (DwarfFile::new(self.sections.dwarf(), None), Vec::new());
         for header in file.dwarf.units() {
             let header = header?;
             let Some(offset) = header.debug_info_offset().filter(|offset| !listed.contains(offset)) else { continue };
             let code =
-                file.dwarf.unit(header).and_then(|unit| Unit { file: &file, unit: Rc::new(unit) }.root()?.code());
+                file.dwarf.unit(header).and_then(|unit| DwarfUnit { file: &file, unit: Rc::new(unit) }.root()?.code());
             ranges.extend(self.warnings.or_default(code).into_iter().map(|code| (code, offset)));
         }
         Ok(ranges.into_iter().collect())
     }
 
     /// Reads from a unit as it stands in `.debug_info`, which may be a skeleton.
-    fn read_unit<T: Default>(&self, offset: DebugInfoOffset, read: impl FnOnce(&Unit) -> Result<T>) -> T {
-        let supplement = self.supplement.as_ref().map(|sections| File::new(sections.dwarf(), None));
+    fn read_unit<T: Default>(&self, offset: DebugInfoOffset, read: impl FnOnce(&DwarfUnit) -> Result<T>) -> T {
+        let supplement = self.supplement.as_ref().map(|sections| DwarfFile::new(sections.dwarf(), None));
         let mut dwarf = self.sections.dwarf();
         dwarf.sup = self.supplement.as_ref().map(|sections| Arc::new(sections.dwarf()));
-        let file = File::new(dwarf, supplement.as_ref());
+        let file = DwarfFile::new(dwarf, supplement.as_ref());
         let unit = file.dwarf.unit_header(offset).and_then(|header| file.dwarf.unit(header));
-        self.warnings.or_default(unit.and_then(|unit| read(&Unit { file: &file, unit: Rc::new(unit) })))
+        self.warnings.or_default(unit.and_then(|unit| read(&DwarfUnit { file: &file, unit: Rc::new(unit) })))
     }
 
     /// Reads from a unit's entries, wherever they are kept.
@@ -116,7 +115,7 @@ impl Dwarf {
         &self,
         offset: DebugInfoOffset,
         facts: &UnitFacts,
-        read: impl FnOnce(&Unit) -> Result<T>,
+        read: impl FnOnce(&DwarfUnit) -> Result<T>,
     ) -> T {
         self.read_unit(offset, |unit| {
             if unit.unit.dwo_id.is_none() {
@@ -124,11 +123,11 @@ impl Dwarf {
             }
             let Some(sections) = facts.split.get_or_init(|| self.find_split(unit)) else { return Ok(T::default()) };
             let Some((dwarf, unit)) = split::open(sections, unit)? else { return Ok(T::default()) };
-            read(&Unit { file: &File::new(dwarf, None), unit: Rc::new(unit) })
+            read(&DwarfUnit { file: &DwarfFile::new(dwarf, None), unit: Rc::new(unit) })
         })
     }
 
-    fn find_split(&self, skeleton: &Unit) -> Option<Arc<Sections>> {
+    fn find_split(&self, skeleton: &DwarfUnit) -> Option<Arc<Sections>> {
         let package = self.package.get_or_init(|| split::find_package(&self.program));
         if let Some(package) = package.as_ref().filter(|package| split::holds(package, skeleton)) {
             return Some(package.clone());
@@ -145,16 +144,16 @@ impl Dwarf {
     }
 }
 
-impl Format for Dwarf {
+impl DebugFormat for Dwarf {
     fn line_at(&self, address: Address) -> Option<SourceLine> {
         let (offset, facts) = self.unit_at(address)?;
         self.lines(offset, &facts).line_at(address)
     }
 
-    fn outline_at(&self, address: Address) -> Option<Arc<Outline>> {
+    fn outline_at(&self, address: Address) -> Option<Arc<SourceOutline>> {
         let (offset, facts) = self.unit_at(address)?;
         let (entry, lines) = (self.function_entry(offset, &facts, address)?, self.lines(offset, &facts));
-        let read = |unit: &Unit| Ok(Some(Arc::new(functions::outline(&unit.entry(entry)?, lines)?)));
+        let read = |unit: &DwarfUnit| Ok(Some(Arc::new(functions::outline(&unit.entry(entry)?, lines)?)));
         facts.outlines.get(entry, || self.read_entries(offset, &facts, read))
     }
 
@@ -167,7 +166,8 @@ impl Format for Dwarf {
     fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {
         let (offset, facts) = self.unit_at(address)?;
         let (entry, lines) = (self.function_entry(offset, &facts, address)?, self.lines(offset, &facts));
-        let read = |unit: &Unit| Ok(Some(Arc::new(functions::source_function(&unit.entry(entry)?, lines, self.isa)?)));
+        let read =
+            |unit: &DwarfUnit| Ok(Some(Arc::new(functions::source_function(&unit.entry(entry)?, lines, self.isa)?)));
         facts.sources.get(entry, || self.read_entries(offset, &facts, read))
     }
 }

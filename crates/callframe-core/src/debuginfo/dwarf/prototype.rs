@@ -4,14 +4,13 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::entry::{Entry, EntryId, Value};
+use super::entry::{Attribute, Entry, EntryId};
 use super::functions::language;
 use super::types::{TypeReader, is_alias, referent};
 use crate::abi::types::{
-    Body, ConventionAttributes, DataModel, Extent, Field, Float, Kind, MAX_NESTING, MAX_SIZE, Parameter, Record,
-    Signature, Spelling, Type,
+    Body, ConventionAttributes, DataModel, Float, Kind, MAX_NESTING, MAX_SIZE, Parameter, Record, RecordField,
+    Signature, Spelling, Type, TypeExtent,
 };
-use crate::base::target::Arch;
 use crate::debuginfo::model::{Language, RecordedSignature};
 use crate::debuginfo::types::{self as described, Shape};
 
@@ -20,7 +19,8 @@ const COMPLEX_INTEGER: gimli::DwAte = gimli::DW_ATE_lo_user;
 
 pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
     let language = language(function);
-    let mut reader = Reader { model, names: TypeReader::new(language), records: FxHashMap::default(), depth: 0 };
+    let mut reader =
+        PrototypeReader { model, names: TypeReader::new(language), records: FxHashMap::default(), depth: 0 };
     let is_pack = |child: &Entry| child.tag() == gimli::DW_TAG_GNU_formal_parameter_pack;
     let children =
         function.children().into_iter().flat_map(|child| if is_pack(&child) { child.children() } else { vec![child] });
@@ -66,14 +66,14 @@ pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
     }
 }
 
-struct Reader {
+struct PrototypeReader {
     model: DataModel,
     names: TypeReader,
     records: FxHashMap<EntryId, Kind>,
     depth: usize,
 }
 
-impl Reader {
+impl PrototypeReader {
     /// The type of a parameter, result or member.
     fn type_of(&mut self, user: &Entry) -> Type {
         let described = self.names.type_of(user);
@@ -85,7 +85,7 @@ impl Reader {
         ty
     }
 
-    fn convert(&mut self, described: &described::Type, entry: Option<&Entry>) -> Type {
+    fn convert(&mut self, described: &described::SourceType, entry: Option<&Entry>) -> Type {
         let kind = match (&*described.shape, entry) {
             (Shape::Void, _) => Some(Kind::Void),
             (_, Some(entry)) => self.kind(described, entry),
@@ -95,7 +95,7 @@ impl Reader {
         Type::spelled(kind.unwrap_or(Kind::Unsupported), Spelling::around(before, after))
     }
 
-    fn kind(&mut self, described: &described::Type, entry: &Entry) -> Option<Kind> {
+    fn kind(&mut self, described: &described::SourceType, entry: &Entry) -> Option<Kind> {
         let size = described.size.map(|size| size.0).filter(|size| *size <= MAX_SIZE);
         let name = entry.string(gimli::DW_AT_name).unwrap_or_default();
         let integer = |size: u64, signed| {
@@ -136,7 +136,7 @@ impl Reader {
             }
             // A pointer to a member function is an address and an adjustment.
             _ if entry.tag() == gimli::DW_TAG_ptr_to_member_type && size? > self.model.pointer_size().into() => {
-                let word = |name: &str, at: u64| Field {
+                let word = |name: &str, at: u64| RecordField {
                     name: Some(name.into()),
                     ty: Type::new(Kind::Pointer, "void *"),
                     bit_offset: 8 * at,
@@ -150,7 +150,7 @@ impl Reader {
                 }))
             }
             _ if entry.tag() == gimli::DW_TAG_ptr_to_member_type => Kind::Pointer,
-            _ if entry.value(gimli::DW_AT_encoding) == Some(Value::Encoding(COMPLEX_INTEGER)) => {
+            _ if entry.value(gimli::DW_AT_encoding) == Some(Attribute::Encoding(COMPLEX_INTEGER)) => {
                 complex(integer(size? / 2, true)?)
             }
             _ if entry.flag(gimli::DW_AT_declaration) => {
@@ -165,7 +165,7 @@ impl Reader {
             2 => Float::Half,
             4 => Float::Single,
             8 => Float::Double,
-            16 if name.contains("128") || self.model.0.arch != Arch::X86_64 => Float::Quad,
+            16 if name.contains("128") || !self.model.has_padded_extended() => Float::Quad,
             12 | 16 => Float::Extended,
             _ => return None,
         }))
@@ -191,24 +191,24 @@ impl Reader {
             // An empty base shares its place with what follows.
             if entry.tag() == gimli::DW_TAG_member || ty.body().is_none_or(|body| !body.fields.is_empty()) {
                 let name = Some(member.name.clone()).filter(|name| !name.is_empty());
-                fields.push(Field { name, ty, bit_offset: member.bit_offset, bit_width: member.bits });
+                fields.push(RecordField { name, ty, bit_offset: member.bit_offset, bit_width: member.bits });
             }
         }
         let mut body = self.measure(fields, size, &asked, record.number(gimli::DW_AT_alignment));
         body.nontrivial = match record.value(gimli::DW_AT_calling_convention) {
-            Some(Value::CallingConvention(stated)) => stated == gimli::DW_CC_pass_by_reference,
+            Some(Attribute::CallingConvention(stated)) => stated == gimli::DW_CC_pass_by_reference,
             _ => nontrivial || has_nontrivial_members(record, &children),
         };
         (body.extent.depth <= MAX_NESTING).then_some(body)
     }
 
     /// DWARF gives an alignment only where the source asks for one, so the rest follows from the members' offsets.
-    fn measure(&self, fields: Vec<Field>, size: u64, asked: &[u64], stated: Option<u64>) -> Body {
+    fn measure(&self, fields: Vec<RecordField>, size: u64, asked: &[u64], stated: Option<u64>) -> Body {
         let is_sound = |alignment: &u64| alignment.is_power_of_two() && *alignment <= MAX_SIZE;
-        let own = |field: &Field| self.model.alignment(&field.ty);
+        let own = |field: &RecordField| self.model.alignment(&field.ty);
         let fits = |limit: u64| {
             let is_aligned =
-                |field: &Field| field.bit_width.is_some() || field.offset().is_multiple_of(own(field).min(limit));
+                |field: &RecordField| field.bit_width.is_some() || field.offset().is_multiple_of(own(field).min(limit));
             size.is_multiple_of(limit) && fields.iter().all(is_aligned)
         };
         let widest = fields.iter().map(own).max().unwrap_or(1);
@@ -217,7 +217,7 @@ impl Reader {
         let alignment = natural_alignment.max(stated.filter(is_sound).unwrap_or(1));
         let required_alignment = asked.iter().copied().chain(stated).max().unwrap_or(0);
         Body {
-            extent: Extent::of(&fields),
+            extent: TypeExtent::of(&fields),
             fields,
             size,
             alignment,

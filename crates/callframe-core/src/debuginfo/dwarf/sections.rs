@@ -2,7 +2,7 @@
 
 use gimli::{EndianSlice, LittleEndian, SectionId};
 
-use crate::base::error::Error;
+use crate::base::Error;
 use crate::image::{Image, SharedBytes};
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use gimli::{DwarfPackage, Result, SectionId};
 
-use super::entry::Unit;
+use super::entry::DwarfUnit;
 use super::sections::{Sections, Slice};
 use crate::debuginfo::search::{open_matching, with_suffix};
 use crate::image::Image;
@@ -16,7 +16,7 @@ pub fn find_package(program: &Path) -> Option<Arc<Sections>> {
 }
 
 /// The `.dwo` file that a skeleton names: where the build left it, or beside the program. Else its name.
-pub fn find_object(skeleton: &Unit, program: &Path) -> std::result::Result<Arc<Sections>, String> {
+pub fn find_object(skeleton: &DwarfUnit, program: &Path) -> std::result::Result<Arc<Sections>, String> {
     let name = skeleton.unit.dwo_name().ok().flatten().and_then(|name| skeleton.string(name)).unwrap_or_default();
     let build_folder =
         PathBuf::from(skeleton.unit.comp_dir.map(|it| it.to_string_lossy().into_owned()).unwrap_or_default());
@@ -31,7 +31,7 @@ fn sections_at(path: &Path) -> Option<Arc<Sections>> {
     Sections::of_split(&image).ok().map(Arc::new)
 }
 
-pub fn holds(sections: &Sections, skeleton: &Unit) -> bool {
+pub fn holds(sections: &Sections, skeleton: &DwarfUnit) -> bool {
     matches!(open(sections, skeleton), Ok(Some(_)))
 }
 
@@ -39,7 +39,7 @@ pub fn holds(sections: &Sections, skeleton: &Unit) -> bool {
 #[allow(clippy::type_complexity)]
 pub fn open<'a, 'b: 'a>(
     sections: &'a Sections,
-    skeleton: &Unit<'_, 'b>,
+    skeleton: &DwarfUnit<'_, 'b>,
 ) -> Result<Option<(gimli::Dwarf<Slice<'a>>, gimli::Unit<Slice<'a>>)>> {
     let Some(id) = skeleton.unit.dwo_id else { return Ok(None) };
     let dwarf = if sections.get(SectionId::DebugCuIndex).is_empty() {

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::entry::{Entry, EntryId, Value};
-use crate::base::units::ByteSize;
+use super::entry::{Attribute, Entry, EntryId};
+use crate::base::ByteSize;
 use crate::debuginfo::model::Language;
-use crate::debuginfo::types::{DEEPEST, MOST_NAME_PARTS, Member, Shape, Spelling, Type};
+use crate::debuginfo::types::{DEEPEST, MOST_NAME_PARTS, Member, Shape, SourceType, TypeName};
 
 pub struct TypeReader {
     language: Language,
-    known: FxHashMap<EntryId, Arc<Type>>,
+    known: FxHashMap<EntryId, Arc<SourceType>>,
     depth: usize,
 }
 
@@ -21,16 +21,18 @@ impl TypeReader {
     }
 
     /// The type of a variable or member, or the one that a type is made from.
-    pub fn type_of(&mut self, user: &Entry) -> Arc<Type> {
+    pub fn type_of(&mut self, user: &Entry) -> Arc<SourceType> {
         let Some(user) = user.lineage().find(|entry| entry.raw.has_attr(gimli::DW_AT_type)) else {
-            return Arc::new(Type::void());
+            return Arc::new(SourceType::void());
         };
-        let Some(entry) = referent(&user).filter(|_| self.depth < DEEPEST) else { return Arc::new(Type::unknown()) };
+        let Some(entry) = referent(&user).filter(|_| self.depth < DEEPEST) else {
+            return Arc::new(SourceType::unknown());
+        };
         if let Some(known) = self.known.get(&entry.id()) {
             return known.clone();
         }
         // A type that contains itself finds this.
-        self.known.insert(entry.id(), Arc::new(Type::unknown()));
+        self.known.insert(entry.id(), Arc::new(SourceType::unknown()));
         self.depth += 1;
         let read = Arc::new(self.read(&entry));
         self.depth -= 1;
@@ -38,53 +40,53 @@ impl TypeReader {
         read
     }
 
-    fn read(&mut self, entry: &Entry) -> Type {
+    fn read(&mut self, entry: &Entry) -> SourceType {
         let spelling = self.spell(entry, &mut { MOST_NAME_PARTS });
         let size = entry.number(gimli::DW_AT_byte_size).map(ByteSize);
         let mut read = match entry.tag() {
-            gimli::DW_TAG_base_type => Type::new(spelling, size, base_shape(entry)),
+            gimli::DW_TAG_base_type => SourceType::new(spelling, size, base_shape(entry)),
             gimli::DW_TAG_pointer_type
             | gimli::DW_TAG_reference_type
             | gimli::DW_TAG_rvalue_reference_type
             | gimli::DW_TAG_unspecified_type => {
                 let word = ByteSize(entry.unit.unit.header.address_size().into());
-                Type::new(spelling, size.or(Some(word)), Shape::Pointer { to_text: points_at_text(entry) })
+                SourceType::new(spelling, size.or(Some(word)), Shape::Pointer { to_text: points_at_text(entry) })
             }
             gimli::DW_TAG_ptr_to_member_type => {
                 let is_method = referent(entry).is_some_and(|to| to.tag() == gimli::DW_TAG_subroutine_type);
                 let bytes = u64::from(entry.unit.unit.header.address_size()) << u8::from(is_method);
-                Type::new(spelling, size.or(Some(ByteSize(bytes))), Shape::Opaque)
+                SourceType::new(spelling, size.or(Some(ByteSize(bytes))), Shape::Opaque)
             }
             gimli::DW_TAG_enumeration_type => {
                 let underlying = self.type_of(entry);
-                Type::new(spelling, size.or(underlying.size), enumeration(entry, &underlying))
+                SourceType::new(spelling, size.or(underlying.size), enumeration(entry, &underlying))
             }
             gimli::DW_TAG_array_type => {
                 let array = self.array(entry);
-                Type::new(spelling, size.or(array.size), array.shape.clone())
+                SourceType::new(spelling, size.or(array.size), array.shape.clone())
             }
             gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => {
-                Type::new(spelling, size, self.record(entry))
+                SourceType::new(spelling, size, self.record(entry))
             }
             _ if is_alias(entry) => {
                 let inner = self.type_of(entry);
-                let mut alias = Type::new(spelling, inner.size, inner.shape.clone());
+                let mut alias = SourceType::new(spelling, inner.size, inner.shape.clone());
                 alias.alignment = inner.alignment;
                 alias
             }
-            _ => Type::new(spelling, size, Shape::Opaque),
+            _ => SourceType::new(spelling, size, Shape::Opaque),
         };
         read.alignment = entry.number(gimli::DW_AT_alignment).map(ByteSize).or(read.alignment);
         read
     }
 
-    fn array(&mut self, entry: &Entry) -> Arc<Type> {
+    fn array(&mut self, entry: &Entry) -> Arc<SourceType> {
         let vector = entry.flag(gimli::DW_AT_GNU_vector);
         let mut spelling = self.spell_referent(entry, &mut { MOST_NAME_PARTS });
         dimensions(entry).into_iter().rev().fold(self.type_of(entry), |element, count| {
             let size = count.zip(element.size).and_then(|(count, size)| count.checked_mul(size.0)).map(ByteSize);
             spelling = spelling.clone().array(count);
-            Arc::new(Type::new(spelling.clone(), size, Shape::Array { element, count, vector }))
+            Arc::new(SourceType::new(spelling.clone(), size, Shape::Array { element, count, vector }))
         })
     }
 
@@ -103,7 +105,7 @@ impl TypeReader {
             members: children.iter().filter(is_stored).filter_map(|child| self.member(child)).collect(),
             is_union: entry.tag() == gimli::DW_TAG_union_type,
             passed_by_reference: entry.value(gimli::DW_AT_calling_convention)
-                == Some(Value::CallingConvention(gimli::DW_CC_pass_by_reference)),
+                == Some(Attribute::CallingConvention(gimli::DW_CC_pass_by_reference)),
         }
     }
 
@@ -111,7 +113,7 @@ impl TypeReader {
     fn member(&mut self, entry: &Entry) -> Option<Member> {
         let (ty, bits) = (self.type_of(entry), entry.number(gimli::DW_AT_bit_size));
         let mut bit_offset = match entry.value(gimli::DW_AT_data_member_location) {
-            Some(Value::Exprloc(expression)) => match expression.operations(entry.unit.unit.encoding()).next() {
+            Some(Attribute::Exprloc(expression)) => match expression.operations(entry.unit.unit.encoding()).next() {
                 Ok(Some(gimli::Operation::PlusConstant { value })) => value.checked_mul(8)?,
                 _ => return None,
             },
@@ -126,15 +128,15 @@ impl TypeReader {
         Some(Member { name: entry.string(gimli::DW_AT_name).unwrap_or_default(), ty, bit_offset, bits })
     }
 
-    fn spell_referent(&self, user: &Entry, budget: &mut usize) -> Spelling {
+    fn spell_referent(&self, user: &Entry, budget: &mut usize) -> TypeName {
         match referent(user) {
             Some(entry) => self.spell(&entry, budget),
-            None => Spelling::of(if user.raw.has_attr(gimli::DW_AT_type) { "?" } else { "void" }),
+            None => TypeName::of(if user.raw.has_attr(gimli::DW_AT_type) { "?" } else { "void" }),
         }
     }
 
-    fn spell(&self, entry: &Entry, budget: &mut usize) -> Spelling {
-        let Some(left) = budget.checked_sub(1) else { return Spelling::of("...") };
+    fn spell(&self, entry: &Entry, budget: &mut usize) -> TypeName {
+        let Some(left) = budget.checked_sub(1) else { return TypeName::of("...") };
         *budget = left;
         let keyword = match entry.tag() {
             gimli::DW_TAG_structure_type => Some("struct"),
@@ -145,11 +147,11 @@ impl TypeReader {
         };
         match (keyword, entry.inherited_string(gimli::DW_AT_name)) {
             (Some(keyword), Some(name)) if self.language == Language::C => {
-                return Spelling::of(format!("{keyword} {name}"));
+                return TypeName::of(format!("{keyword} {name}"));
             }
-            (Some(keyword), None) => return Spelling::of(format!("{keyword} {{...}}")),
-            (_, Some(name)) if self.language == Language::Rust => return Spelling::of(without_paths(&name)),
-            (_, Some(name)) => return Spelling::of(usual_name(&name)),
+            (Some(keyword), None) => return TypeName::of(format!("{keyword} {{...}}")),
+            (_, Some(name)) if self.language == Language::Rust => return TypeName::of(without_paths(&name)),
+            (_, Some(name)) => return TypeName::of(usual_name(&name)),
             (None, None) => {}
         }
         let inner = self.spell_referent(entry, budget);
@@ -163,13 +165,13 @@ impl TypeReader {
             gimli::DW_TAG_atomic_type => inner.qualified("_Atomic"),
             gimli::DW_TAG_array_type if self.language == Language::Rust => {
                 let count = dimensions(entry).first().copied().flatten().unwrap_or(0);
-                Spelling::of(format!("[{}; {count}]", inner.into_name()))
+                TypeName::of(format!("[{}; {count}]", inner.into_name()))
             }
-            gimli::DW_TAG_array_type => dimensions(entry).into_iter().rev().fold(inner, Spelling::array),
+            gimli::DW_TAG_array_type => dimensions(entry).into_iter().rev().fold(inner, TypeName::array),
             gimli::DW_TAG_subroutine_type => {
                 inner.function(entry.children().iter().take(MOST_NAME_PARTS).map(|child| match child.tag() {
                     gimli::DW_TAG_formal_parameter => self.spell_referent(child, budget),
-                    _ => Spelling::of("..."),
+                    _ => TypeName::of("..."),
                 }))
             }
             _ => inner,
@@ -200,7 +202,7 @@ fn points_at_text(pointer: &Entry) -> bool {
 }
 
 fn base_shape(entry: &Entry) -> Shape {
-    let Some(Value::Encoding(encoding)) = entry.value(gimli::DW_AT_encoding) else { return Shape::Opaque };
+    let Some(Attribute::Encoding(encoding)) = entry.value(gimli::DW_AT_encoding) else { return Shape::Opaque };
     match encoding {
         gimli::DW_ATE_boolean => Shape::Boolean,
         gimli::DW_ATE_float => Shape::Float,
@@ -213,7 +215,7 @@ fn base_shape(entry: &Entry) -> Shape {
     }
 }
 
-fn enumeration(entry: &Entry, underlying: &Type) -> Shape {
+fn enumeration(entry: &Entry, underlying: &SourceType) -> Shape {
     let value =
         |child: &Entry| Some((child.string(gimli::DW_AT_name)?, constant(child.value(gimli::DW_AT_const_value)?)?));
     let signed = !matches!(*underlying.shape, Shape::Integer { signed: false } | Shape::Character { signed: false });
@@ -221,8 +223,8 @@ fn enumeration(entry: &Entry, underlying: &Type) -> Shape {
 }
 
 /// Compilers use the signed form for negative numbers, so the forms of fixed size are unsigned.
-fn constant(value: Value) -> Option<i64> {
-    if let Value::Sdata(number) = value { Some(number) } else { value.udata_value().map(|number| number as i64) }
+fn constant(value: Attribute) -> Option<i64> {
+    if let Attribute::Sdata(number) = value { Some(number) } else { value.udata_value().map(|number| number as i64) }
 }
 
 /// The number of elements in each dimension, outermost first, where it is constant.
@@ -234,13 +236,8 @@ fn dimensions(array: &Entry) -> Vec<Option<u64>> {
             u64::try_from(span.checked_add(1)?).ok()
         })
     };
-    array
-        .children()
-        .iter()
-        .filter(|child| child.tag() == gimli::DW_TAG_subrange_type)
-        .take(DEEPEST)
-        .map(count)
-        .collect()
+    let is_dimension = |child: &&Entry| child.tag() == gimli::DW_TAG_subrange_type;
+    array.children().iter().filter(is_dimension).take(DEEPEST).map(count).collect()
 }
 
 /// gcc spells the integer types in an order that nobody writes.
@@ -259,9 +256,6 @@ fn usual_name(name: &str) -> &str {
 /// `Vec<alloc::string::String, alloc::alloc::Global>` becomes `Vec<String, Global>`.
 fn without_paths(name: &str) -> String {
     let (paths, last) = name.rsplit_once("::").unwrap_or(("", name));
-    paths
-        .split("::")
-        .map(|part| part.trim_end_matches(|c: char| c.is_alphanumeric() || "_{}#".contains(c)))
-        .chain([last])
-        .collect()
+    let is_name = |c: char| c.is_alphanumeric() || "_{}#".contains(c);
+    paths.split("::").map(|part| part.trim_end_matches(is_name)).chain([last]).collect()
 }

@@ -13,7 +13,7 @@ pub const FIRST_TYPE: u32 = 0x1000;
 
 /// What a PDB needs of an object. Its addresses count from the start of a single section.
 #[derive(Default)]
-pub struct Contents<'a> {
+pub struct PdbContents<'a> {
     /// The signature, and then the records.
     pub symbols: Vec<u8>,
     /// The subsections of lines, files and inlined calls.
@@ -27,7 +27,7 @@ fn words(values: &[u32]) -> Vec<u8> {
     values.iter().flat_map(|value| value.to_le_bytes()).collect()
 }
 
-impl Contents<'_> {
+impl PdbContents<'_> {
     pub fn to_pdb(&self) -> Vec<u8> {
         let types = self.types.concat();
         let count = self.types.len() as u32;

@@ -1,6 +1,7 @@
 //! The PDB files of Windows programs. An object file's part is read when an address in it is first asked about.
 
 mod container;
+mod machine;
 mod module;
 mod object;
 mod records;
@@ -15,19 +16,17 @@ use pdb2::{FallibleIterator, IdData, IdIndex, Result, SymbolData};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::model::{SourceFunction, SourceLine};
-use super::outline::{Outline, RangeMap};
-use super::{Format, Warnings, search};
-use crate::base::memo::Memo;
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize};
+use super::outline::{RangeMap, SourceOutline};
+use super::{DebugFormat, Warnings, search};
+use crate::base::{Address, Arch, ByteSize, Memo};
 use crate::image::{Image, PdbLink, SharedBytes, SymbolKind};
-use module::Module;
-use types::{Definitions, TypeReader};
+use module::PdbModule;
+use types::{Definitions, PdbTypeReader};
 
-type File = pdb2::PDB<'static, Cursor<SharedBytes>>;
+type PdbFile = pdb2::PDB<'static, Cursor<SharedBytes>>;
 
 pub(super) struct Pdb {
-    file: Mutex<File>,
+    file: Mutex<PdbFile>,
     arch: Arch,
     base: Address,
     warnings: Arc<Warnings>,
@@ -35,7 +34,7 @@ pub(super) struct Pdb {
     directory: pdb2::DebugInformation<'static>,
     strings: Option<pdb2::StringTable<'static>>,
     owners: OnceLock<RangeMap<usize>>,
-    modules: Memo<usize, Option<Arc<Module>>>,
+    modules: Memo<usize, Option<Arc<PdbModule>>>,
     inlinee_names: OnceLock<FxHashMap<IdIndex, Arc<str>>>,
     types: OnceLock<Option<(pdb2::TypeInformation<'static>, Definitions)>>,
     sources: Memo<(usize, pdb2::SymbolIndex), Option<Arc<SourceFunction>>>,
@@ -57,13 +56,13 @@ impl Pdb {
     pub fn of_object(object: &Image, warnings: &Arc<Warnings>) -> Option<Self> {
         let bytes = object::as_pdb(object, warnings)?;
         warnings.or_default(
-            File::open(Cursor::new(bytes.into())).and_then(|file| Self::read(file, object, warnings)).map(Some),
+            PdbFile::open(Cursor::new(bytes.into())).and_then(|file| Self::read(file, object, warnings)).map(Some),
         )
     }
 
     fn open(path: &Path, program: &Image, link: &PdbLink, warnings: &Arc<Warnings>) -> Result<Option<Self>> {
         let Ok(bytes) = SharedBytes::map(path) else { return Ok(None) };
-        let mut file = File::open(Cursor::new(bytes))?;
+        let mut file = PdbFile::open(Cursor::new(bytes))?;
         let age = file.debug_information()?.age();
         if file.pdb_information()?.guid.to_bytes_le() != link.guid || age.is_some_and(|age| age != link.age) {
             return Ok(None);
@@ -71,7 +70,7 @@ impl Pdb {
         Self::read(file, program, warnings).map(Some)
     }
 
-    fn read(mut file: File, program: &Image, warnings: &Arc<Warnings>) -> Result<Self> {
+    fn read(mut file: PdbFile, program: &Image, warnings: &Arc<Warnings>) -> Result<Self> {
         Ok(Self {
             arch: program.target().arch,
             base: program.base(),
@@ -88,7 +87,7 @@ impl Pdb {
         })
     }
 
-    fn file(&self) -> MutexGuard<'_, File> {
+    fn file(&self) -> MutexGuard<'_, PdbFile> {
         self.file.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -130,7 +129,7 @@ impl Pdb {
         Ok([public, procedures].concat())
     }
 
-    fn module_at(&self, address: Address) -> Option<(usize, Arc<Module>)> {
+    fn module_at(&self, address: Address) -> Option<(usize, Arc<PdbModule>)> {
         let owners = || {
             let contributions = self.directory.section_contributions()?;
             let owned = contributions.filter_map(|it| Ok(self.range(it.offset, it.size).map(|code| (code, it.module))));
@@ -150,7 +149,7 @@ impl Pdb {
             }
             let info = file.module_info(&module)?;
             drop(file);
-            info.map(|info| Module::read(self, info).map(Arc::new)).transpose()
+            info.map(|info| PdbModule::read(self, info).map(Arc::new)).transpose()
         };
         Some((index, self.modules.get(index, || self.warnings.or_default(read()))?))
     }
@@ -172,14 +171,14 @@ impl Pdb {
     }
 }
 
-impl Format for Pdb {
+impl DebugFormat for Pdb {
     fn line_at(&self, address: Address) -> Option<SourceLine> {
         // These numbers mark code that belongs to no line.
         let is_real = |line: &&SourceLine| !matches!(line.line, 0 | 0xfeefee | 0xf00f00);
         self.module_at(address)?.1.lines.get(address).filter(is_real).cloned()
     }
 
-    fn outline_at(&self, address: Address) -> Option<Arc<Outline>> {
+    fn outline_at(&self, address: Address) -> Option<Arc<SourceOutline>> {
         Some(self.module_at(address)?.1.procedures.get(address)?.outline.clone())
     }
 
@@ -194,7 +193,7 @@ impl Format for Pdb {
         };
         let (types, definitions) = self.types.get_or_init(|| self.warnings.or_default(load_types())).as_ref()?;
         let read = || {
-            let mut types = TypeReader::new(types, definitions, ByteSize(self.arch.word_size().into()))?;
+            let mut types = PdbTypeReader::new(types, definitions, ByteSize(self.arch.word_size().into()))?;
             variables::source_function(self, &module, procedure, &mut types)
         };
         self.sources.get((index, procedure.symbol), || self.warnings.or_default(read()).map(Arc::new))

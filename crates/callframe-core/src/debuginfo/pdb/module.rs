@@ -9,11 +9,11 @@ use pdb2::{
 use rustc_hash::FxHashMap;
 
 use super::Pdb;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::debuginfo::model::SourceLine;
-use crate::debuginfo::outline::{InlinedCall, Outline, RangeMap};
+use crate::debuginfo::outline::{InlinedCall, RangeMap, SourceOutline};
 
-pub struct Module {
+pub struct PdbModule {
     pub info: ModuleInfo<'static>,
     /// The innermost line at each address.
     pub lines: RangeMap<SourceLine>,
@@ -24,12 +24,12 @@ pub struct Procedure {
     pub symbol: SymbolIndex,
     pub first_line: Option<SourceLine>,
     /// Its inlined calls are in the order of their symbols.
-    pub outline: Arc<Outline>,
+    pub outline: Arc<SourceOutline>,
 }
 
 type Lines = Vec<(Range<Address>, SourceLine)>;
 
-impl Module {
+impl PdbModule {
     pub fn read(pdb: &Pdb, info: ModuleInfo<'static>) -> Result<Self> {
         let program = info.line_program()?;
         let inlinees: FxHashMap<_, _> = info.inlinees()?.map(|it| Ok((it.index(), it))).collect()?;
@@ -80,7 +80,7 @@ impl Module {
                     _ => {}
                 }
             }
-            let outline = Arc::new(Outline { name: Some(procedure.name.to_string().into()), inlined });
+            let outline = Arc::new(SourceOutline { name: Some(procedure.name.to_string().into()), inlined });
             procedures.push((code, Procedure { symbol: symbol.index(), first_line, outline }));
         }
         Ok(Self { lines: lines.into_iter().collect(), procedures: procedures.into_iter().collect(), info })

@@ -1,6 +1,6 @@
 //! The CodeView of an unlinked object, gathered as a linker would gather it for a PDB.
 
-use super::container::{Contents, FIRST_TYPE};
+use super::container::{FIRST_TYPE, PdbContents};
 use super::records::{LINES, kind, records, word};
 use crate::debuginfo::Warnings;
 use crate::image::Image;
@@ -28,7 +28,7 @@ pub fn as_pdb(object: &Image, warnings: &Warnings) -> Option<Vec<u8>> {
     let section = |name| warnings.or_default(object.debug_section(name));
     let (symbols, types) = (section(".debug$S")?, section(".debug$T").or_else(|| section(".debug$P"))?);
     let types = records(types.get(4..)?).collect();
-    let mut contents = Contents { symbols: SIGNATURE.to_le_bytes().into(), types, ..Contents::default() };
+    let mut contents = PdbContents { symbols: SIGNATURE.to_le_bytes().into(), types, ..PdbContents::default() };
     if contents.types.first().is_some_and(|&first| matches!(kind(first), TYPE_SERVER | PRECOMPILED_TYPES)) {
         warnings.types_elsewhere();
         contents.types.clear();
@@ -40,7 +40,7 @@ pub fn as_pdb(object: &Image, warnings: &Warnings) -> Option<Vec<u8>> {
 }
 
 /// Sorts the subsections of all the object's `.debug$S` sections.
-fn gather<'a>(mut rest: &'a [u8], contents: &mut Contents<'a>) -> Option<()> {
+fn gather<'a>(mut rest: &'a [u8], contents: &mut PdbContents<'a>) -> Option<()> {
     while let Some(start) = rest.iter().position(|&byte| byte != 0) {
         rest = &rest[start..];
         let kind = word(rest, 0)?;
@@ -57,7 +57,7 @@ fn gather<'a>(mut rest: &'a [u8], contents: &mut Contents<'a>) -> Option<()> {
 }
 
 /// A linker tells each procedure where it ends, and gives it a type in place of its ID.
-fn add_symbols(subsection: &[u8], Contents { symbols, types, .. }: &mut Contents) -> Option<()> {
+fn add_symbols(subsection: &[u8], PdbContents { symbols, types, .. }: &mut PdbContents) -> Option<()> {
     let set = |symbols: &mut [u8], at: usize, value: u32| symbols[at..at + 4].copy_from_slice(&value.to_le_bytes());
     let mut procedure = None;
     for record in records(subsection) {

@@ -2,7 +2,7 @@
 
 use pdb2::{Error, Result, StreamIndex};
 
-use super::File;
+use super::PdbFile;
 
 pub const TYPES: StreamIndex = StreamIndex(2);
 pub const IDS: StreamIndex = StreamIndex(4);
@@ -44,7 +44,7 @@ pub fn lines_are_sound(mut rest: &[u8]) -> Option<()> {
 }
 
 /// Fails if a count in the stream of types or IDs would have the library reserve more than the stream can fill.
-pub fn check_counts(file: &mut File, index: StreamIndex) -> Result<()> {
+pub fn check_counts(file: &mut PdbFile, index: StreamIndex) -> Result<()> {
     const LISTS: [u16; 2] = [0x1201, 0x1604];
     let Some(stream) = file.raw_stream(index)?.filter(|stream| !stream.is_empty()) else { return Ok(()) };
     let fits = |count: Option<u32>, bytes: &[u8]| count.is_some_and(|count| count as usize <= bytes.len() / 4);
@@ -55,7 +55,7 @@ pub fn check_counts(file: &mut File, index: StreamIndex) -> Result<()> {
 }
 
 /// Whether the offsets in the table of named streams lie within its names.
-pub fn stream_names_are_sound(file: &mut File) -> Option<()> {
+pub fn stream_names_are_sound(file: &mut PdbFile) -> Option<()> {
     let (header, stream) = (file.pdb_information().ok()?, file.raw_stream(StreamIndex(1)).ok()??);
     let table = stream.get(header.names_offset.checked_add(header.names_size)?..)?;
     let words: Vec<usize> = table.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word) as usize).collect();

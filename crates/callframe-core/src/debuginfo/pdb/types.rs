@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pdb2::{FallibleIterator, PrimitiveKind, Result, TypeData, TypeFinder, TypeIndex, TypeInformation, Variant};
 use rustc_hash::FxHashMap;
 
-use crate::base::units::ByteSize;
-use crate::debuginfo::types::{DEEPEST, MOST_NAME_PARTS, Member, Shape, Spelling, Type};
+use crate::base::ByteSize;
+use crate::debuginfo::types::{DEEPEST, MOST_NAME_PARTS, Member, Shape, SourceType, TypeName};
 
 /// Records refer to each other by forward declarations, which name their definitions.
 pub type Definitions = FxHashMap<Vec<u8>, TypeIndex>;
@@ -32,22 +32,22 @@ fn identity<'t>(data: &TypeData<'t>) -> Option<(&'t [u8], bool)> {
     Some((unique_name.unwrap_or(name).as_bytes(), properties.forward_reference()))
 }
 
-pub struct Signature {
-    pub result: Arc<Type>,
+pub struct PdbSignature {
+    pub result: Arc<SourceType>,
     /// `this` included.
     pub parameter_count: usize,
     pub variadic: bool,
 }
 
-pub struct TypeReader<'t> {
+pub struct PdbTypeReader<'t> {
     finder: TypeFinder<'t>,
     definitions: &'t Definitions,
     word: ByteSize,
-    known: FxHashMap<TypeIndex, Arc<Type>>,
+    known: FxHashMap<TypeIndex, Arc<SourceType>>,
     depth: usize,
 }
 
-impl<'t> TypeReader<'t> {
+impl<'t> PdbTypeReader<'t> {
     pub fn new(types: &'t TypeInformation, definitions: &'t Definitions, word: ByteSize) -> Result<Self> {
         let (mut finder, mut items) = (types.finder(), types.iter());
         while items.next()?.is_some() {
@@ -68,7 +68,7 @@ impl<'t> TypeReader<'t> {
         if let Some(TypeData::ArgumentList(list)) = self.data(list) { list.arguments } else { Vec::new() }
     }
 
-    pub fn signature(&mut self, index: TypeIndex) -> Signature {
+    pub fn signature(&mut self, index: TypeIndex) -> PdbSignature {
         let (result, arguments, has_this) = match self.data(index) {
             Some(TypeData::Procedure(it)) => (it.return_type, self.arguments(it.argument_list), false),
             Some(TypeData::MemberFunction(it)) => {
@@ -77,23 +77,25 @@ impl<'t> TypeReader<'t> {
             _ => (None, Vec::new(), false),
         };
         let variadic = arguments.last() == Some(&TypeIndex(0));
-        Signature {
-            result: result.map_or_else(|| Arc::new(Type::void()), |result| self.get(result)),
+        PdbSignature {
+            result: result.map_or_else(|| Arc::new(SourceType::void()), |result| self.get(result)),
             parameter_count: arguments.len() + usize::from(has_this) - usize::from(variadic),
             variadic,
         }
     }
 
-    pub fn get(&mut self, index: TypeIndex) -> Arc<Type> {
+    pub fn get(&mut self, index: TypeIndex) -> Arc<SourceType> {
         if let Some(known) = self.known.get(&index) {
             return known.clone();
         }
-        let Some(data) = self.data(index).filter(|_| self.depth < DEEPEST) else { return Arc::new(Type::unknown()) };
+        let Some(data) = self.data(index).filter(|_| self.depth < DEEPEST) else {
+            return Arc::new(SourceType::unknown());
+        };
         // A type that contains itself finds this.
-        self.known.insert(index, Arc::new(Type::unknown()));
+        self.known.insert(index, Arc::new(SourceType::unknown()));
         self.depth += 1;
         let (size, shape) = self.layout(&data);
-        let read = Arc::new(Type::new(self.spell(index, &mut { MOST_NAME_PARTS }), size, shape));
+        let read = Arc::new(SourceType::new(self.spell(index, &mut { MOST_NAME_PARTS }), size, shape));
         self.depth -= 1;
         self.known.insert(index, read.clone());
         read
@@ -168,14 +170,14 @@ impl<'t> TypeReader<'t> {
         Shape::Record { members, is_union, passed_by_reference: false }
     }
 
-    fn spell(&mut self, index: TypeIndex, budget: &mut usize) -> Spelling {
-        let Some(left) = budget.checked_sub(1) else { return Spelling::of("...") };
+    fn spell(&mut self, index: TypeIndex, budget: &mut usize) -> TypeName {
+        let Some(left) = budget.checked_sub(1) else { return TypeName::of("...") };
         *budget = left;
         match self.data(index) {
             Some(TypeData::Primitive(it)) if it.indirection.is_some() => {
-                Spelling::of(primitive(it.kind).0).pointer("*")
+                TypeName::of(primitive(it.kind).0).pointer("*")
             }
-            Some(TypeData::Primitive(it)) => Spelling::of(primitive(it.kind).0),
+            Some(TypeData::Primitive(it)) => TypeName::of(primitive(it.kind).0),
             Some(TypeData::Pointer(it)) => self.spell(it.underlying_type, budget).pointer("*"),
             Some(TypeData::Modifier(it)) => {
                 self.spell(it.underlying_type, budget).qualified(if it.constant { "const" } else { "volatile" })
@@ -183,11 +185,11 @@ impl<'t> TypeReader<'t> {
             Some(TypeData::Bitfield(it)) => self.spell(it.underlying_type, budget),
             Some(TypeData::Array(it)) => self.spell(it.element_type, budget).array(self.count(&it)),
             Some(TypeData::Procedure(it)) => {
-                let result = it.return_type.map_or(Spelling::of("void"), |result| self.spell(result, budget));
+                let result = it.return_type.map_or(TypeName::of("void"), |result| self.spell(result, budget));
                 let arguments = self.arguments(it.argument_list).into_iter().take(MOST_NAME_PARTS);
                 result.function(arguments.map(|argument| self.spell(argument, budget)))
             }
-            other => Spelling::of(other.and_then(|data| data.name()).map_or("?".into(), |name| name.to_string())),
+            other => TypeName::of(other.and_then(|data| data.name()).map_or("?".into(), |name| name.to_string())),
         }
     }
 }

@@ -6,34 +6,30 @@ use std::sync::Arc;
 use pdb2::{AddressGap, AddressRange, FallibleIterator, Result, SymbolData};
 
 use super::Pdb;
-use super::module::{Module, Procedure};
-use super::types::TypeReader;
-use crate::base::register::{Register, aarch64, x86};
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize};
+use super::machine::{base, frame_base, register};
+use super::module::{PdbModule, Procedure};
+use super::types::PdbTypeReader;
+use crate::base::{Address, ByteSize};
 use crate::debuginfo::model::{Base, Language, Location, Pointer, SourceFunction, Storage, Variable};
 
-/// The pseudo-register that 32-bit code without a frame pointer counts from.
-const VIRTUAL_FRAME: u16 = 30006;
-
 #[derive(Clone)]
-struct Scope {
+struct PdbScope {
     code: Arc<[Range<Address>]>,
     inlined_from: Option<Arc<str>>,
 }
 
 pub fn source_function(
     pdb: &Pdb,
-    module: &Module,
+    module: &PdbModule,
     procedure: &Procedure,
-    types: &mut TypeReader,
+    types: &mut PdbTypeReader,
 ) -> Result<Option<SourceFunction>> {
     let mut symbols = module.info.symbols_at(procedure.symbol)?;
     let Some(Ok(SymbolData::Procedure(header))) = symbols.next()?.map(|symbol| symbol.parse()) else { return Ok(None) };
     let Some(code) = pdb.range(header.offset, header.len) else { return Ok(None) };
     let signature = types.signature(header.type_index);
     let mut calls = procedure.outline.inlined.iter();
-    let mut scopes = vec![Scope { code: [code.clone()].into(), inlined_from: None }];
+    let mut scopes = vec![PdbScope { code: [code.clone()].into(), inlined_from: None }];
     let (mut variables, mut frame_bases) = (Vec::<Variable>::new(), [None; 2]);
 
     while let Some(symbol) = symbols.next()?.filter(|symbol| symbol.index() < header.end) {
@@ -58,11 +54,11 @@ pub fn source_function(
                 frame_bases = encoded.map(|encoded| frame_base(pdb.arch, encoded));
             }
             Ok(SymbolData::Block(it)) => {
-                scopes.push(Scope { code: pdb.range(it.offset, it.len).into_iter().collect(), ..scope });
+                scopes.push(PdbScope { code: pdb.range(it.offset, it.len).into_iter().collect(), ..scope });
             }
             Ok(SymbolData::InlineSite(_)) => {
                 let Some(call) = calls.next() else { break };
-                scopes.push(Scope {
+                scopes.push(PdbScope {
                     code: call.code[..].into(),
                     inlined_from: Some(call.name.clone().unwrap_or_default()),
                 });
@@ -73,7 +69,10 @@ pub fn source_function(
                 declare(it.name, it.type_index, leads, pointer);
             }
             Ok(SymbolData::BasePointerRelative(it)) => {
-                let pointer = Pointer { base: Base::FrameRegister(x86::RBP), offset: it.offset.into() };
+                let pointer = Pointer {
+                    base: Base::FrameRegister(crate::isa::of(pdb.arch).roles().frame_pointer),
+                    offset: it.offset.into(),
+                };
                 declare(it.name, it.type_index, it.offset > 0, Some(pointer));
             }
             _ if symbol.starts_scope() => scopes.push(scope),
@@ -152,38 +151,5 @@ fn merge_twins(variables: &mut Vec<Variable>) {
             }
             _ => variables.push(variable),
         }
-    }
-}
-
-fn frame_base(arch: Arch, encoded: u8) -> Option<Base> {
-    let register = match (arch, encoded) {
-        (Arch::I386, 1) => return Some(Base::AlignedStack),
-        (Arch::I386, 3) => x86::RBX,
-        (Arch::X86_64, 1) => x86::RSP,
-        (Arch::I386 | Arch::X86_64, 2) => x86::RBP,
-        (Arch::X86_64, 3) => x86::R13,
-        (Arch::Aarch64, 1) => aarch64::SP,
-        (Arch::Aarch64, 2) => aarch64::x(29),
-        _ => return None,
-    };
-    Some(Base::FrameRegister(register))
-}
-
-fn base(arch: Arch, number: pdb2::Register) -> Option<Base> {
-    if number.0 == VIRTUAL_FRAME { Some(Base::AlignedStack) } else { register(arch, number).map(Base::FrameRegister) }
-}
-
-/// The general register with this CodeView number, at 32 or 64 bits.
-fn register(arch: Arch, pdb2::Register(number): pdb2::Register) -> Option<Register> {
-    const WIDE: [Register; 8] = [x86::RAX, x86::RBX, x86::RCX, x86::RDX, x86::RSI, x86::RDI, x86::RBP, x86::RSP];
-    let general = |number: u16| Some(Register::general(number as u8));
-    match (arch, number) {
-        (Arch::Aarch64, 10..=40) => general(number - 10),
-        (Arch::Aarch64, 50..=81) => general(number - 50),
-        (Arch::I386 | Arch::X86_64, 17..=24) => general(number - 17),
-        (Arch::X86_64, 328..=335) => Some(WIDE[usize::from(number - 328)]),
-        (Arch::X86_64, 336..=343) => general(number - 336 + 8),
-        (Arch::X86_64, 360..=367) => general(number - 360 + 8),
-        _ => None,
     }
 }

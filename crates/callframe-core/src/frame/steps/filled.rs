@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::{BlockId, Exit};
 use crate::base::units::Address;
-use crate::frame::Subject;
+use crate::frame::Drawn;
 use crate::frame::evidence::{Evidence, Touch};
 use crate::frame::model::{Frame, Slot, SlotKind};
 use crate::isa::Link;
@@ -57,7 +57,7 @@ pub struct Writes<'a> {
 }
 
 impl<'a> Writes<'a> {
-    pub fn new(subject: &Subject, evidence: &'a Evidence, frame: &Frame) -> Self {
+    pub fn new(subject: &Drawn, evidence: &'a Evidence, frame: &Frame) -> Self {
         let graph = &subject.analysis.graph;
         let mut writes = Self {
             given: SlotSet::default(),

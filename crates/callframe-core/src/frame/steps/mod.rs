@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::evidence::Evidence;
 use super::model::{Frame, SlotBase, SlotKind};
-use super::{Subject, saves};
-use crate::analysis::{Analysis, BlockId, Exit, Program, ReplayStep, State, Value};
-use crate::base::units::{Address, CfaOffset};
+use super::{Drawn, saves};
+use crate::analysis::{Analysis, Exit, Program, ReplayStep, State, Value};
+use crate::base::{Address, CfaOffset};
 use crate::debuginfo::DebugInfo;
 use crate::isa::Link;
 use filled::{SlotSet, Writes};
@@ -29,7 +29,7 @@ pub struct Steps {
 }
 
 /// The frame after one instruction. For a call, it is the frame as the callee starts.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct FrameStep {
     /// Null for what the caller does.
     pub address: Option<Address>,
@@ -56,19 +56,20 @@ pub struct FrameStep {
 impl Steps {
     /// `frame` is that of the same analysis.
     pub fn of(program: &Program, analysis: &Analysis, frame: &Frame, debug: Option<&DebugInfo>) -> Self {
-        let subject = Subject::new(program, analysis, frame.source.as_deref());
+        let subject = Drawn::new(program, analysis, frame.source.as_deref());
         let evidence = Evidence::gather(&subject);
         let writes = Writes::new(&subject, &evidence, frame);
         let frame_pointer = saves::frame_pointer(&subject, &evidence);
         let narrator = Narrator { subject: &subject, frame, writes: &writes, frame_pointer };
-        let mut recorder = Recorder { narrator, debug, told: Self { steps: Vec::new(), steps_left_out: 0 } };
+        let mut recorder = StepRecorder { narrator, debug, told: Self { steps: Vec::new(), steps_left_out: 0 } };
         recorder.record_call(&writes.given);
 
         let mut last_told = None;
         for block in analysis.blocks() {
             let mut filled = writes.before(block);
             program.replay_blocks(analysis, [block], |step| {
-                let starts_path = || last_told.is_some_and(|from| !leads_to(analysis, from, block));
+                let starts_path =
+                    || last_told.is_some_and(|from| analysis.graph.reachable(from, |_| true).all(|to| to != block));
                 if recorder.record(step, &mut filled, starts_path) {
                     last_told = Some(block);
                 }
@@ -78,39 +79,17 @@ impl Steps {
     }
 }
 
-fn leads_to(analysis: &Analysis, from: BlockId, to: BlockId) -> bool {
-    let (mut pending, mut seen) = (vec![from], rustc_hash::FxHashSet::default());
-    while let Some(block) = pending.pop() {
-        if block == to {
-            return true;
-        }
-        pending.extend(analysis.graph.outgoing(block).map(|edge| edge.to).filter(|&next| seen.insert(next)));
-    }
-    false
-}
-
-struct Recorder<'a> {
+struct StepRecorder<'a> {
     narrator: Narrator<'a>,
     debug: Option<&'a DebugInfo>,
     told: Steps,
 }
 
-impl Recorder<'_> {
+impl StepRecorder<'_> {
     fn step_at(&self, sp: Value, sentence: String, filled: &SlotSet) -> FrameStep {
-        let sp = self.narrator.subject.analysis.position(sp);
-        FrameStep {
-            address: None,
-            instruction: None,
-            line: None,
-            sentence,
-            starts_path: false,
-            sp: sp.map(|at| at.offset),
-            sp_base: sp.map(|at| at.base_kind.into()),
-            frame_pointer: None,
-            pushes_return_address: false,
-            changed: Vec::new(),
-            filled: filled.iter().collect(),
-        }
+        let (sp, sp_base) =
+            self.narrator.subject.analysis.position(sp).map(|at| (at.offset, at.base_kind.into())).unzip();
+        FrameStep { sentence, sp, sp_base, filled: filled.iter().collect(), ..FrameStep::default() }
     }
 
     /// The two steps that the caller takes.

@@ -3,9 +3,9 @@
 use object::read::elf::{Crel, CrelIterator, FileHeader, ProgramHeader as _, SectionHeader as _, Sym};
 use object::{LittleEndian as LE, elf};
 
+use super::machine::ElfMachine;
+use crate::base::Error;
 use crate::base::bytes::unsigned;
-use crate::base::error::Error;
-use crate::base::target::Arch;
 use crate::image::bytes::{SharedBytes, c_string, records, text};
 use crate::image::refusal;
 
@@ -14,7 +14,7 @@ const LONGEST_SECTION_NAME: usize = 4096;
 
 pub struct ElfFile {
     pub data: SharedBytes,
-    pub arch: Arch,
+    pub machine: &'static ElfMachine,
     pub kind: elf::FileType,
     pub entry: u64,
     pub sections: Vec<SectionHeader>,
@@ -54,15 +54,14 @@ impl ElfFile {
         let machine = unsigned(data, 18, 2).ok_or_else(|| Error::malformed("the ELF header is cut short"))? as u16;
         let (wide, big_endian) = (data[4] == 2, data[5] == 2);
         let machine = elf::Machine(if big_endian { machine.swap_bytes() } else { machine });
-        match (machine, wide, big_endian) {
-            (elf::EM_X86_64, true, false) => Self::parse_as::<elf::FileHeader64<LE>>(data, Arch::X86_64),
-            (elf::EM_AARCH64, true, false) => Self::parse_as::<elf::FileHeader64<LE>>(data, Arch::Aarch64),
-            (elf::EM_386, false, false) => Self::parse_as::<elf::FileHeader32<LE>>(data, Arch::I386),
-            _ => Err(refusal::instruction_set(&machine_name(machine))),
+        match ElfMachine::numbered(machine, wide).filter(|_| !big_endian) {
+            Some(machine) if wide => Self::parse_as::<elf::FileHeader64<LE>>(data, machine),
+            Some(machine) => Self::parse_as::<elf::FileHeader32<LE>>(data, machine),
+            None => Err(refusal::instruction_set(&machine_name(machine))),
         }
     }
 
-    fn parse_as<Elf: FileHeader<Endian = LE>>(data: &SharedBytes, arch: Arch) -> Result<Self, Error> {
+    fn parse_as<Elf: FileHeader<Endian = LE>>(data: &SharedBytes, machine: &'static ElfMachine) -> Result<Self, Error> {
         let bytes: &[u8] = data;
         let header = Elf::parse(bytes)?;
         let segments = header.program_headers(LE, bytes)?.iter().map(|segment| ProgramHeader {
@@ -97,7 +96,7 @@ impl ElfFile {
             alignment: section.sh_addralign(LE).into(),
         });
         let (kind, entry) = (header.e_type(LE), header.e_entry(LE).into());
-        Ok(Self { data: data.clone(), arch, kind, entry, sections: sections.collect(), segments })
+        Ok(Self { data: data.clone(), machine, kind, entry, sections: sections.collect(), segments })
     }
 
     pub fn section_bytes(&self, section: &SectionHeader) -> Result<SharedBytes, Error> {
@@ -110,7 +109,7 @@ impl ElfFile {
 
     /// The symbol table of this type, which is empty if there is none.
     pub fn symbols(&self, kind: elf::SectionType) -> Result<Symbols, Error> {
-        let mut table = Symbols::new(self.arch, SharedBytes::default(), SharedBytes::default());
+        let mut table = Symbols::new(self.machine, SharedBytes::default(), SharedBytes::default());
         let Some(index) = self.sections.iter().position(|section| section.kind == kind) else { return Ok(table) };
         let strings = self.sections.get(self.sections[index].link);
         table.entries = self.section_bytes(&self.sections[index])?;
@@ -168,9 +167,9 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn new(arch: Arch, entries: SharedBytes, strings: SharedBytes) -> Self {
+    pub fn new(machine: &ElfMachine, entries: SharedBytes, strings: SharedBytes) -> Self {
         let (large_indexes, versions) = Default::default();
-        Self { wide: arch.word_size() == 8, entries, strings, large_indexes, versions }
+        Self { wide: machine.is_64_bit(), entries, strings, large_indexes, versions }
     }
 
     pub fn len(&self) -> usize {
@@ -210,7 +209,7 @@ impl Symbols {
 /// A table of relocations in any of its encodings.
 #[derive(Clone)]
 pub struct Relocations {
-    pub arch: Arch,
+    pub machine: &'static ElfMachine,
     pub kind: elf::SectionType,
     pub bytes: SharedBytes,
 }
@@ -223,7 +222,7 @@ impl Relocations {
     /// Visits each entry, and says whether it holds its addend. If not, the addend lies at the place.
     pub fn for_each(&self, mut visit: impl FnMut(Crel, bool)) {
         let bytes: &[u8] = &self.bytes;
-        match (self.kind, self.arch.word_size()) {
+        match (self.kind, self.machine.arch.word_size()) {
             (elf::SHT_RELA, 8) => {
                 records::<elf::Rela64<LE>>(bytes).iter().for_each(|at| visit(Crel::from_rela(at, LE, false), true));
             }

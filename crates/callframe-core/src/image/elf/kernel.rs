@@ -3,15 +3,10 @@
 //! An entry's size depends on the kernel's version and configuration, and the file does not state it. Each entry
 //! starts with relative pointers to code, so the size is the least one at which every entry does.
 
-use crate::base::target::Arch;
-use crate::base::units::Address;
-use crate::image::SymbolKind;
-use crate::image::{Image, SideEntry, SideKind};
+use crate::base::Address;
+use crate::image::{Image, SideEntry, SideKind, SymbolKind};
 
 const BUG_IS_WARNING: u64 = 1;
-
-/// The import that stands for any paravirtual operation.
-pub const PARAVIRTUAL_CALL: &str = "__paravirt_call";
 
 pub fn read(image: &mut Image) {
     protect_constants(image);
@@ -88,7 +83,7 @@ fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterat
 fn alternative(image: &Image, at: Address, size: u64) -> Option<SideEntry> {
     let (from, code) = (image.relative_pointer(at)?, image.relative_pointer(at + 4)?);
     // Linux 6.3 widened the feature field on x86.
-    let lengths = at + if size == 14 && image.target.arch != Arch::Aarch64 { 12 } else { 10 };
+    let lengths = at + if size == 14 { 12 } else { 10 };
     let (resume, length) = (from + image.unsigned_at(lengths, 1)?, image.unsigned_at(lengths + 1, 1)?);
     // With no replacement, the original becomes no-ops.
     let code = if length == 0 { resume..resume } else { code..code + length };

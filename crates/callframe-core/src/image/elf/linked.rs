@@ -4,40 +4,36 @@ use object::read::elf::{Crel, RelrIterator};
 use object::{LittleEndian as LE, elf};
 
 use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
-use super::relocation::is_descriptor;
+use super::machine::{ElfMachine, FILLS, Fill};
 use super::{add_symbols, import};
 use crate::base::bytes::unsigned;
-use crate::base::error::Error;
-use crate::base::target::Arch;
-use crate::base::units::Address;
-use crate::image::Image;
+use crate::base::{Address, Error};
 use crate::image::bytes::{SharedBytes, records};
 use crate::image::imports::{Import, Imports, TLS_DESCRIPTOR};
 use crate::image::memory::{Section, Segment, UNKNOWN_POINTER};
 use crate::image::symbols::Binding;
+use crate::image::{Image, ImageKind};
 
 pub fn read(file: &ElfFile, image: &mut Image) -> Result<(), Error> {
     let has_sections = file.sections.iter().any(|section| section.has(elf::SHF_ALLOC));
     image.memory.segments = segments(file);
     image.memory.set_sections(if has_sections { sections(file)? } else { sections_from_segments(file, image)? });
     image.memory.fixed = file.kind == elf::ET_EXEC;
-    image.imports = Imports::beside(image.sections(), file.arch);
+    image.imports = Imports::beside(image.sections(), file.machine.arch);
     image.entry_point = Some(Address(file.entry)).filter(|entry| entry.0 != 0);
 
     let dynamic = Dynamic::read(file);
-    let exports = if has_sections { file.symbols(elf::SHT_DYNSYM)? } else { dynamic.symbols(file.arch, image) };
+    let exports = if has_sections { file.symbols(elf::SHT_DYNSYM)? } else { dynamic.symbols(file.machine, image) };
     let is_loaded = |index| {
         !has_sections || file.sections.get(index).is_some_and(|at: &super::SectionHeader| at.has(elf::SHF_ALLOC))
     };
     let address_of =
         |symbol: &RawSymbol| symbol.section.filter(|&index| is_loaded(index)).map(|_| Address(symbol.value));
-    add_symbols(image, &exports, Binding::Exported, address_of);
+    add_symbols(image, file, &exports, Binding::Exported, address_of);
     match file.symbols(elf::SHT_SYMTAB) {
         // What a library exports is in its dynamic symbols. A program's globals are its interface to its own parts.
-        Ok(all) if image.kind == crate::image::ImageKind::Library => {
-            add_symbols(image, &all, Binding::Hidden, address_of)
-        }
-        Ok(all) => add_symbols(image, &all, Binding::Exported, address_of),
+        Ok(all) if image.kind == ImageKind::Library => add_symbols(image, file, &all, Binding::Hidden, address_of),
+        Ok(all) => add_symbols(image, file, &all, Binding::Exported, address_of),
         Err(error) => image.warnings.push(format!("the symbol table is {error}")),
     }
     image.symbols.sort();
@@ -45,9 +41,9 @@ pub fn read(file: &ElfFile, image: &mut Image) -> Result<(), Error> {
     let got = dynamic.value(elf::DT_PLTGOT).map(Address);
     let got_section = || image.section_named(".got.plt").or(image.section_named(".got")).map(|at| at.range.start);
     image.got_base = got.or_else(got_section);
-    let tables = if has_sections { relocation_sections(file) } else { dynamic.relocations(file.arch, image) };
-    bind(&tables, &exports, image);
-    freeze(file, image);
+    let tables = if has_sections { relocation_sections(file) } else { dynamic.relocations(file.machine, image) };
+    bind(file.machine, &tables, &exports, image);
+    freeze(file, &dynamic, image);
     add_initializers(&dynamic, image);
     if !has_sections {
         find_eh_frame(file, image);
@@ -100,7 +96,9 @@ fn relocation_sections(file: &ElfFile) -> Vec<Relocations> {
     let tables = file.sections.iter().filter(|at| Relocations::is_table(at.kind) || at.kind == elf::SHT_RELR);
     let loaded = tables.filter(|table| table.has(elf::SHF_ALLOC));
     loaded
-        .filter_map(|at| Some(Relocations { arch: file.arch, kind: at.kind, bytes: file.section_bytes(at).ok()? }))
+        .filter_map(|at| {
+            Some(Relocations { machine: file.machine, kind: at.kind, bytes: file.section_bytes(at).ok()? })
+        })
         .collect()
 }
 
@@ -109,7 +107,7 @@ struct Dynamic(Vec<(u64, u64)>);
 
 impl Dynamic {
     fn read(file: &ElfFile) -> Self {
-        let word = file.arch.word_size();
+        let word = file.machine.arch.word_size();
         let segment = file.segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC);
         let bytes = segment.and_then(|at| file.data.slice(at.offset, at.file_size)).unwrap_or_default();
         let entries = bytes.chunks(2 * usize::from(word));
@@ -127,10 +125,10 @@ impl Dynamic {
         image.section_at(address).and_then(|section| section.bytes.skip(address - section.range.start))
     }
 
-    fn symbols(&self, arch: Arch, image: &Image) -> Symbols {
-        let size = self.symbol_count(image).unwrap_or(0).saturating_mul(if arch == Arch::I386 { 16 } else { 24 });
+    fn symbols(&self, machine: &ElfMachine, image: &Image) -> Symbols {
+        let size = self.symbol_count(image).unwrap_or(0).saturating_mul(if machine.is_64_bit() { 24 } else { 16 });
         let entries = self.bytes(elf::DT_SYMTAB, image).and_then(|bytes| bytes.slice(0, size));
-        Symbols::new(arch, entries.unwrap_or_default(), self.bytes(elf::DT_STRTAB, image).unwrap_or_default())
+        Symbols::new(machine, entries.unwrap_or_default(), self.bytes(elf::DT_STRTAB, image).unwrap_or_default())
     }
 
     /// Only the hash tables say how many dynamic symbols there are.
@@ -139,7 +137,7 @@ impl Dynamic {
             return unsigned(&table, 4, 4);
         }
         let table = self.bytes(elf::DT_GNU_HASH, image)?;
-        let count = if image.target.arch == Arch::I386 {
+        let count = if image.target.arch.word_size() == 4 {
             let table = object::read::elf::GnuHashTable::<elf::FileHeader32<LE>>::parse(LE, &table).ok()?;
             table.symbol_table_length(LE).unwrap_or(table.symbol_base())
         } else {
@@ -149,7 +147,7 @@ impl Dynamic {
         Some(count.into())
     }
 
-    fn relocations(&self, arch: Arch, image: &Image) -> Vec<Relocations> {
+    fn relocations(&self, machine: &'static ElfMachine, image: &Image) -> Vec<Relocations> {
         let of_stubs =
             if self.value(elf::DT_PLTREL) == Some(elf::DT_REL.0 as u64) { elf::SHT_REL } else { elf::SHT_RELA };
         let tables = [
@@ -159,48 +157,15 @@ impl Dynamic {
             (elf::DT_JMPREL, elf::DT_PLTRELSZ, of_stubs),
         ];
         let table = |(start, size, kind)| {
-            Some(Relocations { arch, kind, bytes: self.bytes(start, image)?.slice(0, self.value(size)?)? })
+            Some(Relocations { machine, kind, bytes: self.bytes(start, image)?.slice(0, self.value(size)?)? })
         };
         tables.into_iter().filter_map(table).collect()
     }
 }
 
-/// What a dynamic relocation puts in its slot.
-enum Fill {
-    Nothing,
-    Relative,
-    /// The symbol plus the addend.
-    Symbol,
-    /// The symbol, in a slot of the GOT.
-    Bound,
-    /// What the resolver at the addend returns.
-    Resolved,
-    Descriptor,
-    Unknown,
-}
-
-fn fill(arch: Arch, kind: elf::RelocationType) -> Fill {
-    use Arch::{Aarch64, I386, X86_64};
-    match (arch, kind) {
-        (X86_64, elf::R_X86_64_RELATIVE) | (I386, elf::R_386_RELATIVE) | (Aarch64, elf::R_AARCH64_RELATIVE) => {
-            Fill::Relative
-        }
-        (X86_64, elf::R_X86_64_64) | (I386, elf::R_386_32) | (Aarch64, elf::R_AARCH64_ABS64) => Fill::Symbol,
-        (X86_64, elf::R_X86_64_GLOB_DAT | elf::R_X86_64_JUMP_SLOT)
-        | (I386, elf::R_386_GLOB_DAT | elf::R_386_JMP_SLOT)
-        | (Aarch64, elf::R_AARCH64_GLOB_DAT | elf::R_AARCH64_JUMP_SLOT) => Fill::Bound,
-        (X86_64, elf::R_X86_64_IRELATIVE) | (I386, elf::R_386_IRELATIVE) | (Aarch64, elf::R_AARCH64_IRELATIVE) => {
-            Fill::Resolved
-        }
-        (_, elf::RelocationType(0)) => Fill::Nothing,
-        _ if is_descriptor(arch, kind) => Fill::Descriptor,
-        _ => Fill::Unknown,
-    }
-}
-
 /// Works out each slot that the loader would fill.
-fn bind(tables: &[Relocations], symbols: &Symbols, image: &mut Image) {
-    let (arch, word) = (image.target.arch, image.target.arch.word_size());
+fn bind(machine: &ElfMachine, tables: &[Relocations], symbols: &Symbols, image: &mut Image) {
+    let word = image.target.arch.word_size();
     let stored = |image: &Image, slot| image.unsigned_at(slot, word).map_or(UNKNOWN_POINTER, Address);
     let mut slots = Vec::new();
     let mut imported = vec![None; symbols.len()];
@@ -210,7 +175,7 @@ fn bind(tables: &[Relocations], symbols: &Symbols, image: &mut Image) {
         Some(if is_known || index == 0 {
             Address(symbol.value)
         } else {
-            *imported[index as usize].get_or_insert_with(|| image.imports.add(import(symbols, &symbol, arch)))
+            *imported[index as usize].get_or_insert_with(|| image.imports.add(import(symbols, &symbol, machine)))
         })
     };
     for table in tables {
@@ -222,16 +187,13 @@ fn bind(tables: &[Relocations], symbols: &Symbols, image: &mut Image) {
         table.for_each(|entry: Crel, explicit| {
             let slot = Address(entry.r_offset);
             let addend = if explicit { Address(entry.r_addend as u64) } else { stored(image, slot) };
-            let value = match fill(arch, entry.r_type) {
-                Fill::Nothing => return,
-                Fill::Relative => Some(addend),
-                Fill::Symbol => symbol_value(entry.r_sym, image).map(|symbol| symbol + addend.0),
-                Fill::Bound => {
-                    symbol_value(entry.r_sym, image).map(|symbol| symbol + if explicit { addend.0 } else { 0 })
-                }
-                Fill::Resolved => Some(resolved(addend, image)),
-                Fill::Descriptor => Some(image.imports.add(Import::named(TLS_DESCRIPTOR))),
-                Fill::Unknown => None,
+            let value = match machine.dynamic.iter().position(|&kind| kind == entry.r_type).map(|at| FILLS[at]) {
+                Some(Fill::Relative) => Some(addend),
+                Some(Fill::Bound) if !explicit => symbol_value(entry.r_sym, image),
+                Some(Fill::Symbol | Fill::Bound) => symbol_value(entry.r_sym, image).map(|symbol| symbol + addend.0),
+                Some(Fill::Resolved) => Some(resolved(addend, image)),
+                None if entry.r_type.0 == 0 => return,
+                None => (machine.is_descriptor)(entry.r_type).then(|| image.imports.add(Import::named(TLS_DESCRIPTOR))),
             };
             slots.push((slot, value.unwrap_or(UNKNOWN_POINTER)));
         });
@@ -240,7 +202,7 @@ fn bind(tables: &[Relocations], symbols: &Symbols, image: &mut Image) {
 }
 
 fn packed_slots(table: &Relocations) -> Vec<Address> {
-    if table.arch == Arch::I386 {
+    if !table.machine.is_64_bit() {
         RelrIterator::<elf::FileHeader32<LE>>::new(LE, records(&table.bytes)).map(|slot| Address(slot.into())).collect()
     } else {
         RelrIterator::<elf::FileHeader64<LE>>::new(LE, records(&table.bytes)).map(Address).collect()
@@ -258,7 +220,7 @@ fn resolved(resolver: Address, image: &mut Image) -> Address {
 }
 
 /// Notes which writable ranges hold pointers that the program never changes.
-fn freeze(file: &ElfFile, image: &mut Image) {
+fn freeze(file: &ElfFile, dynamic: &Dynamic, image: &mut Image) {
     let relro = file.segments.iter().filter(|segment| segment.kind == elf::PT_GNU_RELRO);
     let mut frozen: Vec<_> = relro.map(|at| Address(at.address)..Address(at.address.saturating_add(at.size))).collect();
     let tables = [".got", ".got.plt", ".data.rel.ro"].iter().filter_map(|name| image.section_named(name));
@@ -266,8 +228,8 @@ fn freeze(file: &ElfFile, image: &mut Image) {
     if let (Some(got), None) = (image.got_base, image.section_named(".text")) {
         // With no section headers, the stubs' slots are the run of relocated words after the GOT's three reserved ones.
         let word = u64::from(image.target.arch.word_size());
-        let size = Dynamic::read(file).value(elf::DT_PLTRELSZ).unwrap_or(0);
-        let count = size / (word * if file.arch == Arch::I386 { 2 } else { 3 });
+        let size = dynamic.value(elf::DT_PLTRELSZ).unwrap_or(0);
+        let count = size / (word * if dynamic.value(elf::DT_PLTREL) == Some(elf::DT_REL.0 as u64) { 2 } else { 3 });
         frozen.push(got..got + (count + 3).saturating_mul(word));
     }
     image.memory.frozen = frozen;
@@ -297,7 +259,7 @@ fn find_eh_frame(file: &ElfFile, image: &mut Image) {
     let table = file.segments.iter().find(|segment| segment.kind == elf::PT_GNU_EH_FRAME).and_then(|segment| {
         let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(segment.address);
         let header = gimli::EhFrameHdr::new(image.bytes_at(Address(segment.address))?, gimli::LittleEndian);
-        header.parse(&bases, file.arch.word_size()).ok()?.eh_frame_ptr().direct().ok()
+        header.parse(&bases, file.machine.arch.word_size()).ok()?.eh_frame_ptr().direct().ok()
     });
     image.unwind.eh_frames.extend(table.map(Address));
 }

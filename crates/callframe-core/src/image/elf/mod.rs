@@ -3,8 +3,8 @@
 mod file;
 mod kernel;
 mod linked;
+mod machine;
 mod relocatable;
-mod relocation;
 
 use object::elf;
 
@@ -15,10 +15,9 @@ use super::imports::Import;
 use super::symbols::{Binding, Symbol, SymbolKind};
 use super::{Image, ImageKind};
 use crate::base::bytes::unsigned;
-use crate::base::error::Error;
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, ByteSize, CodeAddress, DecodeMode, Error, Platform, Target};
 use file::{ElfFile, RawSymbol, SectionHeader, Symbols};
+pub use machine::ElfMachine;
 
 /// Sections that only the kernel's build makes.
 const KERNEL_SECTIONS: [&str; 9] = [
@@ -50,7 +49,7 @@ pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
         && !has_segment(elf::PT_GNU_RELRO)
         && file.sections.iter().any(|section| KERNEL_SECTIONS.contains(&&*section.name));
     let platform = if is_kernel { Platform::LinuxKernel } else { Platform::Linux };
-    let mut image = Image::empty(data, Target { arch: file.arch, platform }, kind);
+    let mut image = Image::empty(data, Target { arch: file.machine.arch, platform }, kind);
     let debug_parts = debug_sections(&file, &mut image);
     match kind {
         ImageKind::Object => relocatable::read(&file, &debug_parts, &mut image)?,
@@ -93,7 +92,7 @@ fn debug_sections(file: &ElfFile, image: &mut Image) -> Vec<Option<PartId>> {
 
 fn stored_section(file: &ElfFile, section: &SectionHeader) -> Option<StoredSection> {
     let bytes = file.section_bytes(section).ok()?;
-    let word = file.arch.word_size();
+    let word = file.machine.arch.word_size();
     let (codec, size, header_size) = if section.has(elf::SHF_COMPRESSED) {
         let codec = match elf::CompressionType(unsigned(&bytes, 0, 4)? as u32) {
             elf::ELFCOMPRESS_ZLIB => Codec::Zlib,
@@ -125,15 +124,11 @@ fn unversioned<'a>(table: &'a Symbols, symbol: &RawSymbol) -> (&'a [u8], bool) {
     }
 }
 
-fn has_variant_convention(symbol: &RawSymbol, arch: Arch) -> bool {
-    arch == Arch::Aarch64 && symbol.other.0 & elf::STO_AARCH64_VARIANT_PCS.0 != 0
-}
-
-fn import(table: &Symbols, symbol: &RawSymbol, arch: Arch) -> Import {
+fn import(table: &Symbols, symbol: &RawSymbol, machine: &ElfMachine) -> Import {
     Import {
         name: text(unversioned(table, symbol).0),
         weak: symbol.info.st_bind() == elf::STB_WEAK && symbol.section.is_none(),
-        variant_convention: has_variant_convention(symbol, arch),
+        variant_convention: symbol.other.0 & machine.variant_mark != 0,
         pops_nothing: false,
     }
 }
@@ -141,11 +136,12 @@ fn import(table: &Symbols, symbol: &RawSymbol, arch: Arch) -> Import {
 /// Adds the symbols of one table. `global` is the binding of those with default visibility.
 fn add_symbols(
     image: &mut Image,
+    file: &ElfFile,
     table: &Symbols,
     global: Binding,
     address_of: impl Fn(&RawSymbol) -> Option<Address>,
 ) {
-    let (strings, arch) = (image.symbols.add_strings(table.strings.clone()), image.target.arch);
+    let strings = image.symbols.add_strings(table.strings.clone());
     let mut mapping = Vec::new();
     image.symbols.list.reserve(table.len());
     for (index, raw) in table.iter().enumerate() {
@@ -159,8 +155,9 @@ fn add_symbols(
         let (name, old_version) = unversioned(table, &raw);
         // The kernel puts a prefix on every symbol of its hypervisor and its EFI stub, these included.
         let mark = if name.ends_with(b"_$x") || name.ends_with(b"_$d") { &name[name.len() - 2..] } else { name };
-        if let (Arch::Aarch64, [b'$', class @ (b'x' | b'd')] | [b'$', class @ (b'x' | b'd'), b'.', ..]) = (arch, mark) {
-            mapping.push((address, *class == b'd'));
+        let class = mark.strip_prefix(b"$").and_then(|rest| rest.split(|&byte| byte == b'.').next());
+        if let Some(mode) = class.and_then(file.machine.mapping) {
+            mapping.push((address, mode));
             continue;
         }
         if name.is_empty() || name.starts_with(b".L") || name.starts_with(b"..@") {
@@ -175,23 +172,26 @@ fn add_symbols(
         image.symbols.list.push(Symbol {
             size: ByteSize(raw.size),
             weak: raw.info.st_bind() == elf::STB_WEAK,
-            variant_convention: has_variant_convention(&raw, arch),
+            variant_convention: raw.other.0 & file.machine.variant_mark != 0,
             empty: kind == SymbolKind::Function && raw.size == 0,
             resolver: raw.info.st_type() == elf::STT_GNU_IFUNC,
             superseded: old_version || table.is_old_version(index),
             ..Symbol::new(name, address, kind, binding)
         });
     }
-    mark_data_in_code(image, mapping);
+    apply_mapping(image, mapping);
 }
 
-/// Reads AArch64 mapping symbols: each address, and whether data starts there.
-fn mark_data_in_code(image: &mut Image, mut mapping: Vec<(Address, bool)>) {
-    mapping.sort_unstable_by_key(|&(address, is_data)| (address, !is_data));
-    for (index, &(start, is_data)) in mapping.iter().enumerate() {
-        if let Some(section) = image.section_at(start).filter(|section| is_data && section.executable) {
-            let end = mapping.get(index + 1).map_or(section.range.end, |next| next.0.min(section.range.end));
-            image.data_in_code.extend((start < end).then_some(start..end));
+/// Reads mapping symbols: each address, and the mode of the code that starts there, unless data does.
+fn apply_mapping(image: &mut Image, mut mapping: Vec<(Address, Option<DecodeMode>)>) {
+    mapping.sort_unstable();
+    for (index, &(start, mode)) in mapping.iter().enumerate() {
+        let Some(section) = image.section_at(start).filter(|section| section.executable) else { continue };
+        let end = mapping.get(index + 1).map_or(section.range.end, |next| next.0.min(section.range.end));
+        match mode {
+            None => image.data_in_code.extend((start < end).then_some(start..end)),
+            Some(mode) if mode == image.code_address(start).mode => {}
+            Some(mode) => image.mode_changes.push(CodeAddress { address: start, mode }),
         }
     }
 }

@@ -5,14 +5,10 @@ use std::sync::Arc;
 use object::elf;
 use object::read::elf::Crel;
 
-use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
-use super::kernel::PARAVIRTUAL_CALL;
-use super::relocation::{Formula, Subject, describe, is_descriptor};
+use super::file::{ElfFile, RawSymbol, Relocations};
+use super::machine::{Fixup, Formula};
 use super::{add_symbols, import, unversioned};
-use crate::base::bytes::signed;
-use crate::base::error::Error;
-use crate::base::target::{Arch, Platform};
-use crate::base::units::Address;
+use crate::base::{Address, Error};
 use crate::image::debug::PartId;
 use crate::image::imports::{Import, TLS_DESCRIPTOR};
 use crate::image::link::{Field, Linker, page_distance};
@@ -37,7 +33,10 @@ pub fn read(file: &ElfFile, debug_parts: &[Option<PartId>], image: &mut Image) -
             defined(&symbol).or_else(|| in_debug(&symbol)).unwrap_or(Address(symbol.value))
         }
         None if symbol.absolute || symbol.name == 0 => Address(symbol.value),
-        _ => external(&symbols, &symbol, &linker, image),
+        _ => match import(&symbols, &symbol, file.machine) {
+            import if import.name == "_GLOBAL_OFFSET_TABLE_" => linker.got_base(),
+            import => image.imports.add(import),
+        },
     });
     let values: Arc<[Address]> = values.collect();
 
@@ -47,7 +46,7 @@ pub fn read(file: &ElfFile, debug_parts: &[Option<PartId>], image: &mut Image) -
             continue;
         }
         let relocations =
-            file.section_bytes(table).map(|bytes| Relocations { arch: file.arch, kind: table.kind, bytes });
+            file.section_bytes(table).map(|bytes| Relocations { machine: file.machine, kind: table.kind, bytes });
         if let Some(section) = &mut sections[table.info] {
             relocate(section, &relocations?, &values, &mut linker, image);
         } else if let (Some(part), Ok(relocations)) = (&debug_parts[table.info], relocations) {
@@ -60,7 +59,7 @@ pub fn read(file: &ElfFile, debug_parts: &[Option<PartId>], image: &mut Image) -
     let frozen = sections.iter().filter(|section| section.name.starts_with(".data.rel.ro"));
     image.memory.frozen = frozen.map(|section| section.range.clone()).collect();
     linker.finish(sections, image);
-    add_symbols(image, &symbols, Binding::Exported, defined);
+    add_symbols(image, file, &symbols, Binding::Exported, defined);
     image.symbols.sort();
     Ok(())
 }
@@ -82,56 +81,27 @@ fn lay_out(file: &ElfFile, linker: &mut Linker) -> Result<Vec<Option<Section>>, 
     Ok(sections)
 }
 
-fn external(symbols: &Symbols, symbol: &RawSymbol, linker: &Linker, image: &mut Image) -> Address {
-    let import = import(symbols, symbol, image.target.arch);
-    if import.name == "_GLOBAL_OFFSET_TABLE_" { linker.got_base() } else { image.imports.add(import) }
-}
-
 fn addend(bytes: &[u8], entry: &Crel, explicit: bool, field: Field) -> Option<i64> {
-    match field {
-        _ if explicit => Some(entry.r_addend),
-        Field::Data(size) => signed(bytes, entry.r_offset, size),
-        _ => None,
-    }
+    if explicit { Some(entry.r_addend) } else { field.read(bytes, entry.r_offset) }
 }
 
-fn relocate(
-    section: &mut Section,
-    relocations: &Relocations,
-    values: &[Address],
-    linker: &mut Linker,
-    image: &mut Image,
-) {
-    let (arch, got) = (relocations.arch, linker.got_base());
+fn relocate(section: &mut Section, table: &Relocations, values: &[Address], linker: &mut Linker, image: &mut Image) {
+    let (machine, got) = (table.machine, linker.got_base());
     let mut bytes = section.bytes.to_vec();
     let mut apply = |entry: Crel, explicit: bool, linker: &mut Linker| {
-        let (mut formula, field, subject) = describe(arch, entry.r_type)?;
-        let mut symbol = match subject {
-            Subject::Symbol => *values.get(entry.r_sym as usize)?,
-            Subject::Loader if is_descriptor(arch, entry.r_type) => image.imports.add(Import::named(TLS_DESCRIPTOR)),
-            Subject::Loader => UNKNOWN_POINTER,
+        let (kind, place) = (entry.r_type, section.range.start + entry.r_offset);
+        let ((formula, field), symbol) = match ((machine.relocation)(kind), (machine.thread_local)(kind)) {
+            (Some(plain), _) => (plain, *values.get(entry.r_sym as usize)?),
+            (_, local) if (machine.is_descriptor)(kind) => (local?, image.imports.add(Import::named(TLS_DESCRIPTOR))),
+            (_, local) => (local?, UNKNOWN_POINTER),
         };
-        // With no base register in the instruction's ModRM byte, an i386 GOT reference is absolute.
-        let before = (entry.r_offset as usize).checked_sub(1).and_then(|at| bytes.get(at));
-        if arch == Arch::I386 && entry.r_type == elf::R_386_GOT32X && before.is_some_and(|byte| byte & 0xc7 == 5) {
-            formula = Formula::Slot;
-        }
-        let (mut addend, place) = (addend(&bytes, &entry, explicit, field)?, section.range.start + entry.r_offset);
-        if image.target.platform == Platform::LinuxKernel && arch == Arch::X86_64 {
-            // A module calls through `pv_ops`. Linux 6.8 adds an alternative that calls a placeholder.
-            let name = image.import_at(symbol).map(|import| &*import.name);
-            let through_table = name == Some("pv_ops") && before == Some(&0x15);
-            if through_table || name == Some("BUG_func") {
-                (symbol, addend) = (image.imports.add(Import::named(PARAVIRTUAL_CALL)), -4);
-                formula = if through_table { Formula::SlotRelative } else { formula };
-            }
-        }
+        let mut fixup = Fixup { formula, symbol, addend: addend(&bytes, &entry, explicit, field)? };
+        (machine.amend)(&mut fixup, kind, bytes.get(..entry.r_offset as usize)?, image);
+        let Fixup { formula, symbol, addend } = fixup;
         let target = symbol.offset(addend);
-        // AArch64 keeps the addend inside the slot, and x86 adds it to the slot's address.
-        let mut slot = || match (arch, subject) {
-            (Arch::Aarch64, Subject::Symbol) => linker.got_slot(target),
-            (Arch::Aarch64, Subject::Loader) => linker.got_slot(symbol),
-            _ => linker.got_slot(symbol).offset(addend),
+        let mut slot = || match machine.slot_holds_addend {
+            true => linker.got_slot(if symbol == UNKNOWN_POINTER { symbol } else { target }),
+            false => linker.got_slot(symbol).offset(addend),
         };
         let value = match formula {
             Formula::Keep => return Some(()),
@@ -152,13 +122,13 @@ fn relocate(
         }
         Some(())
     };
-    relocations.for_each(|entry, explicit| apply(entry, explicit, linker).unwrap_or_else(|| linker.note_unapplied()));
+    table.for_each(|entry, explicit| apply(entry, explicit, linker).unwrap_or_else(|| linker.note_unapplied()));
     section.bytes = bytes.into();
 }
 
 fn relocate_debug(bytes: &mut [u8], relocations: &Relocations, values: &[Address]) {
     relocations.for_each(|entry, explicit| {
-        if let Some((Formula::Absolute, field, _)) = describe(relocations.arch, entry.r_type)
+        if let Some((Formula::Absolute, field)) = (relocations.machine.relocation)(entry.r_type)
             && let Some(symbol) = values.get(entry.r_sym as usize)
             && let Some(addend) = addend(bytes, &entry, explicit, field)
         {

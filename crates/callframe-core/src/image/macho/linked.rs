@@ -5,8 +5,7 @@ use object::{LittleEndian as LE, macho};
 use rustc_hash::FxHashMap;
 
 use super::{MachFile, debug_name, is_in_section, set_permissions, stored_bytes};
-use crate::base::error::Error;
-use crate::base::units::Address;
+use crate::base::{Address, Error};
 use crate::image::Image;
 use crate::image::bytes::text;
 use crate::image::debug::StoredSection;

@@ -1,6 +1,7 @@
 //! Mach-O objects, libraries and executables for x86-64 and arm64, and universal files of them.
 
 mod linked;
+mod machine;
 mod relocatable;
 
 use object::read::macho::{FatArch, LoadCommandData, MachHeader, MachOFatFile, Nlist, Section as _, Segment as _};
@@ -8,24 +9,24 @@ use object::{LittleEndian as LE, macho};
 
 use super::bytes::{SharedBytes, c_string, text};
 use super::memory::Section;
-use super::open::Member;
+use super::open::PackedFile;
 use super::symbols::{Binding, Symbol, SymbolKind};
 use super::{Image, ImageKind, refusal};
 use crate::base::bytes::unsigned;
-use crate::base::error::Error;
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::Address;
+use crate::base::{Address, Error, Platform, Target};
+use machine::{arch_of, cpu_name};
 
 type Header = macho::MachHeader64<LE>;
-type SectionHeader = macho::Section64<LE>;
+type MachSection = macho::Section64<LE>;
 
 /// The load commands that the readers need.
+#[derive(Default)]
 struct MachFile<'a> {
     bytes: &'a [u8],
     commands: Vec<LoadCommandData<'a, LE>>,
     segments: Vec<&'a macho::SegmentCommand64<LE>>,
     /// In the order by which symbols number them, from 1.
-    sections: Vec<&'a SectionHeader>,
+    sections: Vec<&'a MachSection>,
     symbols: &'a [macho::Nlist64<LE>],
     strings: SharedBytes,
 }
@@ -39,35 +40,12 @@ pub(super) fn is_universal(bytes: &[u8]) -> bool {
     matches!(bytes, [0xca, 0xfe, 0xba, 0xbe | 0xbf, 0, 0, 0, 0..45, ..])
 }
 
-fn cpu_name(cpu: u32, subtype: u32) -> String {
-    let name = match (cpu, subtype & 0xff) {
-        (0x0100_0007, 8) => "x86_64h",
-        (0x0100_0007, _) => "x86_64",
-        (0x0100_000c, 2) => "arm64e",
-        (0x0100_000c, _) => "arm64",
-        (0x0200_000c, _) => "arm64_32",
-        (7, _) => "32-bit x86 macOS",
-        (12, _) => "32-bit Arm",
-        (18 | 0x0100_0012, _) => "PowerPC",
-        _ => return format!("Mach-O CPU type {cpu:#x}"),
-    };
-    name.into()
-}
-
-fn arch_of(cpu: u32) -> Option<Arch> {
-    match macho::CpuType(cpu) {
-        macho::CPU_TYPE_X86_64 => Some(Arch::X86_64),
-        macho::CPU_TYPE_ARM64 => Some(Arch::Aarch64),
-        _ => None,
-    }
-}
-
 /// The name and bytes of each slice. Slices for other instruction sets are left out, unless there is no other.
-pub(super) fn slices(data: &SharedBytes) -> Result<Vec<Member>, Error> {
+pub(super) fn slices(data: &SharedBytes) -> Result<Vec<PackedFile>, Error> {
     if data[3] == 0xbe { slices_as::<macho::FatArch32>(data) } else { slices_as::<macho::FatArch64>(data) }
 }
 
-fn slices_as<Fat: FatArch>(data: &SharedBytes) -> Result<Vec<Member>, Error> {
+fn slices_as<Fat: FatArch>(data: &SharedBytes) -> Result<Vec<PackedFile>, Error> {
     let all = MachOFatFile::<Fat>::parse(&**data)?.arches();
     let is_readable = |slice: &Fat| arch_of(slice.cputype().0).is_some();
     let slices = all.iter().filter(|slice| is_readable(slice) || !all.iter().any(is_readable)).map(|slice| {
@@ -93,14 +71,7 @@ pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
     };
     let mut image = Image::empty(data, Target { arch, platform: Platform::Apple }, kind);
     let commands = header.load_commands(LE, bytes, 0)?.collect::<Result<Vec<_>, _>>()?;
-    let mut file = MachFile {
-        bytes,
-        commands,
-        segments: Vec::new(),
-        sections: Vec::new(),
-        symbols: &[],
-        strings: SharedBytes::default(),
-    };
+    let mut file = MachFile { bytes, commands, ..MachFile::default() };
     for command in &file.commands {
         if let Some((segment, sections)) = command.segment_64()? {
             file.segments.push(segment);
@@ -173,7 +144,7 @@ fn is_in_section(symbol: &macho::Nlist64<LE>) -> bool {
     symbol.n_type().0 & 0xee == 0x0e
 }
 
-fn stored_bytes(header: &SectionHeader, data: &SharedBytes) -> Result<SharedBytes, Error> {
+fn stored_bytes(header: &MachSection, data: &SharedBytes) -> Result<SharedBytes, Error> {
     let is_zeros =
         matches!(header.section_type(LE), macho::S_ZEROFILL | macho::S_GB_ZEROFILL | macho::S_THREAD_LOCAL_ZEROFILL);
     // A dSYM keeps the headers of sections whose bytes it lacks.
@@ -185,12 +156,12 @@ fn stored_bytes(header: &SectionHeader, data: &SharedBytes) -> Result<SharedByte
 }
 
 /// The ELF spelling of a DWARF section's name, which Mach-O cuts to 16 bytes.
-fn debug_name(header: &SectionHeader) -> Option<String> {
+fn debug_name(header: &MachSection) -> Option<String> {
     let name = header.name().strip_prefix(b"__").filter(|_| header.segment_name() == b"__DWARF")?;
     Some(if name == b"debug_str_offs" { ".debug_str_offsets".into() } else { format!(".{}", text(name)) })
 }
 
-fn set_permissions(section: &mut Section, header: &SectionHeader, image: &mut Image) {
+fn set_permissions(section: &mut Section, header: &MachSection, image: &mut Image) {
     let instructions = macho::S_ATTR_PURE_INSTRUCTIONS.0 | macho::S_ATTR_SOME_INSTRUCTIONS.0;
     section.executable = header.flags(LE).0 & instructions != 0;
     section.writable = !matches!(header.segment_name(), b"__TEXT" | b"__TEXT_EXEC" | b"__LD");

@@ -2,13 +2,11 @@
 
 use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, EndianSlice, LittleEndian, Pointer, UnwindSection};
 
-use super::{Record, UnwindRange};
-use crate::base::error::Error;
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize};
+use super::{RuleSource, UnwindRange};
+use crate::base::{Address, ByteSize, Error};
 use crate::image::Image;
 
-type Reader<'a> = EndianSlice<'a, LittleEndian>;
+type FrameBytes<'a> = EndianSlice<'a, LittleEndian>;
 
 /// Which FDE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,56 +17,57 @@ pub struct FdeId {
 }
 
 /// The instructions of an FDE, after those of its CIE.
-pub struct Program<'a> {
+pub struct FdeProgram<'a> {
     /// The whole table, into which expressions point.
     pub table: &'a [u8],
-    pub fde: gimli::FrameDescriptionEntry<Reader<'a>>,
+    pub fde: gimli::FrameDescriptionEntry<FrameBytes<'a>>,
     pub initial: Vec<CallFrameInstruction<usize>>,
     pub instructions: Vec<CallFrameInstruction<usize>>,
 }
 
-enum Table<'a> {
-    Eh(gimli::EhFrame<Reader<'a>>),
-    Debug(gimli::DebugFrame<Reader<'a>>),
+enum FrameTable<'a> {
+    Eh(gimli::EhFrame<FrameBytes<'a>>),
+    Debug(gimli::DebugFrame<FrameBytes<'a>>),
 }
 
-fn table(image: &Image, index: u32) -> (Table<'_>, &[u8], BaseAddresses) {
+fn table(image: &Image, index: u32) -> (FrameTable<'_>, &[u8], BaseAddresses) {
     let word = image.target.arch.word_size();
-    let vendor = if image.target.arch == Arch::Aarch64 { gimli::Vendor::AArch64 } else { gimli::Vendor::Default };
+    // Only SPARC gives another meaning to the one instruction that this adds.
+    let vendor = gimli::Vendor::AArch64;
     let bases = BaseAddresses::default().set_got(image.got_base.unwrap_or_default().0);
     if let Some(&start) = image.unwind.eh_frames.get(index as usize) {
         let bytes = image.bytes_at(start).unwrap_or_default();
         let mut table = gimli::EhFrame::new(bytes, LittleEndian);
         table.set_address_size(word);
         table.set_vendor(vendor);
-        (Table::Eh(table), bytes, bases.set_eh_frame(start.0))
+        (FrameTable::Eh(table), bytes, bases.set_eh_frame(start.0))
     } else {
         let read = || image.debug_section(".debug_frame").ok().flatten().unwrap_or_default();
         let bytes: &[u8] = image.unwind.debug_frame.get_or_init(read);
         let mut table = gimli::DebugFrame::new(bytes, LittleEndian);
         table.set_address_size(word);
         table.set_vendor(vendor);
-        (Table::Debug(table), bytes, bases)
+        (FrameTable::Debug(table), bytes, bases)
     }
 }
 
 pub fn add_ranges(image: &Image, ranges: &mut Vec<UnwindRange>) {
     for index in 0..=image.unwind.eh_frames.len() as u32 {
         match table(image, index) {
-            (Table::Eh(table), _, bases) => add_ranges_of(image, &table, index, &bases, ranges),
-            (Table::Debug(table), _, bases) => add_ranges_of(image, &table, index, &bases, ranges),
+            (FrameTable::Eh(table), _, bases) => add_ranges_of(image, &table, index, &bases, ranges),
+            (FrameTable::Debug(table), _, bases) => add_ranges_of(image, &table, index, &bases, ranges),
         }
     }
 }
 
-fn add_ranges_of<'a, T: UnwindSection<Reader<'a>>>(
+fn add_ranges_of<'a, T: UnwindSection<FrameBytes<'a>>>(
     image: &Image,
     table: &T,
     index: u32,
     bases: &BaseAddresses,
     ranges: &mut Vec<UnwindRange>,
 ) {
-    let mut last_cie: Option<(T::Offset, gimli::CommonInformationEntry<Reader<'a>>)> = None;
+    let mut last_cie: Option<(T::Offset, gimli::CommonInformationEntry<FrameBytes<'a>>)> = None;
     let mut entries = table.entries(bases);
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
@@ -82,36 +81,32 @@ fn add_ranges_of<'a, T: UnwindSection<Reader<'a>>>(
             Pointer::Indirect(slot) => image.initial_pointer(Address(slot)),
         });
         let start = fde.initial_address();
-        ranges.push(UnwindRange {
-            range: Address(start)..Address(start.saturating_add(fde.len())),
-            parent: None,
-            signal_frame: fde.is_signal_trampoline(),
-            record: Record::Dwarf(FdeId { table: index, offset: fde.offset() as u32 }),
-            lsda,
-        });
+        let record = RuleSource::Dwarf(FdeId { table: index, offset: fde.offset() as u32 });
+        let plain = UnwindRange::new(Address(start)..Address(start.saturating_add(fde.len())), record);
+        ranges.push(UnwindRange { signal_frame: fde.is_signal_trampoline(), lsda, ..plain });
     }
 }
 
-pub fn program(image: &Image, id: FdeId) -> Result<Program<'_>, Error> {
+pub fn program(image: &Image, id: FdeId) -> Result<FdeProgram<'_>, Error> {
     match table(image, id.table) {
-        (Table::Eh(table), bytes, bases) => program_in(&table, bytes, &bases, id),
-        (Table::Debug(table), bytes, bases) => program_in(&table, bytes, &bases, id),
+        (FrameTable::Eh(table), bytes, bases) => program_in(&table, bytes, &bases, id),
+        (FrameTable::Debug(table), bytes, bases) => program_in(&table, bytes, &bases, id),
     }
 }
 
-fn program_in<'a, T: UnwindSection<Reader<'a>>>(
+fn program_in<'a, T: UnwindSection<FrameBytes<'a>>>(
     table: &T,
     bytes: &'a [u8],
     bases: &BaseAddresses,
     id: FdeId,
-) -> Result<Program<'a>, Error> {
+) -> Result<FdeProgram<'a>, Error> {
     let fde = table.fde_from_offset(bases, (id.offset as usize).into(), T::cie_from_offset)?;
     let initial = fde.cie().instructions(table, bases).collect::<Result<_, _>>()?;
     let instructions = fde.instructions(table, bases).collect::<Result<_, _>>()?;
-    Ok(Program { table: bytes, fde, initial, instructions })
+    Ok(FdeProgram { table: bytes, fde, initial, instructions })
 }
 
-impl Program<'_> {
+impl FdeProgram<'_> {
     /// Where `instruction` moves the location to, if it is one that does.
     pub fn advance(&self, location: Address, instruction: &CallFrameInstruction<usize>) -> Option<Address> {
         match *instruction {

@@ -5,32 +5,30 @@
 
 use gimli::CallFrameInstruction as Instruction;
 
-use super::dwarf::Program;
+use super::dwarf::FdeProgram;
 use super::expression::Expression;
 use super::row::{CfaRule, Coverage, RegisterRule, TableRow};
-use crate::base::error::Error;
-use crate::base::register::DwarfRegister;
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset, DwarfRegister, Error};
 
 /// No instruction set has more registers, and no compiler nests remembered states so deep.
 const MOST_RULES: usize = 256;
 
 #[derive(Clone)]
-struct State {
+struct RowState {
     row: TableRow,
     register: DwarfRegister,
     offset: i64,
 }
 
-struct Machine<'a, 'table> {
-    program: &'a Program<'table>,
-    state: State,
+struct RowBuilder<'a, 'table> {
+    program: &'a FdeProgram<'table>,
+    state: RowState,
     /// The row at the end of the CIE.
     initial: Option<TableRow>,
-    remembered: Vec<State>,
+    remembered: Vec<RowState>,
 }
 
-pub fn rows(program: &Program<'_>) -> Result<Vec<TableRow>, Error> {
+pub fn rows(program: &FdeProgram<'_>) -> Result<Vec<TableRow>, Error> {
     let start = Address(program.fde.initial_address());
     let end = Address(start.0.saturating_add(program.fde.len()));
     let row = TableRow {
@@ -41,12 +39,8 @@ pub fn rows(program: &Program<'_>) -> Result<Vec<TableRow>, Error> {
         return_signed: false,
         coverage: Coverage::Everywhere,
     };
-    let mut machine = Machine {
-        program,
-        state: State { row, register: DwarfRegister::NONE, offset: 0 },
-        initial: None,
-        remembered: Vec::new(),
-    };
+    let state = RowState { row, register: DwarfRegister::NONE, offset: 0 };
+    let mut machine = RowBuilder { program, state, initial: None, remembered: Vec::new() };
     program.initial.iter().try_for_each(|instruction| machine.run(instruction))?;
     machine.initial = Some(machine.state.row.clone());
     let (mut rows, mut location) = (Vec::new(), start);
@@ -64,7 +58,7 @@ pub fn rows(program: &Program<'_>) -> Result<Vec<TableRow>, Error> {
     Ok(rows)
 }
 
-impl Machine<'_, '_> {
+impl RowBuilder<'_, '_> {
     fn run(&mut self, instruction: &Instruction<usize>) -> Result<(), Error> {
         let cie = self.program.fde.cie();
         let factored = |offset: i64| offset.wrapping_mul(cie.data_alignment_factor());
@@ -82,7 +76,7 @@ impl Machine<'_, '_> {
             Instruction::DefCfaRegister { register } => state.define(DwarfRegister(register.0), state.offset),
             Instruction::DefCfaOffset { offset } => state.define_offset(offset as i64),
             Instruction::DefCfaOffsetSf { factored_offset } => state.define_offset(factored(factored_offset)),
-            Instruction::DefCfaExpression { expression: at } => state.row.cfa = expression(at).into_cfa_rule(),
+            Instruction::DefCfaExpression { expression: at } => state.row.cfa = CfaRule::Expression(expression(at)),
             Instruction::Undefined { register } => set(register, RegisterRule::Undefined),
             Instruction::SameValue { register } => set(register, RegisterRule::Same),
             Instruction::Offset { register, factored_offset } => {
@@ -100,7 +94,9 @@ impl Machine<'_, '_> {
             Instruction::Register { dest_register, src_register } => {
                 set(dest_register, RegisterRule::InRegister(DwarfRegister(src_register.0)))
             }
-            Instruction::Expression { register, expression: at } => set(register, expression(at).into_save_rule()),
+            Instruction::Expression { register, expression: at } => {
+                set(register, RegisterRule::AtExpression(expression(at)))
+            }
             Instruction::ValExpression { register, expression: at } => {
                 set(register, RegisterRule::IsExpression(expression(at)))
             }
@@ -130,7 +126,7 @@ impl Machine<'_, '_> {
     }
 }
 
-impl State {
+impl RowState {
     fn define(&mut self, register: DwarfRegister, offset: i64) {
         (self.register, self.offset) = (register, offset);
         self.row.cfa = CfaRule::Register { register, offset };

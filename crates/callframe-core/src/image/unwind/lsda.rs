@@ -3,7 +3,7 @@
 use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader};
 
 use super::CallSite;
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::Image;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;

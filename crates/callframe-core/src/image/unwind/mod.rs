@@ -3,25 +3,22 @@
 //! The analysis may use a table's ranges, landing pads and argument sizes. Its rules are only for those who judge or
 //! follow the table itself.
 
-mod catch;
 mod compact;
 mod dwarf;
 mod dwarf_rows;
 mod expression;
 mod lsda;
 mod row;
-mod windows;
+pub(super) mod windows;
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
 pub use expression::Expression;
-pub use row::{CfaRule, Coverage, FrameState, Recovered, RegisterRule, TableRow, VECTOR_GRANULES};
+pub use row::{CfaRule, Coverage, FrameState, Recovered, RegisterRule, TableRow};
 
 use super::Image;
-use crate::base::address_index::AddressIndex;
-use crate::base::error::Error;
-use crate::base::units::{Address, ByteSize};
+use crate::base::{Address, AddressIndex, ByteSize, Error};
 
 /// The code that one record of an unwind table describes. It need not be a whole function.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,16 +28,22 @@ pub struct UnwindRange {
     pub parent: Option<Address>,
     /// The kernel enters this code on return from a signal handler.
     pub signal_frame: bool,
-    record: Record,
+    record: RuleSource,
     /// The table of call sites, in the Itanium C++ format.
     lsda: Option<Address>,
 }
 
+impl UnwindRange {
+    fn new(range: Range<Address>, record: RuleSource) -> Self {
+        Self { range, parent: None, signal_frame: false, record, lsda: None }
+    }
+}
+
 /// Where a range's rules are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Record {
+enum RuleSource {
     Dwarf(dwarf::FdeId),
-    /// The address of its `UNWIND_INFO`.
+    /// The address of what its `.pdata` entry has or points at.
     Windows(Address),
     /// The encoding itself.
     Compact(u32),
@@ -79,7 +82,9 @@ impl Image {
         self.unwind.ranges.get_or_init(|| {
             let mut ranges = Vec::new();
             // Of two records for one address, the first stands, as it does for the system's unwinder.
-            windows::add_ranges(self, &mut ranges);
+            for table in &self.unwind.pdata {
+                windows::format(self).into_iter().for_each(|it| (it.add_ranges)(self, table, &mut ranges));
+            }
             compact::add_ranges(self, &mut ranges);
             dwarf::add_ranges(self, &mut ranges);
             ranges.retain(|at| !at.range.is_empty() && self.section_at(at.range.start).is_some_and(|at| at.executable));
@@ -98,7 +103,7 @@ impl Image {
     /// The call sites of `range` that have a landing pad, in order. On Windows, one range may have several pads.
     pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
         let sites = match range.record {
-            Record::Windows(info) => windows::handlers(self, range, info).map(|handlers| handlers.sites),
+            RuleSource::Windows(info) => windows::handlers(self, range, info).map(|handlers| handlers.sites),
             _ => range.lsda.and_then(|table| lsda::call_sites(self, table, range.range.start)),
         };
         let mut sites = sites.unwrap_or_default();
@@ -111,7 +116,7 @@ impl Image {
     /// The functions that the system calls to handle an exception in the one at `function`, with its frame still up.
     pub fn funclets_of(&self, function: Address) -> Vec<Address> {
         let handlers = self.unwind_range_at(function).and_then(|range| match range.record {
-            Record::Windows(info) => windows::handlers(self, range, info),
+            RuleSource::Windows(info) => windows::handlers(self, range, info),
             _ => None,
         });
         // A funclet shares its parent's tables.
@@ -121,17 +126,19 @@ impl Image {
     /// From each address on, the bytes of pushed arguments that the unwinder drops before it enters a landing pad.
     pub fn arguments_sizes(&self, range: &UnwindRange) -> Vec<(Address, ByteSize)> {
         match range.record {
-            Record::Dwarf(fde) => dwarf::arguments_sizes(self, fde),
-            Record::Windows(_) | Record::Compact(_) => Vec::new(),
+            RuleSource::Dwarf(fde) => dwarf::arguments_sizes(self, fde),
+            RuleSource::Windows(_) | RuleSource::Compact(_) => Vec::new(),
         }
     }
 
     /// The rules of one record, in order and with no gaps. The error does not name the file.
     pub fn unwind_rows(&self, range: &UnwindRange) -> Result<Vec<TableRow>, Error> {
         match range.record {
-            Record::Dwarf(fde) => dwarf_rows::rows(&dwarf::program(self, fde)?),
-            Record::Windows(info) => windows::rows(self, &range.range, info),
-            Record::Compact(encoding) => compact::rows(self, &range.range, encoding),
+            RuleSource::Dwarf(fde) => dwarf_rows::rows(&dwarf::program(self, fde)?),
+            RuleSource::Windows(info) => {
+                windows::format(self).map_or(Ok(Vec::new()), |it| (it.rows)(self, &range.range, info))
+            }
+            RuleSource::Compact(encoding) => compact::rows(self, &range.range, encoding),
         }
     }
 }

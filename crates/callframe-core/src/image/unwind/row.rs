@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::expression::Expression;
-use crate::base::register::DwarfRegister;
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset, DwarfRegister};
 
 /// What a table says about the caller's frame before each instruction in `range`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,23 +33,7 @@ pub enum Coverage {
 /// How to work out the CFA.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CfaRule {
-    /// `register + offset`.
-    Register {
-        register: DwarfRegister,
-        offset: i64,
-    },
-    /// `register + offset + scaled * VG`. VG is the size of an SVE predicate, an eighth of a vector.
-    Scalable {
-        register: DwarfRegister,
-        offset: i64,
-        scaled: i64,
-    },
-    /// The word at `register + offset`, plus `addend`.
-    Loaded {
-        register: DwarfRegister,
-        offset: i64,
-        addend: i64,
-    },
+    Register { register: DwarfRegister, offset: i64 },
     Expression(Expression),
 }
 
@@ -63,16 +46,6 @@ pub enum RegisterRule {
     InRegister(DwarfRegister),
     /// Saved at this offset from the CFA.
     AtCfa(CfaOffset),
-    /// Saved at `CFA + offset + scaled * VG`.
-    AtCfaScalable {
-        offset: i64,
-        scaled: i64,
-    },
-    /// Saved at `register + offset`.
-    AtRegister {
-        register: DwarfRegister,
-        offset: i64,
-    },
     /// Saved at the address that the expression gives.
     AtExpression(Expression),
     /// The value is the CFA plus this offset.
@@ -96,23 +69,11 @@ pub enum Recovered {
     SavedAt(Address),
 }
 
-/// The DWARF number of SVE's VG.
-pub const VECTOR_GRANULES: DwarfRegister = DwarfRegister(46);
-
-fn scale(scaled: i64, state: &dyn FrameState) -> Option<i64> {
-    Some(scaled.wrapping_mul(state.register(VECTOR_GRANULES)? as i64))
-}
-
 impl CfaRule {
-    /// The CFA, if `state` holds all that the rule needs. `word` is the size of a pointer.
-    pub fn evaluate(&self, state: &dyn FrameState, word: u8) -> Option<Address> {
-        let at = |register, offset| Some(Address(state.register(register)?).offset(offset));
+    /// The CFA, if `state` holds all that the rule needs.
+    pub fn evaluate(&self, state: &dyn FrameState) -> Option<Address> {
         match *self {
-            Self::Register { register, offset } => at(register, offset),
-            Self::Scalable { register, offset, scaled } => Some(at(register, offset)?.offset(scale(scaled, state)?)),
-            Self::Loaded { register, offset, addend } => {
-                Some(Address(state.read(at(register, offset)?, word)?).offset(addend))
-            }
+            Self::Register { register, offset } => Some(Address(state.register(register)?).offset(offset)),
             Self::Expression(ref expression) => expression.evaluate(None, state).map(Address),
         }
     }
@@ -126,12 +87,6 @@ impl RegisterRule {
             Self::Same => Recovered::Value(state.register(number)?),
             Self::InRegister(other) => Recovered::Value(state.register(other)?),
             Self::AtCfa(offset) => Recovered::SavedAt(cfa.offset(offset.0)),
-            Self::AtCfaScalable { offset, scaled } => {
-                Recovered::SavedAt(cfa.offset(offset).offset(scale(scaled, state)?))
-            }
-            Self::AtRegister { register, offset } => {
-                Recovered::SavedAt(Address(state.register(register)?).offset(offset))
-            }
             Self::AtExpression(ref expression) => Recovered::SavedAt(Address(expression.evaluate(Some(cfa), state)?)),
             Self::IsCfa(offset) => Recovered::Value(cfa.offset(offset.0).0),
             Self::IsExpression(ref expression) => Recovered::Value(expression.evaluate(Some(cfa), state)?),
@@ -140,6 +95,10 @@ impl RegisterRule {
 }
 
 impl TableRow {
+    pub(super) fn new(range: Range<Address>, cfa: CfaRule, return_column: DwarfRegister, coverage: Coverage) -> Self {
+        Self { range, cfa, registers: Vec::new(), return_column, return_signed: false, coverage }
+    }
+
     pub fn rule(&self, number: DwarfRegister) -> Option<&RegisterRule> {
         self.registers.iter().find(|(register, _)| *register == number).map(|(_, rule)| rule)
     }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use object::read::coff::{CoffHeader, Symbol as _, SymbolTable};
 use object::{LittleEndian as LE, pe};
 
-use super::{add_symbols, foreign_machine, has, microsoft, section_name, set_permissions, target, weak_default};
-use crate::base::bytes::{signed, unsigned};
-use crate::base::error::Error;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use super::machine::{CoffMachine, CountedFrom, foreign_name};
+use super::{add_symbols, has, microsoft, section_name, set_permissions, weak_default};
+use crate::base::bytes::unsigned;
+use crate::base::{Address, Error};
 use crate::image::bytes::{SharedBytes, text};
 use crate::image::debug::{PartId, StoredSection};
 use crate::image::imports::Import;
-use crate::image::link::{BASE, Field, Linker};
+use crate::image::link::{BASE, Field, Linker, page_distance};
 use crate::image::memory::Section;
 use crate::image::symbols::Binding;
 use crate::image::{Image, ImageKind, refusal};
+use object::pe::ImageSectionHeader as Header;
 
 /// What image-relative addresses count from. It lies below the imports, which handlers may be.
 const IMAGE_BASE: Address = Address(BASE.0 - 0x1000_0000);
@@ -24,7 +24,7 @@ const IMAGE_BASE: Address = Address(BASE.0 - 0x1000_0000);
 /// A COFF object has no magic number, only a machine and an empty optional header.
 pub fn is_object(bytes: &[u8]) -> bool {
     let machine = pe::Machine(unsigned(bytes, 0, 2).unwrap_or(0) as u16);
-    let is_known = target(machine).is_ok() || foreign_machine(machine).is_some();
+    let is_known = CoffMachine::numbered(machine).is_ok() || foreign_name(machine).is_some();
     is_known && unsigned(bytes, 16, 2) == Some(0) || is_anonymous(bytes)
 }
 
@@ -44,7 +44,7 @@ pub fn read(data: &SharedBytes) -> Result<Image, Error> {
 }
 
 /// What becomes of a section.
-enum Placed {
+enum CoffSection {
     Loaded(Section),
     Debug(PartId),
     Dropped,
@@ -52,7 +52,7 @@ enum Placed {
 
 /// What a symbol stands for.
 #[derive(Clone, Copy, Default)]
-struct Value {
+struct SymbolValue {
     address: Address,
     /// What a section-relative relocation gives.
     in_section: u64,
@@ -61,7 +61,8 @@ struct Value {
 fn read_as<Coff: CoffHeader>(data: &SharedBytes) -> Result<Image, Error> {
     let (bytes, mut offset): (&[u8], _) = (data, 0);
     let header = Coff::parse(bytes, &mut offset)?;
-    let mut image = Image::empty(data, target(header.machine())?, ImageKind::Object);
+    let machine = CoffMachine::numbered(header.machine())?;
+    let mut image = Image::empty(data, machine.target(), ImageKind::Object);
     image.base = IMAGE_BASE;
     let (headers, symbols) = (header.sections(bytes, offset)?, header.symbols(bytes)?);
     if symbols
@@ -76,19 +77,19 @@ fn read_as<Coff: CoffHeader>(data: &SharedBytes) -> Result<Image, Error> {
     let mut placed = placed.collect::<Result<Vec<_>, _>>()?;
     let values = symbol_values(&symbols, &placed, &mut linker, &mut image);
     let starts: Vec<_> =
-        placed.iter().map(|at| if let Placed::Loaded(at) = at { Some(at.range.start) } else { None }).collect();
+        placed.iter().map(|at| if let CoffSection::Loaded(at) = at { Some(at.range.start) } else { None }).collect();
 
-    let (arch, mut entries_left) = (image.target.arch, bytes.len() / size_of::<pe::ImageRelocation>());
+    let mut entries_left = bytes.len() / size_of::<pe::ImageRelocation>();
     for (header, placed) in headers.iter().zip(&mut placed) {
         let relocations = header.coff_relocations(bytes)?;
         entries_left =
             entries_left.checked_sub(relocations.len()).ok_or_else(|| Error::malformed("relocations overlap"))?;
         match placed {
             _ if relocations.is_empty() => {}
-            Placed::Loaded(section) => {
+            CoffSection::Loaded(section) => {
                 let mut bytes = section.bytes.to_vec();
                 for entry in relocations {
-                    match apply(arch, entry, &values, section.range.start, &mut bytes) {
+                    match apply(machine, entry, &values, section.range.start, false, &mut bytes) {
                         Some(Some((slot, size, target))) => linker.note_pointer(slot, size, target),
                         Some(None) => {}
                         None => linker.note_unapplied(),
@@ -96,26 +97,25 @@ fn read_as<Coff: CoffHeader>(data: &SharedBytes) -> Result<Image, Error> {
                 }
                 section.bytes = bytes.into();
             }
-            Placed::Debug(part) => {
+            CoffSection::Debug(part) => {
                 let (relocations, values) = (relocations.to_vec(), values.clone());
                 let is_code_view = header.raw_name() == b".debug$S";
                 let relocate = move |bytes: &mut [u8]| {
                     for entry in &relocations {
-                        let entry = if is_code_view { as_one_section(arch, entry, bytes) } else { *entry };
-                        apply(arch, &entry, &values, Address(0), bytes);
+                        apply(machine, entry, &values, Address(0), is_code_view, bytes);
                     }
                 };
                 image.debug.relocate(part, Box::new(relocate));
             }
-            Placed::Dropped => {}
+            CoffSection::Dropped => {}
         }
     }
 
     let sections =
-        placed.into_iter().filter_map(|at| if let Placed::Loaded(section) = at { Some(section) } else { None });
+        placed.into_iter().filter_map(|at| if let CoffSection::Loaded(section) = at { Some(section) } else { None });
     linker.finish(sections.collect(), &mut image);
     for section in &image.memory.sections {
-        if section.name.starts_with(".pdata") && arch == Arch::X86_64 {
+        if section.name.starts_with(".pdata") {
             image.unwind.pdata.push(section.range.clone());
         } else if section.name.starts_with(".eh_frame") {
             image.unwind.eh_frames.push(section.range.start);
@@ -128,45 +128,42 @@ fn read_as<Coff: CoffHeader>(data: &SharedBytes) -> Result<Image, Error> {
     Ok(image)
 }
 
-fn place(
-    header: &pe::ImageSectionHeader,
-    name: String,
-    linker: &mut Linker,
-    image: &mut Image,
-) -> Result<Placed, Error> {
+fn place(header: &Header, name: String, linker: &mut Linker, image: &mut Image) -> Result<CoffSection, Error> {
     let bytes = match header.coff_file_range().filter(|&(offset, _)| offset != 0) {
         Some((offset, size)) => image.data.slice(offset.into(), size.into()),
         None => Some(SharedBytes::default()),
     };
     if name.starts_with(".debug") {
-        return Ok(
-            bytes.map_or(Placed::Dropped, |bytes| Placed::Debug(image.debug.add(&name, StoredSection::plain(bytes))))
-        );
+        return Ok(bytes.map_or(CoffSection::Dropped, |bytes| {
+            CoffSection::Debug(image.debug.add(&name, StoredSection::plain(bytes)))
+        }));
     }
     if has(header, pe::IMAGE_SCN_LNK_REMOVE) || has(header, pe::IMAGE_SCN_LNK_INFO) {
-        return Ok(Placed::Dropped);
+        return Ok(CoffSection::Dropped);
     }
     let bytes = bytes.ok_or_else(|| Error::malformed(format_args!("section {name} ends past the file")))?;
     let mut section = linker.place(name, header.size_of_raw_data.get(LE).into(), header.coff_alignment(), bytes)?;
     set_permissions(&mut section, header);
-    Ok(Placed::Loaded(section))
+    Ok(CoffSection::Loaded(section))
 }
 
 fn symbol_values<'a, Coff: CoffHeader>(
     symbols: &SymbolTable<'a, &'a [u8], Coff>,
-    placed: &[Placed],
+    placed: &[CoffSection],
     linker: &mut Linker,
     image: &mut Image,
-) -> Arc<[Value]> {
+) -> Arc<[SymbolValue]> {
     let defined = |symbol: &Coff::Symbol| {
         let offset = u64::from(symbol.value());
         Some(match placed.get(symbol.section()?.0.checked_sub(1)?)? {
-            Placed::Loaded(section) => Value { address: section.range.start + offset, in_section: offset },
-            Placed::Debug(part) => Value { address: Address(part.offset + offset), in_section: part.offset + offset },
-            Placed::Dropped => Value::default(),
+            CoffSection::Loaded(section) => SymbolValue { address: section.range.start + offset, in_section: offset },
+            CoffSection::Debug(part) => {
+                SymbolValue { address: Address(part.offset + offset), in_section: part.offset + offset }
+            }
+            CoffSection::Dropped => SymbolValue::default(),
         })
     };
-    let mut values = vec![Value::default(); symbols.len()];
+    let mut values = vec![SymbolValue::default(); symbols.len()];
     for (index, symbol) in symbols.iter() {
         let default = weak_default(symbols, index);
         values[index.0] = defined(default.unwrap_or(symbol)).unwrap_or_else(|| {
@@ -182,7 +179,7 @@ fn symbol_values<'a, Coff: CoffHeader>(
             } else {
                 image.imports.add(Import { weak: default.is_some(), ..import(&name) })
             };
-            Value { address, in_section: 0 }
+            SymbolValue { address, in_section: 0 }
         });
     }
     values.into()
@@ -194,53 +191,31 @@ fn import(name: &str) -> Import {
     Import { pops_nothing: !may_pop, ..Import::named(name) }
 }
 
-/// CodeView gives an address as a section and an offset. This makes the whole image section 1.
-fn as_one_section(arch: Arch, entry: &pe::ImageRelocation, bytes: &mut [u8]) -> pe::ImageRelocation {
-    let mut entry = *entry;
-    match (arch, entry.typ.get(LE)) {
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_SECREL) => entry.typ.set(LE, pe::IMAGE_REL_AMD64_ADDR32NB),
-        (Arch::I386, pe::IMAGE_REL_I386_SECREL) => entry.typ.set(LE, pe::IMAGE_REL_I386_DIR32NB),
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_SECTION) | (Arch::I386, pe::IMAGE_REL_I386_SECTION) => {
-            Field::Data(2).write(bytes, entry.virtual_address.get(LE).into(), 1);
-        }
-        _ => {}
-    }
-    entry
-}
-
 /// Applies one relocation to a section at `start`. If it writes an address, gives the slot, its size and the address.
+///
+/// CodeView gives an address as a section and an offset. For that, the whole image is section 1.
 fn apply(
-    arch: Arch,
+    machine: &CoffMachine,
     entry: &pe::ImageRelocation,
-    values: &[Value],
+    values: &[SymbolValue],
     start: Address,
+    is_code_view: bool,
     bytes: &mut [u8],
 ) -> Option<Option<(Address, u8, Address)>> {
     let (symbol, offset) =
         (values.get(entry.symbol_table_index.get(LE) as usize)?, entry.virtual_address.get(LE).into());
-    let (kind, place) = (entry.typ.get(LE), start + offset);
-    let (size, value, is_pointer) = match (arch, kind) {
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_ADDR64) => (8, symbol.address.0, true),
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_ADDR32) | (Arch::I386, pe::IMAGE_REL_I386_DIR32) => {
-            (4, symbol.address.0, true)
-        }
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_ADDR32NB) | (Arch::I386, pe::IMAGE_REL_I386_DIR32NB) => {
-            (4, symbol.address - IMAGE_BASE, false)
-        }
-        // REL32 to REL32_5: the instruction ends 4 to 9 bytes after the field starts.
-        (Arch::X86_64, pe::RelocationType(to_end @ 4..=9)) => (4, symbol.address - (place + to_end.into()), false),
-        (Arch::I386, pe::IMAGE_REL_I386_REL32) => (4, symbol.address - (place + 4), false),
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_SECREL) | (Arch::I386, pe::IMAGE_REL_I386_SECREL) => {
-            (4, symbol.in_section, false)
-        }
-        (Arch::X86_64, pe::IMAGE_REL_AMD64_SECTION)
-        | (Arch::I386, pe::IMAGE_REL_I386_SECTION)
-        | (_, pe::RelocationType(0)) => {
-            return Some(None);
-        }
-        _ => return None,
+    let Some((origin, field)) = (machine.relocation)(entry.typ.get(LE)) else {
+        return (entry.typ.get(LE).0 == 0).then_some(None);
     };
-    let value = Address(value).offset(signed(bytes, offset, size)?);
-    Field::Data(size).write(bytes, offset, value.0)?;
-    Some(is_pointer.then_some((place, size, value)))
+    let (place, target) = (start + offset, symbol.address.offset(field.read(bytes, offset)?));
+    let value = match origin {
+        CountedFrom::Zero => target.0,
+        CountedFrom::Place(past) => target - (place + past),
+        CountedFrom::Page => page_distance(target, place),
+        CountedFrom::Section if !is_code_view => symbol.in_section.wrapping_add(target - symbol.address),
+        CountedFrom::ImageBase | CountedFrom::Section => target - IMAGE_BASE,
+        CountedFrom::SectionNumber => 1,
+    };
+    field.write(bytes, offset, value)?;
+    Some(if let (CountedFrom::Zero, Field::Data(size)) = (origin, field) { Some((place, size, target)) } else { None })
 }

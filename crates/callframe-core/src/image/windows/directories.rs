@@ -6,9 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::microsoft;
 use crate::base::bytes::unsigned;
-use crate::base::error::Error;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Error};
 use crate::image::Image;
 use crate::image::bytes::{c_string, text};
 use crate::image::imports::Import;
@@ -45,6 +43,17 @@ pub fn read<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) {
     }
 }
 
+/// Whether the load configuration points at the metadata of code in two instruction sets.
+pub fn is_hybrid<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &Image) -> bool {
+    const METADATA: u64 = 0xc8;
+    let start = file
+        .data_directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG)
+        .map(|at| image.base + at.virtual_address.get(LE).into());
+    start.is_some_and(|start| {
+        image.unsigned_at(start, 4) > Some(METADATA) && image.unsigned_at(start + METADATA, 8) > Some(0)
+    })
+}
+
 fn exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) -> Result<(), Error> {
     let Some(table) = file.export_table()? else { return Ok(()) };
     // Some libraries merge their read-only data, virtual tables and all, into `.text`.
@@ -55,12 +64,8 @@ fn exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) -> Resu
         let is_data = !image.is_code(address) || microsoft::names_data(&name);
         data.extend(is_data.then_some(relative));
         if !table.is_forward(relative) {
-            image.symbols.add(
-                &name,
-                address,
-                if is_data { SymbolKind::Data } else { SymbolKind::Function },
-                Binding::Exported,
-            );
+            let kind = if is_data { SymbolKind::Data } else { SymbolKind::Function };
+            image.symbols.add(&name, address, kind, Binding::Exported);
         }
     }
     let all = table.addresses().iter().map(|address| address.get(LE));
@@ -71,7 +76,7 @@ fn exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) -> Resu
 
 /// A name as an object file would spell it: on i386, a C name has an underscore that import tables drop.
 fn decorated(name: &str, image: &Image) -> String {
-    let is_bare = image.target.arch == Arch::I386 && !name.contains(['?', '@']);
+    let is_bare = image.system().decorates_names && !name.contains(['?', '@']);
     if is_bare { format!("_{name}") } else { name.to_owned() }
 }
 

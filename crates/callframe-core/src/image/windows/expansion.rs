@@ -10,26 +10,28 @@ const STORAGE_CLASSES: &[u8] = b"ABCDEFGHQRST";
 
 /// Whether the name is well-formed enough to measure, and neither too large nor too deep.
 pub fn is_modest(symbol: &str) -> bool {
-    Walk { rest: symbol.as_bytes(), size: symbol.len(), depth: 0, memory: Memory::default() }.symbol().is_some()
+    Expansion { rest: symbol.as_bytes(), size: symbol.len(), depth: 0, memory: BackReferences::default() }
+        .symbol()
+        .is_some()
 }
 
 /// What a digit can refer to. Each template has its own.
 #[derive(Default)]
-struct Memory<'a> {
+struct BackReferences<'a> {
     /// The text and expanded size of each.
     names: Vec<(&'a [u8], usize)>,
     largest_type: usize,
 }
 
-struct Walk<'a> {
+struct Expansion<'a> {
     rest: &'a [u8],
     /// The symbol's length, and all that references have added so far.
     size: usize,
     depth: u8,
-    memory: Memory<'a>,
+    memory: BackReferences<'a>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Expansion<'a> {
     fn eat(&mut self, text: &str) -> bool {
         self.rest.strip_prefix(text.as_bytes()).map(|rest| self.rest = rest).is_some()
     }

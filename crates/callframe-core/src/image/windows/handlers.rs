@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::{Image, SymbolKind};
+use crate::system::UnwindScheme;
 
 /// The longest that a handler's stub is, with its checks of the security cookie.
 const LONGEST_STUB: usize = 96;
@@ -13,7 +13,7 @@ const FARTHEST_BLOCK: u64 = 4096;
 
 impl Image {
     pub fn has_unlisted_handlers(&self) -> bool {
-        self.target() == Target { arch: Arch::I386, platform: Platform::Windows }
+        matches!(self.system().unwinding, UnwindScheme::HandlerChain(_))
     }
 
     /// Whether `address`, which `function` mentions, describes a `catch` or `__except` block of that function.

@@ -4,45 +4,22 @@ mod coff;
 mod directories;
 mod expansion;
 mod handlers;
+mod machine;
 pub(super) mod microsoft;
 mod pe;
 
 pub(super) use coff::{is_object, read as read_object};
+pub(super) use machine::CoffMachine;
 use object::LittleEndian as LE;
 use object::pe::{self as format, ImageSectionHeader};
 use object::read::coff::{CoffHeader, Symbol as _, SymbolTable};
 pub(super) use pe::{is_image, read as read_image};
 
+use super::Image;
 use super::bytes::text;
 use super::memory::Section;
 use super::symbols::{Binding, Symbol, SymbolKind};
-use super::{Image, refusal};
-use crate::base::error::Error;
-use crate::base::target::{Arch, Platform, Target};
-use crate::base::units::Address;
-
-/// The instruction sets that Windows has run on and callframe does not read.
-fn foreign_machine(machine: format::Machine) -> Option<&'static str> {
-    match machine.0 {
-        0xaa64 | 0xa641 | 0xa64e => Some("Windows on Arm"),
-        0x1c0 | 0x1c2 | 0x1c4 => Some("32-bit Arm"),
-        0x200 => Some("Itanium"),
-        0x5032 | 0x5064 => Some("RISC-V"),
-        _ => None,
-    }
-}
-
-fn target(machine: format::Machine) -> Result<Target, Error> {
-    let arch = match machine {
-        format::IMAGE_FILE_MACHINE_AMD64 => Arch::X86_64,
-        format::IMAGE_FILE_MACHINE_I386 => Arch::I386,
-        _ => {
-            let number = format!("COFF machine {:#x}", machine.0);
-            return Err(refusal::instruction_set(foreign_machine(machine).unwrap_or(&number)));
-        }
-    };
-    Ok(Target { arch, platform: Platform::Windows })
-}
+use crate::base::Address;
 
 fn has(header: &ImageSectionHeader, flag: format::SectionFlags) -> bool {
     header.characteristics.get(LE).0 & flag.0 != 0

@@ -4,17 +4,16 @@ use object::read::coff::Symbol as _;
 use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, PeFile};
 use object::{LittleEndian as LE, Object, pe};
 
-use super::{add_symbols, directories, section_name, set_permissions, target};
+use super::machine::{CoffMachine, HYBRID};
+use super::{add_symbols, directories, section_name, set_permissions};
 use crate::base::bytes::unsigned;
-use crate::base::error::Error;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Error};
 use crate::image::bytes::{SharedBytes, text};
 use crate::image::debug::{PdbLink, StoredSection, parse_debug_link};
 use crate::image::imports::Imports;
 use crate::image::memory::{Section, Segment};
 use crate::image::symbols::Binding;
-use crate::image::{Image, ImageKind};
+use crate::image::{Image, ImageKind, refusal};
 
 pub fn is_image(bytes: &[u8]) -> bool {
     bytes.starts_with(b"MZ") && unsigned(bytes, 0x3c, 4).and_then(|header| unsigned(bytes, header, 4)) == Some(0x4550)
@@ -32,11 +31,8 @@ fn read_as<Pe: ImageNtHeaders>(data: &SharedBytes) -> Result<Image, Error> {
     let file = PeFile::<Pe>::parse(bytes)?;
     let (header, optional) = (file.nt_headers().file_header(), file.nt_headers().optional_header());
     let is_library = header.characteristics.get(LE).0 & pe::IMAGE_FILE_DLL.0 != 0;
-    let mut image = Image::empty(
-        data,
-        target(header.machine.get(LE))?,
-        if is_library { ImageKind::Library } else { ImageKind::Executable },
-    );
+    let kind = if is_library { ImageKind::Library } else { ImageKind::Executable };
+    let mut image = Image::empty(data, CoffMachine::numbered(header.machine.get(LE))?.target(), kind);
     image.base = Address(optional.image_base());
     image.entry_point = Some(image.base + optional.address_of_entry_point().into());
     let symbols = file.nt_headers().symbols(bytes).unwrap_or_default();
@@ -67,11 +63,13 @@ fn read_as<Pe: ImageNtHeaders>(data: &SharedBytes) -> Result<Image, Error> {
     add_symbols(&mut image, &symbols, Binding::Hidden, |symbol| {
         symbol.address(base.0, &file.section_table()).ok().flatten().map(Address)
     });
+    // An ARM64EC file passes for x64. One that says Arm64 starts with a plain Arm64 half.
+    if directories::is_hybrid(&file, &image) && header.machine.get(LE) == pe::IMAGE_FILE_MACHINE_AMD64 {
+        return Err(refusal::instruction_set(HYBRID));
+    }
     directories::read(&file, &mut image);
     image.symbols.sort();
-    if let Some(table) =
-        file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION).filter(|_| image.target.arch == Arch::X86_64)
-    {
+    if let Some(table) = file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION) {
         let (start, size) = table.address_range();
         image.unwind.pdata.push(base + start.into()..base + start.into() + size.into());
     }

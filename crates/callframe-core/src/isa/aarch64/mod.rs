@@ -10,9 +10,7 @@ use std::sync::LazyLock;
 use super::effect::{Effect, Instruction};
 use super::{Isa, Lifter, Link, Roles};
 use crate::base::register::aarch64::{SP, x};
-use crate::base::register::{Bank, DwarfRegister, Part, Register, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, Arch, Bank, CodeAddress, DwarfRegister, Part, Register, RegisterSet};
 use word::Word;
 
 /// The A64 instruction set.
@@ -67,13 +65,17 @@ impl Isa for Aarch64 {
         &self,
         code: &[u8],
         CodeAddress { address, .. }: CodeAddress,
-        name: &dyn Fn(Address) -> Option<String>,
+        name: crate::isa::Namer,
     ) -> Option<String> {
         text::disassemble(Word::first_of(code)?, address, name)
     }
 
     fn register_name(&self, register: Register) -> &'static str {
         &NAMES[register.index()]
+    }
+
+    fn directive_name(&self, register: Register) -> Option<String> {
+        (!matches!(register.bank(), Bank::Predicate(_))).then(|| self.register_name(register).replace('v', "d"))
     }
 
     fn dwarf_number(&self, register: Register) -> Option<DwarfRegister> {

@@ -12,11 +12,11 @@ pub struct Structure {
     pub registers: u8,
     /// The bytes of memory that go with each register.
     pub bytes_each: u8,
-    pub shape: Shape,
+    pub shape: OperandShape,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum OperandShape {
     /// One register after the other.
     Whole,
     Interleaved,
@@ -38,23 +38,23 @@ impl Structure {
         if !word.bit(24) {
             let (registers, shape) = match word.bits(15, 12) {
                 _ if word.bit(21) => return None,
-                0b0111 => (1, Shape::Whole),
-                0b1010 => (2, Shape::Whole),
-                0b0110 => (3, Shape::Whole),
-                0b0010 => (4, Shape::Whole),
+                0b0111 => (1, OperandShape::Whole),
+                0b1010 => (2, OperandShape::Whole),
+                0b0110 => (3, OperandShape::Whole),
+                0b0010 => (4, OperandShape::Whole),
                 _ if size == 0b11 && !wide => return None,
-                0b1000 => (2, Shape::Interleaved),
-                0b0100 => (3, Shape::Interleaved),
-                0b0000 => (4, Shape::Interleaved),
+                0b1000 => (2, OperandShape::Interleaved),
+                0b0100 => (3, OperandShape::Interleaved),
+                0b0000 => (4, OperandShape::Interleaved),
                 _ => return None,
             };
             return Some(Self { registers, bytes_each: 8 << u8::from(wide), shape });
         }
         let offset = (word.bits(30, 30) << 3 | word.bits(12, 10)) as u8;
         let (bytes_each, shape) = match word.bits(15, 14) {
-            0b11 if word.bit(22) && !word.bit(12) => (1 << size, Shape::Replicated),
-            0b10 if offset % 8 == 1 => (8, Shape::Lane { offset: offset - 1 }),
-            scale @ 0..3 if offset.is_multiple_of(1 << scale) => (1 << scale, Shape::Lane { offset }),
+            0b11 if word.bit(22) && !word.bit(12) => (1 << size, OperandShape::Replicated),
+            0b10 if offset % 8 == 1 => (8, OperandShape::Lane { offset: offset - 1 }),
+            scale @ 0..3 if offset.is_multiple_of(1 << scale) => (1 << scale, OperandShape::Lane { offset }),
             _ => return None,
         };
         Some(Self { registers: (word.bits(13, 13) << 1 | word.bits(21, 21)) as u8 + 1, bytes_each, shape })

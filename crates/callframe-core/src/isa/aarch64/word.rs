@@ -3,8 +3,7 @@
 use disarm64::{InsnOpcode, Opcode};
 use disarm64_defn::InsnClass;
 
-use crate::base::register::Register;
-use crate::base::units::Address;
+use crate::base::{Address, Register};
 
 /// The register number that means sp or the zero register, depending on the operand.
 pub const ZERO_OR_SP: u8 = 31;

@@ -6,11 +6,9 @@
 use super::operand::{FIRST, SECOND, compute_address, zero_extended};
 use super::state::further;
 use crate::base::register::x86::RSP;
-use crate::base::register::{Part, Register};
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{
-    Condition, Effect, Extent, Flow, Index, Instruction, Memory, Operand, Operation, Sink, Space,
+use crate::base::{Address, Part, Register};
+use crate::isa::{
+    Addressing, Condition, Effect, Extent, Flow, Index, Instruction, Link, Operand, Operation, Sink, Space,
 };
 
 /// More than the longest instruction, so that reading one needs no check of bounds.
@@ -50,7 +48,7 @@ const FIRST_OF_RUN: [u8; 256] = {
 #[derive(Clone, Copy)]
 enum OperandPlace {
     Register(Register),
-    Memory(Memory),
+    Memory(Addressing),
 }
 
 struct ByteCursor<'a, S> {
@@ -90,7 +88,7 @@ impl<S: Sink> ByteCursor<'_, S> {
             },
             0x8d => {
                 let (to, OperandPlace::Memory(memory)) = self.operands(0) else { return None };
-                (memory != Memory::at(to, 0)).then(|| compute_address(self.effects, to, memory, bytes))?;
+                (memory != Addressing::at(to, 0)).then(|| compute_address(self.effects, to, memory, bytes))?;
             }
             0xb8 => {
                 let (to, low) = (self.register(opcode, REX_B), zero_extended(self.signed(4), 4));
@@ -105,7 +103,7 @@ impl<S: Sink> ByteCursor<'_, S> {
             0x50 => {
                 let value = Some(self.register(opcode, REX_B)).filter(|&register| register != RSP)?;
                 self.effects.push(Effect::add(RSP, RSP, -8, 8));
-                self.store(Memory::at(RSP, 0), Operand::Register(value), 8);
+                self.store(Addressing::at(RSP, 0), Operand::Register(value), 8);
             }
             0x58 => self.pop(Some(self.register(opcode, REX_B)).filter(|&register| register != RSP)?),
             0x70 => flow = self.branch(opcode, 1),
@@ -254,18 +252,18 @@ impl<S: Sink> ByteCursor<'_, S> {
     }
 
     #[inline(always)]
-    fn load(&mut self, to: Register, from: Memory, bytes: u8) {
+    fn load(&mut self, to: Register, from: Addressing, bytes: u8) {
         self.effects.push(Effect::Load { to: Some(to), from, extent: Extent::Bytes(bytes.into()), signed: false });
     }
 
     #[inline(always)]
-    fn store(&mut self, to: Memory, value: Operand, bytes: u8) {
+    fn store(&mut self, to: Addressing, value: Operand, bytes: u8) {
         self.effects.push(Effect::Store { to, value, extent: Extent::Bytes(bytes.into()) });
     }
 
     #[inline(always)]
     fn pop(&mut self, to: Register) {
-        self.load(to, Memory::at(RSP, 0), 8);
+        self.load(to, Addressing::at(RSP, 0), 8);
         self.effects.push(Effect::add(RSP, RSP, 8, 8));
     }
 
@@ -337,7 +335,7 @@ impl<S: Sink> ByteCursor<'_, S> {
         let has_base = (mode != 0) | (base & 7 != 5);
         let displacement = self.signed(if has_base { mode * mode } else { 4 });
         let origin = if has_base | has_sib { Address(0) } else { self.next() + immediate_size.into() };
-        let memory = Memory {
+        let memory = Addressing {
             base: has_base.then_some(self.register(base, REX_B)),
             index: (has_sib & (index.register != RSP)).then_some(index),
             space: Space::Flat,

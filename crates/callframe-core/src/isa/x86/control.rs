@@ -3,11 +3,9 @@
 use iced_x86::{Code, ConditionCode, Mnemonic as M, Register as Iced};
 
 use super::operand::{FIRST, General, Lifting, is_near_branch};
-use crate::base::register::Register;
 use crate::base::register::x86::{R11, RAX, RCX, RDX, RSP};
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{Condition, Effect, Flow, Memory, Operand, StateChange};
+use crate::base::{Address, Register};
+use crate::isa::{Addressing, Condition, Effect, Flow, Link, Operand, StateChange};
 
 /// `int` numbers: Linux's system call, and Windows' `__fastfail`.
 const LINUX_SYSTEM_CALL: u8 = 0x80;
@@ -41,7 +39,7 @@ impl Lifting<'_> {
             M::Ret => {
                 let bytes = if matches!(decoded.code(), Code::Retnw | Code::Retnw_imm16) { 2 } else { self.word };
                 let arguments = if decoded.op_count() == 0 { 0 } else { decoded.immediate16() };
-                self.load(FIRST, Memory::at(RSP, 0), bytes);
+                self.load(FIRST, Addressing::at(RSP, 0), bytes);
                 self.move_stack(i64::from(bytes) + i64::from(arguments));
                 Flow::Return(FIRST)
             }

@@ -4,7 +4,7 @@ use iced_x86::Register as Iced;
 
 use super::operand::{FIRST, Lifting, SECOND, compute_address, general, zero_extended};
 use crate::base::register::x86::{RAX, RSP};
-use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Operation, Space};
+use crate::isa::{Addressing, Effect, Extent, Index, Operand, Operation, Space};
 
 impl Lifting<'_> {
     #[inline]
@@ -25,7 +25,7 @@ impl Lifting<'_> {
         let address_bytes = base.or(index).map_or(self.word, |register| register.bytes);
         let displacement = decoded.memory_displacement64() as i64;
         let shift = decoded.memory_index_scale().trailing_zeros() as u8;
-        let memory = Memory {
+        let memory = Addressing {
             base: base.map(|base| base.register),
             index: index.map(|index| Index { register: index.register, shift }),
             space: Space::Flat,

@@ -4,9 +4,8 @@ use iced_x86::{Decoder, DecoderOptions, InstructionInfoFactory, Mnemonic as M, R
 
 use super::common;
 use super::operand::Lifting;
-use crate::base::units::{Address, CodeAddress};
-use crate::isa::Lifter;
-use crate::isa::effect::{Effect, Flow, Instruction, Operation};
+use crate::base::{Address, CodeAddress};
+use crate::isa::{Effect, Flow, Instruction, Lifter, Operation};
 
 const CONDITION_FLAGS: u32 =
     RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;

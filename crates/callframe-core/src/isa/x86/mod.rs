@@ -26,9 +26,7 @@ mod vector;
 pub use retpoline::{Retpoline, retpoline};
 
 use super::{Isa, Lifter, Roles};
-use crate::base::register::{DwarfRegister, Register};
-use crate::base::target::Arch;
-use crate::base::units::{Address, CodeAddress};
+use crate::base::{Address, Arch, CodeAddress, DwarfRegister, Register};
 
 /// x86 in one of its two modes.
 pub struct X86 {
@@ -61,13 +59,17 @@ impl Isa for X86 {
         &self,
         code: &[u8],
         CodeAddress { address, .. }: CodeAddress,
-        name: &dyn Fn(Address) -> Option<String>,
+        name: crate::isa::Namer,
     ) -> Option<String> {
         text::disassemble(self.bitness(), code, address, name)
     }
 
     fn register_name(&self, register: Register) -> &'static str {
         registers::name(register, self.long_mode)
+    }
+
+    fn directive_name(&self, register: Register) -> Option<String> {
+        Some(format!("%{}", self.register_name(register)))
     }
 
     fn dwarf_number(&self, register: Register) -> Option<DwarfRegister> {

@@ -2,8 +2,8 @@
 
 use iced_x86::{OpKind, Register as Iced};
 
-use crate::base::register::Register;
-use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Operation, Sink, Space};
+use crate::base::Register;
+use crate::isa::{Addressing, Effect, Extent, Index, Operand, Operation, Sink, Space};
 
 /// Holds the first operand, or a result on its way there.
 pub const FIRST: Register = Register::temporary(0);
@@ -61,8 +61,8 @@ pub fn zero_extended(value: i64, bytes: u8) -> i64 {
 
 /// Sets `to` to the address itself, cut to `bytes`.
 #[inline]
-pub fn compute_address(effects: &mut impl Sink, to: Register, memory: Memory, bytes: u8) {
-    let Memory { base, index, displacement, .. } = memory;
+pub fn compute_address(effects: &mut impl Sink, to: Register, memory: Addressing, bytes: u8) {
+    let Addressing { base, index, displacement, .. } = memory;
     let mut set = |to, operation, left, right| effects.push(Effect::Set { to, operation, left, right, bytes });
     let scaled = index.map(|Index { register, shift }| {
         if shift == 0 {
@@ -110,12 +110,12 @@ impl Lifting<'_> {
     }
 
     #[inline]
-    pub fn load(&mut self, to: Register, from: Memory, bytes: u8) {
+    pub fn load(&mut self, to: Register, from: Addressing, bytes: u8) {
         self.emit(Effect::Load { to: Some(to), from, extent: Extent::Bytes(bytes.into()), signed: false });
     }
 
     #[inline]
-    pub fn store(&mut self, to: Memory, value: Operand, bytes: u8) {
+    pub fn store(&mut self, to: Addressing, value: Operand, bytes: u8) {
         self.emit(Effect::Store { to, value, extent: Extent::Bytes(bytes.into()) });
     }
 
@@ -164,7 +164,7 @@ impl Lifting<'_> {
 
     /// The address of the instruction's memory operand.
     #[inline]
-    pub fn memory(&mut self) -> Memory {
+    pub fn memory(&mut self) -> Addressing {
         let decoded = self.decoded;
         let (base, index) = (decoded.memory_base(), decoded.memory_index());
         self.address(
@@ -178,11 +178,11 @@ impl Lifting<'_> {
 
     /// An address from iced's parts, in which a displacement from rip is already absolute.
     #[inline]
-    pub fn address(&mut self, segment: Iced, base: Iced, index: Iced, scale: u32, displacement: u64) -> Memory {
+    pub fn address(&mut self, segment: Iced, base: Iced, index: Iced, scale: u32, displacement: u64) -> Addressing {
         let space = if matches!(segment, Iced::FS | Iced::GS) { Space::Thread } else { Space::Flat };
         let (base, scaled) = (general(base), general(index));
         let is_offset = self.word == 4 && (base.is_some() || space == Space::Thread);
-        let mut memory = Memory {
+        let mut memory = Addressing {
             base: base.map(|base| base.register),
             index: scaled.map(|index| Index { register: index.register, shift: scale.trailing_zeros() as u8 }),
             space,
@@ -201,7 +201,7 @@ impl Lifting<'_> {
             }
             (Some(narrow), _) if narrow.bytes != self.word => {
                 compute_address(self.effects, ADDRESS, memory, narrow.bytes);
-                memory = Memory { space, ..Memory::at(ADDRESS, 0) };
+                memory = Addressing { space, ..Addressing::at(ADDRESS, 0) };
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! The x86 registers: their roles, names and DWARF numbers (psABI figure 3.36, and table 2.14 for i386).
 
 use crate::base::register::x86::{RBP, RBX, RSP};
-use crate::base::register::{Bank, Part, Register, RegisterSet};
+use crate::base::{Bank, Part, Register, RegisterSet};
 use crate::isa::{Link, Roles};
 
 pub const MXCSR: Register = Register::control(0);

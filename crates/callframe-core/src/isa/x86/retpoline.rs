@@ -4,7 +4,7 @@ use iced_x86::{Decoder, DecoderOptions, Mnemonic, Register as Iced};
 
 use super::X86;
 use super::operand::general;
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::base::register::x86::RSP;
 
 pub enum Retpoline {

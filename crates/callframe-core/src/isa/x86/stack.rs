@@ -1,11 +1,11 @@
 //! Instructions that move the stack pointer by themselves.
 
 use super::operand::{FIRST, General, Lifting, SECOND};
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::base::register::x86::{RBP, RSP};
-use crate::isa::effect::{Effect, Extent, Memory, Operand, StateChange};
+use crate::isa::{Addressing, Effect, Extent, Operand, StateChange};
 
-const TOP: Memory = Memory::at(RSP, 0);
+const TOP: Addressing = Addressing::at(RSP, 0);
 
 impl Lifting<'_> {
     #[inline]
@@ -97,7 +97,7 @@ impl Lifting<'_> {
         self.copy(FIRST, RSP, word);
         let nesting = i64::from(self.decoded.immediate8_2nd() % 32);
         for level in 1..nesting {
-            self.load(SECOND, Memory::at(RBP, -level * i64::from(word)), word);
+            self.load(SECOND, Addressing::at(RBP, -level * i64::from(word)), word);
             self.push_value(Operand::Register(SECOND), word);
         }
         if nesting > 0 {

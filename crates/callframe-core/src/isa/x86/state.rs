@@ -4,8 +4,8 @@ use iced_x86::Mnemonic as M;
 
 use super::operand::Lifting;
 use super::registers::{MXCSR, X87_CONTROL};
-use crate::base::register::{Part, Register};
-use crate::isa::effect::{Effect, Extent, Memory, Operand, StateChange};
+use crate::base::{Part, Register};
+use crate::isa::{Addressing, Effect, Extent, Operand, StateChange};
 
 /// The x87 control word after `fninit`.
 const INITIAL_X87_CONTROL: Operand = Operand::Constant(0x37f);
@@ -63,14 +63,14 @@ impl Lifting<'_> {
         }
     }
 
-    fn save_x87(&mut self) -> Memory {
+    fn save_x87(&mut self) -> Addressing {
         let to = self.memory();
         self.emit(Effect::Store { to, value: Operand::Unknown, extent: self.area() });
         self.store(to, Operand::Register(X87_CONTROL), 2);
         to
     }
 
-    fn restore_x87(&mut self) -> Memory {
+    fn restore_x87(&mut self) -> Addressing {
         let from = self.memory();
         self.emit(Effect::Load { to: None, from, extent: self.area(), signed: false });
         self.load(X87_CONTROL, from, 2);
@@ -107,6 +107,6 @@ impl Lifting<'_> {
     }
 }
 
-pub fn further(memory: Memory, bytes: i64) -> Memory {
-    Memory { displacement: memory.displacement.wrapping_add(bytes), ..memory }
+pub fn further(memory: Addressing, bytes: i64) -> Addressing {
+    Addressing { displacement: memory.displacement.wrapping_add(bytes), ..memory }
 }

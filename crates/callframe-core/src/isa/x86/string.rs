@@ -3,9 +3,9 @@
 use iced_x86::{Mnemonic as M, OpKind, Register as Iced};
 
 use super::operand::{FIRST, General, Lifting};
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::base::register::x86::{RCX, RDI, RSI};
-use crate::isa::effect::{Effect, Extent, Memory, Operand};
+use crate::isa::{Addressing, Effect, Extent, Operand};
 
 impl Lifting<'_> {
     pub fn string(&mut self) -> Option<()> {
@@ -62,7 +62,7 @@ impl Lifting<'_> {
     }
 
     /// The register that a string operand steps through memory, and the address in it.
-    fn pointer(&mut self, operand: u32) -> Option<(General, Memory)> {
+    fn pointer(&mut self, operand: u32) -> Option<(General, Addressing)> {
         let (register, bytes): (Register, u8) = match self.decoded.op_kind(operand) {
             OpKind::MemorySegSI => (RSI, 2),
             OpKind::MemorySegESI => (RSI, 4),
@@ -73,7 +73,7 @@ impl Lifting<'_> {
             _ => return None,
         };
         let segment = if register == RSI { self.decoded.segment_prefix() } else { Iced::None };
-        let mut memory = Memory { base: Some(register), ..self.address(segment, Iced::None, Iced::None, 1, 0) };
+        let mut memory = Addressing { base: Some(register), ..self.address(segment, Iced::None, Iced::None, 1, 0) };
         if bytes != self.word {
             let narrowed = Register::temporary(2 + operand as u8);
             self.copy(narrowed, register, bytes);

@@ -7,8 +7,8 @@ use iced_x86::{InstructionInfoFactory, MemorySize, Mnemonic as M, OpAccess, Regi
 
 use super::operand::{Lifting, general};
 use super::vector::{Vector, mask};
-use crate::base::register::Part;
-use crate::isa::effect::{Effect, Extent, Memory, Operand, StateChange};
+use crate::base::Part;
+use crate::isa::{Addressing, Effect, Extent, Operand, StateChange};
 
 fn reads(access: OpAccess) -> bool {
     matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
@@ -84,7 +84,7 @@ impl Lifting<'_> {
         }
     }
 
-    fn access(&mut self, used: &UsedMemory, is_conditional: bool) -> (Memory, Extent) {
+    fn access(&mut self, used: &UsedMemory, is_conditional: bool) -> (Addressing, Extent) {
         let decoded = self.decoded;
         let memory = self.address(used.segment(), used.base(), used.index(), used.scale(), used.displacement());
         let mnemonic = decoded.mnemonic();

@@ -2,11 +2,8 @@
 
 use super::{I386, X86, X86_64};
 use crate::base::register::x86::{RAX, RSP};
-use crate::base::register::{Part, Register};
-use crate::base::units::Address;
-use crate::base::units::CodeAddress;
-use crate::isa::Isa;
-use crate::isa::effect::{Condition, Effect, Flow, Instruction, Memory, Operand, StateChange};
+use crate::base::{Address, CodeAddress, Part, Register};
+use crate::isa::{Addressing, Condition, Effect, Flow, Instruction, Isa, Operand, StateChange};
 
 const START: Address = Address(0x1000);
 
@@ -73,7 +70,7 @@ fn control_goes_where_the_instruction_says() {
     assert!(lift(&I386, b"\x65\xff\x15\x10\0\0\0").1.contains(&Effect::Change(StateChange::SystemCall)));
     let (jump, effects) = lift(&X86_64, b"\xff\x25\x10\0\0\0");
     assert!(matches!(jump.flow, Flow::JumpTo(_)));
-    assert!(matches!(effects[0], Effect::Load { from, .. } if from == Memory::absolute(Address(0x1016))));
+    assert!(matches!(effects[0], Effect::Load { from, .. } if from == Addressing::absolute(Address(0x1016))));
 }
 
 #[test]

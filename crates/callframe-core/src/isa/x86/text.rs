@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, SymbolResolver, SymbolResult};
 
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// The name of the one address that an instruction refers to.
 struct TargetName(u64, String);
@@ -13,12 +13,7 @@ impl SymbolResolver for TargetName {
     }
 }
 
-pub fn disassemble(
-    bitness: u32,
-    code: &[u8],
-    address: Address,
-    name: &dyn Fn(Address) -> Option<String>,
-) -> Option<String> {
+pub fn disassemble(bitness: u32, code: &[u8], address: Address, name: crate::isa::Namer) -> Option<String> {
     let instruction = Decoder::with_ip(bitness, code, address.0, DecoderOptions::NONE).decode();
     if instruction.is_invalid() {
         return None;

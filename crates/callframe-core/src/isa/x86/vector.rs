@@ -6,9 +6,9 @@ use iced_x86::{EncodingKind, Mnemonic as M, Register as Iced};
 
 use super::operand::{FIRST, Lifting};
 use super::state::further;
-use crate::base::register::Part::{High, Low, Rest};
-use crate::base::register::{Part, Register};
-use crate::isa::effect::{Effect, Extent, Operand};
+use crate::base::Part::{High, Low, Rest};
+use crate::base::{Part, Register};
+use crate::isa::{Effect, Extent, Operand};
 
 const ZERO: Operand = Operand::Constant(0);
 

@@ -13,7 +13,7 @@ use nix::sys::prctl;
 use nix::sys::signal::{self, SaFlags, SigAction, SigHandler, SigSet, Signal};
 use nix::unistd::Pid;
 
-use super::{End, Launch};
+use super::{Launch, ProgramEnd};
 
 /// The process that Ctrl-C kills, or 0. A signal handler can reach nothing but statics, so there is one at a time.
 static RUNNING: AtomicI32 = AtomicI32::new(0);
@@ -31,12 +31,12 @@ extern "C" fn interrupt(_: libc::c_int) {
 pub enum Status {
     /// Stopped under ptrace, with this `waitpid` status.
     Stopped(i32),
-    Ended(End),
+    Ended(ProgramEnd),
 }
 
 pub struct Child {
     pid: Pid,
-    end: Option<End>,
+    end: Option<ProgramEnd>,
     former_action: SigAction,
 }
 
@@ -73,7 +73,7 @@ impl Child {
         }
     }
 
-    pub fn wait_for_end(&mut self) -> io::Result<End> {
+    pub fn wait_for_end(&mut self) -> io::Result<ProgramEnd> {
         loop {
             if let Status::Ended(end) = self.wait()? {
                 return Ok(end);
@@ -97,9 +97,9 @@ impl Child {
                 Ok(_) => RUNNING.store(0, SeqCst),
             }
             self.end = Some(match libc::WIFEXITED(status) {
-                _ if self.is_interrupted() => End::Interrupted,
-                true => End::Exited(libc::WEXITSTATUS(status)),
-                false => End::Killed(libc::WTERMSIG(status) as u32),
+                _ if self.is_interrupted() => ProgramEnd::Interrupted,
+                true => ProgramEnd::Exited(libc::WEXITSTATUS(status)),
+                false => ProgramEnd::Killed(libc::WTERMSIG(status) as u32),
             });
         }
         Ok(self.end.map(Status::Ended))

@@ -14,8 +14,7 @@ use std::io;
 use std::path::Path;
 
 use super::{Auxv, Memory, Registers, Signal};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 
 /// What to run.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +29,7 @@ pub struct Launch<'a> {
 
 /// How a program ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum ProgramEnd {
     Exited(i32),
     /// By the signal with this number.
     Killed(u32),
@@ -45,7 +44,7 @@ pub enum Stop {
     Paused,
     /// It is about to get this signal, which the next `run_to` delivers.
     Signal(Signal),
-    Ended(End),
+    Ended(ProgramEnd),
 }
 
 /// A program under control. Dropping it kills the program, and so does the death of this process.
@@ -67,7 +66,7 @@ pub trait Debuggee: Memory {
     fn is_interrupted(&self) -> bool;
 
     /// Lets the program run to its end.
-    fn finish(&mut self) -> io::Result<End> {
+    fn finish(&mut self) -> io::Result<ProgramEnd> {
         loop {
             if let Stop::Ended(end) = self.run_to(&[])? {
                 return Ok(end);
@@ -79,12 +78,12 @@ pub trait Debuggee: Memory {
 /// Starts a program, and holds it before its first instruction.
 #[cfg(target_os = "linux")]
 pub fn start(arch: Arch, launch: Launch) -> io::Result<Box<dyn Debuggee>> {
-    match arch {
-        Arch::Aarch64 => Ok(Box::new(qemu::Emulated::start(launch)?)),
+    match &crate::system::linux::of(arch).emulator {
+        Some(emulator) => Ok(Box::new(qemu::Emulated::start(arch, emulator, launch)?)),
         #[cfg(target_arch = "x86_64")]
-        Arch::X86_64 | Arch::I386 => Ok(Box::new(ptrace::Traced::start(arch, launch)?)),
+        None => Ok(Box::new(ptrace::Traced::start(arch, launch)?)),
         #[cfg(not(target_arch = "x86_64"))]
-        Arch::X86_64 | Arch::I386 => Err(io::Error::other("an x86 program can be traced only on an x86-64 host")),
+        None => Err(io::Error::other("an x86 program can be traced only on an x86-64 host")),
     }
 }
 

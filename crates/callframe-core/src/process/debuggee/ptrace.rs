@@ -16,8 +16,7 @@ use nix::sys::ptrace::{self, Options};
 
 use super::child::{Child, Status};
 use super::{Debuggee, Launch, Stop};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 use crate::process::procfs::{self, LiveMemory};
 use crate::process::{Auxv, Memory, Registers, Signal, live};
 
@@ -98,7 +97,7 @@ impl Traced {
             self.pending = info.si_signo as u32;
             // SAFETY: a `siginfo_t` is 128 bytes, and the kernel wrote them all.
             let bytes: [u8; 128] = unsafe { std::mem::transmute(info) };
-            if let Some(signal) = Signal::from_info(Arch::X86_64, &bytes).filter(|_| !self.replaced) {
+            if let Some(signal) = Signal::from_info(size_of::<usize>() as u8, &bytes).filter(|_| !self.replaced) {
                 return Ok(Stop::Signal(signal));
             }
         }

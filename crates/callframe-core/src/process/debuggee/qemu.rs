@@ -1,4 +1,4 @@
-//! An AArch64 program under qemu-user, driven through qemu's gdb stub.
+//! A program under qemu-user, driven through qemu's gdb stub.
 
 use std::cell::RefCell;
 use std::io;
@@ -10,18 +10,19 @@ use std::time::{Duration, Instant};
 use super::child::Child;
 use super::gdb_remote::{Connection, from_hex, unexpected};
 use super::{Debuggee, Launch, Stop};
-use crate::base::target::Arch;
-use crate::base::units::Address;
-use crate::process::{Auxv, Memory, Registers, Signal, number};
+use crate::base::bytes::little_endian;
+use crate::base::{Address, Arch};
+use crate::process::{Auxv, Memory, Registers, Signal};
+use crate::system::linux::Emulator;
 
-const EMULATOR: &str = "qemu-aarch64";
 const START_PATIENCE: Duration = Duration::from_secs(30);
 /// The stub's packets hold 4096 hex digits.
 const READ_LIMIT: usize = 2000;
-const FIRST_VECTOR_REGISTER: u8 = 34;
 const SIGTRAP: u8 = 5;
 
 pub struct Emulated {
+    arch: Arch,
+    first_vector: u8,
     child: Child,
     stub: RefCell<Connection>,
     /// The first thread, as the stub names it.
@@ -37,11 +38,11 @@ enum Reply {
 }
 
 impl Emulated {
-    pub fn start(launch: Launch) -> io::Result<Self> {
+    pub fn start(arch: Arch, &Emulator { program, first_vector, .. }: &Emulator, launch: Launch) -> io::Result<Self> {
         // Whoever connects controls the program, so the socket is in a folder that only this user can enter.
         let folder = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
         let socket = folder.path().join("gdb");
-        let mut command = Command::new(EMULATOR);
+        let mut command = Command::new(program);
         command.arg("-g").arg(&socket).arg("-0").arg(launch.program);
         if let Some(sysroot) = launch.sysroot {
             command.arg("-L").arg(sysroot);
@@ -49,7 +50,7 @@ impl Emulated {
         command.arg(std::path::absolute(launch.program)?);
         let mut child = Child::spawn(command, launch).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => io::Error::other(format!(
-                "an AArch64 program needs {EMULATOR}, which is not on PATH; install it with `apt install qemu-user` or \
+                "a program for {arch} needs {program}, which is not on PATH; install it with `apt install qemu-user` or \
                  `dnf install qemu-user`"
             )),
             _ => error,
@@ -61,10 +62,10 @@ impl Emulated {
                 Ok(stream) => break Connection::new(stream),
                 Err(_) if child.has_ended()? => {
                     let remedy = "if its dynamic loader is missing, give --sysroot or link with -static";
-                    return Err(io::Error::other(format!("{EMULATOR} could not start it; {remedy}")));
+                    return Err(io::Error::other(format!("{program} could not start it; {remedy}")));
                 }
                 Err(error) if Instant::now() > deadline => {
-                    return Err(io::Error::other(format!("cannot connect to {EMULATOR}: {error}")));
+                    return Err(io::Error::other(format!("cannot connect to {program}: {error}")));
                 }
                 Err(_) => std::thread::sleep(Duration::from_millis(2)),
             }
@@ -74,7 +75,7 @@ impl Emulated {
         let Reply::Stopped { thread, .. } = stop_reply(&mut stub, "?")? else {
             return Err(io::Error::other("it ended before its first instruction"));
         };
-        Ok(Self { child, stub: stub.into(), thread, pending: None })
+        Ok(Self { arch, first_vector, child, stub: stub.into(), thread, pending: None })
     }
 
     /// Resumes with `c` or `s`, and waits until the first thread stops.
@@ -117,17 +118,17 @@ impl Memory for Emulated {
 
 impl Debuggee for Emulated {
     fn auxv(&self) -> io::Result<Auxv> {
-        Ok(Auxv::parse(Arch::Aarch64, &self.stub.borrow_mut().transfer("auxv", "")?))
+        Ok(Auxv::parse(self.arch, &self.stub.borrow_mut().transfer("auxv", "")?))
     }
 
     fn registers(&self) -> io::Result<Registers> {
         let bytes = self.stub.borrow_mut().request_bytes("g")?;
-        Registers::from_register_set(Arch::Aarch64, &bytes).ok_or_else(|| unexpected("g", &bytes))
+        Registers::from_register_set(self.arch, &bytes).ok_or_else(|| unexpected("g", &bytes))
     }
 
     fn vector(&self, register: u8) -> io::Result<u64> {
-        let bytes = self.stub.borrow_mut().request_bytes(&format!("p{:x}", FIRST_VECTOR_REGISTER + register))?;
-        Ok(number(&bytes[..bytes.len().min(8)]))
+        let bytes = self.stub.borrow_mut().request_bytes(&format!("p{:x}", self.first_vector + register))?;
+        Ok(little_endian(&bytes[..bytes.len().min(8)]))
     }
 
     fn step(&mut self) -> io::Result<Stop> {

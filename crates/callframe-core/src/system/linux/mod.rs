@@ -1,14 +1,60 @@
 //! Linux programs, and those of other systems that use ELF.
 
-use super::{System, bare};
-use crate::base::register::{aarch64, x86};
-use crate::base::target::Arch;
+mod aarch64;
+mod x86;
 
-pub const fn system(arch: Arch) -> System {
-    let (canary_offset, exit_calls) = match arch {
-        Arch::X86_64 => (Some(0x28), (x86::RAX, [60, 231])),
-        Arch::I386 => (Some(0x14), (x86::RAX, [1, 252])),
-        Arch::Aarch64 => (None, (aarch64::x(8), [93, 94])),
-    };
+use super::{System, bare};
+use crate::base::{Arch, Register};
+
+/// What Linux does on one instruction set.
+pub struct Linux {
+    pub canary_offset: Option<i64>,
+    /// As [`System::exit_calls`].
+    exit_calls: (Register, [i64; 2]),
+    /// The `NT_PRSTATUS` register set, as ptrace and core files give it, and its size in words.
+    pub register_set: (RegisterOrder, usize),
+    /// The registers of a `sigcontext`, from the first one on.
+    pub signal_context: RegisterOrder,
+    pub trampolines: &'static [Trampoline],
+    /// Whether the kernel chains a copy of the interrupted frame record above a signal frame.
+    pub chains_signal_frames: bool,
+    /// The bits of a code pointer that may hold an authentication code, unless the program asks for more addresses.
+    pub signature_mask: u64,
+    /// Whether a system call is a call to a stub in the vDSO, which the analysis takes as one instruction.
+    pub has_system_call_stub: bool,
+    /// The hosts that run its programs, by Rust's names.
+    pub hosts: &'static [&'static str],
+    pub emulator: Option<Emulator>,
+}
+
+/// Where each register lies in an array of words.
+pub struct RegisterOrder {
+    /// The position of each general register, by its number.
+    pub general: &'static [u8],
+    pub pc: u8,
+}
+
+/// The instructions that a signal handler returns to, each with the distance from sp to the first saved register.
+pub type Trampoline = &'static [(&'static [u8], u64)];
+
+/// How qemu-user runs a program.
+pub struct Emulator {
+    pub program: &'static str,
+    /// Where Debian's and Ubuntu's cross packages put the C library.
+    pub sysroot: &'static str,
+    /// The number that its gdb stub gives to the first vector register.
+    pub first_vector: u8,
+}
+
+pub const fn of(arch: Arch) -> &'static Linux {
+    match arch {
+        Arch::X86_64 => &x86::X86_64,
+        Arch::I386 => &x86::I386,
+        Arch::Aarch64 => &aarch64::AARCH64,
+    }
+}
+
+pub(super) const fn system(arch: Arch) -> System {
+    let &Linux { canary_offset, exit_calls, .. } = of(arch);
     System { canary_offset, exit_calls: Some(exit_calls), jumps_to_entry_point: true, ..bare(arch) }
 }

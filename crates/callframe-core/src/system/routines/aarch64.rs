@@ -1,16 +1,27 @@
 //! Routines that compilers call with a private convention. `_mcount` is not one: here it is an ordinary function.
 
-use crate::base::register::Register;
-use crate::base::register::aarch64::x;
-use crate::base::target::{Platform, Target};
-use crate::isa::effect::Effect;
+use crate::base::register::aarch64::{SP, x};
+use crate::base::{Platform, Register, Target};
+use crate::isa::{Addressing, Effect, Extent, Operand};
 use crate::system::Helper;
 
 pub fn recognise(Target { platform, .. }: Target, symbol: Option<&str>, code: &[u8]) -> Option<Helper> {
-    let Some(symbol) = symbol else {
-        return (platform == Platform::Windows && is_stack_probe(code)).then(|| stack_probe(x(15)));
-    };
-    match (platform, symbol.trim_start_matches('_')) {
+    let by_code = || (platform == Platform::Windows).then(|| name_by_code(code)).flatten();
+    match (platform, by_code().or(symbol)?.trim_start_matches('_')) {
+        // MSVC's stack protector builds and frees 16 bytes of its caller's frame.
+        (Platform::Windows, "security_push_cookie") if code.is_empty() => {
+            let store = Effect::Store { to: Addressing::at(SP, 8), value: Operand::Unknown, extent: Extent::Bytes(8) };
+            Some(Helper::Effects(vec![Effect::add(SP, SP, -16, 8), store, Effect::Clobber(x(17))]))
+        }
+        (Platform::Windows, "security_pop_cookie") => {
+            let load = Effect::load(x(16), Addressing::at(SP, 8), 8);
+            Some(Helper::Effects(vec![
+                load,
+                Effect::add(SP, SP, 16, 8),
+                Effect::Clobber(x(16)),
+                Effect::Clobber(x(17)),
+            ]))
+        }
         (Platform::Windows, "chkstk" | "chkstk_ms") => Some(stack_probe(x(15))),
         (Platform::Apple, "chkstk_darwin") => Some(stack_probe(x(9))),
         (Platform::Windows, "guard_check_icall" | "guard_check_icall_fptr") => Some(stack_probe(x(15))),
@@ -42,13 +53,15 @@ fn stack_probe(argument: Register) -> Helper {
     Helper::Effects(vec![Effect::Use(argument), Effect::Clobber(x(16)), Effect::Clobber(x(17))])
 }
 
-/// A Windows probe starts by scaling x15, which counts 16 bytes and is no argument of an ordinary function.
-fn is_stack_probe(code: &[u8]) -> bool {
-    code.as_chunks().0.iter().take(2).map(|&bytes| u32::from_le_bytes(bytes)).any(|word| {
-        let shifts = word & !1 == 0xd37c_edf0; // lsl x16 or x17, x15, #4
-        let subtracts = word & 0xdfff_fffe == 0xcb2f_73f0; // subs x16 or x17, sp, x15, lsl #4
-        shifts || subtracts
-    })
+/// The routines of a stripped Windows file.
+fn name_by_code(code: &[u8]) -> Option<&'static str> {
+    let words = |count| code.as_chunks().0.iter().take(count).map(|&bytes| u32::from_le_bytes(bytes));
+    // A probe starts by scaling x15, which is no argument: lsl x16, x15, #4, or subs x16, sp, x15, lsl #4. Or with x17.
+    let probes = words(2).any(|word| word & !1 == 0xd37c_edf0 || word & 0xdfff_fffe == 0xcb2f_73f0);
+    // ldr x16, [sp, #8]; sub x16, sp, x16; cmp x16, x17
+    let checks_cookie =
+        [0xf940_07f0, 0xcb30_63f0, 0xeb11_021f].iter().all(|&wanted| words(5).any(|word| word == wanted));
+    probes.then_some("chkstk").or(checks_cookie.then_some("security_pop_cookie"))
 }
 
 #[cfg(test)]
@@ -58,7 +71,7 @@ mod tests {
     #[test]
     fn a_thread_local_lookup_changes_only_its_result() {
         let Some(Helper::Effects(effects)) = recognise(
-            Target { arch: crate::base::target::Arch::Aarch64, platform: Platform::Linux },
+            Target { arch: crate::base::Arch::Aarch64, platform: Platform::Linux },
             Some(crate::image::TLS_DESCRIPTOR),
             &[],
         ) else {

@@ -1,11 +1,9 @@
 //! Runtime routines that keep a private convention, known by name or, in a stripped file, by how they begin.
 
-use crate::base::register::Register;
 use crate::base::register::x86::{R10, R11, RAX, RBP, RBX, RCX, RDI, RDX, RSP};
-use crate::base::target::{Arch, Platform, Target};
-use crate::isa::Isa;
-use crate::isa::effect::{Effect, Operand, Operation};
+use crate::base::{Arch, Platform, Register, Target};
 use crate::isa::x86::{self, Retpoline, X86};
+use crate::isa::{Effect, Isa, Operand, Operation};
 use crate::system::Helper;
 
 #[derive(Clone, Copy)]

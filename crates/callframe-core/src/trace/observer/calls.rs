@@ -3,17 +3,15 @@
 use std::sync::Arc;
 
 use super::Observer;
-use super::sentence::list;
-use crate::base::register::{Part, Register, RegisterSet};
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Register, RegisterSet};
 use crate::debuginfo::Shape;
 use crate::isa::Link;
+use crate::narrate::{FrameEvent, list, sentence};
 use crate::process::Memory;
-use crate::trace::activation::{Activation, Source, State};
-use crate::trace::code::Decoded;
-use crate::trace::recording::{Flag, FlagKind, Frame, FrameId, Phase, SlotKind};
-use crate::trace::stack::{Guard, Label};
+use crate::trace::activation::{Cpu, RunningCall, ValueOrigin};
+use crate::trace::code::Lifted;
+use crate::trace::recording::{Flag, FlagKind, FrameId, Phase, RecordedFrame, SlotRole};
+use crate::trace::stack::{Guard, SlotLabel};
 
 /// How many stack words are taken to be the arguments of a call that is not recorded.
 const ARGUMENT_WORDS: u64 = 8;
@@ -33,8 +31,8 @@ impl Observer<'_> {
         self.code.note_entry(pc);
         let function: Arc<str> = self.code.callee_name(pc).into();
         let caller = self.activations.last().map(|frame| frame.id);
-        self.frames.push(Frame { function: function.clone(), caller, cfa, depth: self.activations.len() });
-        let mut frame = Activation {
+        self.frames.push(RecordedFrame { function: function.clone(), caller, cfa, depth: self.activations.len() });
+        let mut frame = RunningCall {
             id: FrameId(self.frames.len() - 1),
             function,
             cfa,
@@ -42,7 +40,7 @@ impl Observer<'_> {
             return_place,
             entry: self.state.clone(),
             owed: if self.code.is_helper(pc) { RegisterSet::EMPTY } else { self.convention.preserved },
-            sources: std::array::from_fn(|index| Source::Entry(Register::from_index(index))),
+            sources: std::array::from_fn(|index| ValueOrigin::Entry(Register::from_index(index))),
             saved: RegisterSet::EMPTY,
             lowest_save: sp,
             has_return_slot: self.roles.link == Link::Stack,
@@ -54,7 +52,7 @@ impl Observer<'_> {
             placed: Vec::new(),
         };
         match self.roles.link {
-            Link::Register(link) => frame.set_source(link, Source::ReturnAddress),
+            Link::Register(link) => frame.set_source(link, ValueOrigin::ReturnAddress),
             Link::Stack if return_address.is_some() => {
                 self.stack.store(&(sp..cfa), memory);
                 self.stack.label(sp..cfa, return_label(&frame, self.stack.number(&(sp..cfa))));
@@ -64,16 +62,13 @@ impl Observer<'_> {
         self.activations.push(frame);
     }
 
-    pub(super) fn call(&mut self, before: &State, call: &Decoded, tail: bool, memory: &dyn Memory) -> (Phase, String) {
+    pub(super) fn call(&mut self, before: &Cpu, call: &Lifted, tail: bool, memory: &dyn Memory) -> (Phase, String) {
         if tail && let Some(former) = self.activations.pop() {
             self.settle_floor(memory);
             self.enter(former.cfa, former.return_address, former.return_place, memory);
             self.place_variables(memory);
-            let (callee, former) = (self.innermost(), former.function);
-            return (
-                Phase::Call,
-                format!("Jumps to {callee}, a tail call: it will return straight to {former}'s caller."),
-            );
+            let clause = self.say(FrameEvent::TailCalls { callee: &self.innermost() });
+            return (Phase::Call, sentence(&[clause]).unwrap_or_default());
         }
         let (site, cfa) = (before.general.pc, Address(before.get(self.roles.stack_pointer).unwrap_or_default()));
         let return_address = site + call.instruction.length.into();
@@ -82,27 +77,20 @@ impl Observer<'_> {
         let site = self.code.line_at(site).map_or_else(|| self.code.place(site), |line| line.to_string());
         self.enter(cfa, Some(return_address), format!("call at {site}"), memory);
         self.place_variables(memory);
-        let callee = self.innermost();
-        let sentence = match self.roles.link {
-            Link::Stack => format!("Calls {callee}: pushes the return address, {return_address}, and jumps."),
-            Link::Register(link) => {
-                let link = self.name(link);
-                format!("Calls {callee}: puts the return address, {return_address}, in {link}, and pushes nothing.")
-            }
-        };
-        (Phase::Call, sentence)
+        let clause = self.say(FrameEvent::Calls { callee: &self.innermost(), return_address: &return_address });
+        (Phase::Call, sentence(&[clause]).unwrap_or_default())
     }
 
     /// After a call the caller's red zone is gone, and its scratch registers hold something else.
     fn prepare_call(&mut self, is_helper: bool) {
         let Some(frame) = self.activations.last_mut().filter(|_| !is_helper) else { return };
         (frame.red_zone, frame.is_set_up) = (None, true);
-        (self.roles.all - self.convention.preserved).iter().for_each(|one| frame.set_source(one, Source::Other));
+        (self.roles.all - self.convention.preserved).iter().for_each(|one| frame.set_source(one, ValueOrigin::Other));
     }
 
     pub(super) fn over(
         &mut self,
-        before: &State,
+        before: &Cpu,
         callee: &str,
         tail: bool,
         is_helper: bool,
@@ -120,7 +108,7 @@ impl Observer<'_> {
         if is_helper {
             let changes = self.changes_since(before);
             if let Some(frame) = self.activations.last_mut() {
-                changes.iter().for_each(|&(register, _)| frame.set_source(register, Source::Other));
+                changes.iter().for_each(|&(register, _)| frame.set_source(register, ValueOrigin::Other));
             }
             self.settle_floor(memory);
             let sets = list(changes.iter().map(|&(register, _)| self.name(register).to_owned()));
@@ -191,30 +179,24 @@ impl Observer<'_> {
         self.check_preserved(&frame.function, &frame.entry, frame.owed, true);
         let changes = self.changes_since(&frame.entry);
         if let Some(caller) = self.activations.last_mut() {
-            changes.iter().for_each(|&(register, _)| caller.set_source(register, Source::Other));
+            changes.iter().for_each(|&(register, _)| caller.set_source(register, ValueOrigin::Other));
         }
         self.place_variables(memory);
-        let how = match self.roles.link {
-            Link::Stack if sp > frame.cfa => {
-                format!("pops the return address and {} bytes of arguments", sp - frame.cfa)
-            }
-            Link::Stack => "pops the return address and jumps there".to_owned(),
-            Link::Register(_) => "jumps to the return address, and pops nothing".to_owned(),
-        };
+        let how = self.say(FrameEvent::Returns(sp.0.saturating_sub(frame.cfa.0)));
         Some(format!("Returns to {}{}: {how}.", self.caller_name(), self.result(&frame).unwrap_or_default()))
     }
 
     /// ` with 3 in rax`, for a result that is a plain number in one register.
-    fn result(&self, frame: &Activation) -> Option<String> {
+    fn result(&self, frame: &RunningCall) -> Option<String> {
         let result = &frame.source.as_ref()?.0.result;
         let size = result.size.filter(|size| size.0 <= self.word_size.into())?;
         let register = match *result.shape {
-            Shape::Float if self.convention.arch != Arch::I386 => Register::vector(0, Part::Low),
+            Shape::Float => self.convention.float_result,
             Shape::Integer { .. }
             | Shape::Character { .. }
             | Shape::Boolean
             | Shape::Pointer { .. }
-            | Shape::Enumeration { .. } => Register::general(0),
+            | Shape::Enumeration { .. } => self.convention.integer_result,
             _ => return None,
         };
         let value = result.value_text(&self.state.get(register)?.to_le_bytes()[..size.0 as usize]);
@@ -222,7 +204,7 @@ impl Observer<'_> {
     }
 
     /// Flags each register in `owed` that no longer holds what it did in `entry`.
-    fn check_preserved(&mut self, function: &str, entry: &State, owed: RegisterSet, was_recorded: bool) {
+    fn check_preserved(&mut self, function: &str, entry: &Cpu, owed: RegisterSet, was_recorded: bool) {
         for (register, _) in self.changes_since(entry).into_iter().filter(|&(register, _)| owed.contains(register)) {
             let [was, is] = [entry, &self.state].map(|state| self.value_text(state, register));
             let writer = self.last_writers.get(&register).filter(|_| was_recorded);
@@ -250,10 +232,10 @@ impl Observer<'_> {
 }
 
 /// The label of a slot that holds a frame's return address as `value`, which may be signed.
-pub(super) fn return_label(frame: &Activation, value: u64) -> Label {
-    Label {
+pub(super) fn return_label(frame: &RunningCall, value: u64) -> SlotLabel {
+    SlotLabel {
         detail: frame.return_place.clone(),
         guard: Some(Guard { value, owner: frame.function.clone() }),
-        ..Label::new(SlotKind::ReturnAddress, "return address")
+        ..SlotLabel::new(SlotRole::ReturnAddress, "return address")
     }
 }

@@ -4,24 +4,22 @@ use std::ops::Range;
 
 use super::Observer;
 use super::calls::return_label;
-use crate::base::register::{Bank, Register};
-use crate::base::units::Address;
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Flow, Operand, Operation, StateChange};
+use crate::base::{Address, Bank, Register};
+use crate::isa::{Effect, Flow, Link, Operand, Operation, StateChange};
 use crate::process::Memory;
-use crate::trace::activation::{Source, State};
-use crate::trace::code::Decoded;
+use crate::trace::activation::{Cpu, ValueOrigin};
+use crate::trace::code::Lifted;
 use crate::trace::evaluate::Evaluator;
-use crate::trace::recording::{Phase, SlotKind};
-use crate::trace::stack::{Guard, Label};
+use crate::trace::recording::{Phase, SlotRole};
+use crate::trace::stack::{Guard, SlotLabel};
 
 /// What an instruction did, in the terms of a call.
 #[derive(Default)]
-pub(super) struct Deeds {
-    pub saved: Vec<Source>,
-    pub restored: Vec<Source>,
+pub(super) struct StepSummary {
+    pub saved: Vec<ValueOrigin>,
+    pub restored: Vec<ValueOrigin>,
     /// Those of `restored` whose slots no longer held what was saved, with what they held.
-    pub spoilt: Vec<(Source, u64)>,
+    pub spoilt: Vec<(ValueOrigin, u64)>,
     /// Every other store, on the stack or off it.
     pub stores: Vec<Range<Address>>,
     pub loads: Vec<Load>,
@@ -44,13 +42,13 @@ pub(super) struct Load {
 }
 
 impl Observer<'_> {
-    pub(super) fn instruction(&mut self, before: &State, decoded: &Decoded, memory: &dyn Memory) -> (Phase, String) {
+    pub(super) fn instruction(&mut self, before: &Cpu, decoded: &Lifted, memory: &dyn Memory) -> (Phase, String) {
         let (former_sp, sp) = (Address(before.get(self.roles.stack_pointer).unwrap_or_default()), self.sp());
-        let mut deeds = Deeds::default();
+        let mut summary = StepSummary::default();
         if sp < former_sp {
             self.settle_floor(memory);
         }
-        self.follow_effects(before, decoded, &mut deeds, memory);
+        self.follow_effects(before, decoded, &mut summary, memory);
         if let flow @ (Flow::Return(_) | Flow::JumpTo(_)) = decoded.instruction.flow {
             if let Some(sentence) = self.try_return(matches!(flow, Flow::Return(_)), memory) {
                 return (Phase::Return, sentence);
@@ -62,28 +60,29 @@ impl Observer<'_> {
         }
         if sp > former_sp && self.stack.reaches(sp) {
             let freed = self.stack.tiles_in(&(former_sp..sp));
-            deeds.frees_arguments = freed.iter().any(|tile| tile.label.kind == SlotKind::IncomingArgument);
+            summary.frees_arguments = freed.iter().any(|tile| tile.label.kind == SlotRole::IncomingArgument);
             self.activations.last_mut().into_iter().for_each(|frame| frame.red_zone = None);
         }
         self.settle_floor(memory);
-        let phase = self.phase(&mut deeds, former_sp);
+        let phase = self.phase(&mut summary, former_sp);
         self.place_variables(memory);
-        (phase, self.sentence(before, decoded, &deeds, phase))
+        (phase, self.sentence(before, decoded, &summary, phase))
     }
 
-    fn phase(&mut self, deeds: &mut Deeds, former_sp: Address) -> Phase {
+    fn phase(&mut self, summary: &mut StepSummary, former_sp: Address) -> Phase {
         let (sp, fp) = (self.sp(), self.state.get(self.roles.frame_pointer).map(Address));
         let Some(frame) = self.activations.last_mut() else { return Phase::Body };
-        let writes_fp = deeds.sets.iter().any(|&(register, _)| register == self.roles.frame_pointer);
+        let writes_fp = summary.sets.iter().any(|&(register, _)| register == self.roles.frame_pointer);
         if let Some(fp) = fp.filter(|&fp| writes_fp && fp < frame.cfa && self.stack.is_anchor(fp)) {
-            (frame.frame_pointer, deeds.sets_frame_pointer) = (Some(fp), true);
+            (frame.frame_pointer, summary.sets_frame_pointer) = (Some(fp), true);
         }
-        let makes_room = sp < former_sp && deeds.stores.is_empty() && deeds.saved.is_empty() && !frame.is_set_up;
-        frame.is_set_up |= makes_room && !deeds.realigns;
-        let builds = !deeds.saved.is_empty() || deeds.sets_frame_pointer || deeds.stores_canary || makes_room;
-        if builds || deeds.stores_argument.is_some() && sp == former_sp {
+        let makes_room = sp < former_sp && summary.stores.is_empty() && summary.saved.is_empty() && !frame.is_set_up;
+        frame.is_set_up |= makes_room && !summary.realigns;
+        let builds = !summary.saved.is_empty() || summary.sets_frame_pointer || summary.stores_canary || makes_room;
+        if builds || summary.stores_argument.is_some() && sp == former_sp {
             Phase::Prologue
-        } else if !deeds.restored.is_empty() || sp > former_sp && sp >= frame.lowest_save && !deeds.frees_arguments {
+        } else if !summary.restored.is_empty() || sp > former_sp && sp >= frame.lowest_save && !summary.frees_arguments
+        {
             Phase::Epilogue
         } else {
             if frame.is_set_up && frame.source.as_ref().is_some_and(|(source, _)| source.prologue_end.is_none()) {
@@ -93,7 +92,7 @@ impl Observer<'_> {
         }
     }
 
-    fn follow_effects(&mut self, before: &State, decoded: &Decoded, deeds: &mut Deeds, memory: &dyn Memory) {
+    fn follow_effects(&mut self, before: &Cpu, decoded: &Lifted, summary: &mut StepSummary, memory: &dyn Memory) {
         let mut evaluator = Evaluator::new(&before.general, self.word_size);
         // Signing changes the link register, but it still stands for the return address.
         let signs = decoded.effects.iter().any(|effect| matches!(effect, Effect::Change(StateChange::SignReturn(_))));
@@ -102,29 +101,29 @@ impl Observer<'_> {
             let source = match *effect {
                 Effect::Store { to, value, extent } => {
                     if let Some(range) = evaluator.range(to, extent) {
-                        self.store(range, self.source_of(value), deeds, memory);
+                        self.store(range, self.source_of(value), summary, memory);
                     }
-                    Source::Other
+                    ValueOrigin::Other
                 }
                 Effect::Load { to, from, extent, .. } => {
                     let is_argument = from.base.is_some_and(|base| self.is_frame_base(base));
                     match evaluator.range(from, extent) {
-                        Some(range) if self.stack.reaches(range.start) => self.load(range, to, is_argument, deeds),
-                        range => self.load_from_elsewhere(range, to, deeds),
+                        Some(range) if self.stack.reaches(range.start) => self.load(range, to, is_argument, summary),
+                        range => self.load_other(range, to, summary),
                     }
                 }
                 Effect::Set { to, operation, right, .. } => {
-                    deeds.realigns |= to == self.roles.stack_pointer && operation == Operation::And;
+                    summary.realigns |= to == self.roles.stack_pointer && operation == Operation::And;
                     let copies = matches!(operation, Operation::Copy | Operation::Extend { .. });
                     let from = if let (true, Operand::Register(from)) = (copies, right) { Some(from) } else { None };
-                    deeds.sets.push((to, from));
-                    from.map_or(Source::Other, |_| self.source_of(right))
+                    summary.sets.push((to, from));
+                    from.map_or(ValueOrigin::Other, |_| self.source_of(right))
                 }
                 Effect::Clobber(register) => {
-                    deeds.sets.push((register, None));
-                    Source::Other
+                    summary.sets.push((register, None));
+                    ValueOrigin::Other
                 }
-                _ => Source::Other,
+                _ => ValueOrigin::Other,
             };
             if let Some((register, frame)) = effect.written().filter(|_| !signs).zip(self.activations.last_mut()) {
                 frame.set_source(register, source);
@@ -137,7 +136,7 @@ impl Observer<'_> {
         }
         if let (Flow::Call { .. }, Link::Stack) = (decoded.instruction.flow, self.roles.link) {
             // A call to the next instruction, which is a way to push the program counter.
-            self.store(self.sp()..self.sp() + self.word_size.into(), Source::Other, deeds, memory);
+            self.store(self.sp()..self.sp() + self.word_size.into(), ValueOrigin::Other, summary, memory);
         }
     }
 
@@ -147,17 +146,17 @@ impl Observer<'_> {
                 && self.activations.last().is_some_and(|it| it.frame_pointer.is_some())
     }
 
-    fn source_of(&self, operand: Operand) -> Source {
+    fn source_of(&self, operand: Operand) -> ValueOrigin {
         match (operand, self.activations.last()) {
             (Operand::Register(register), Some(frame)) => frame.source_of(register),
-            _ => Source::Other,
+            _ => ValueOrigin::Other,
         }
     }
 
-    fn store(&mut self, range: Range<Address>, source: Source, deeds: &mut Deeds, memory: &dyn Memory) {
+    fn store(&mut self, range: Range<Address>, source: ValueOrigin, summary: &mut StepSummary, memory: &dyn Memory) {
         let sp = self.sp();
         let Some(frame) = self.activations.last_mut().filter(|_| self.stack.reaches(range.start)) else {
-            return deeds.stores.push(range);
+            return summary.stores.push(range);
         };
         if range.start < self.stack.floor() && sp - range.start <= self.convention.red_zone.0 {
             frame.red_zone = Some(range.start);
@@ -165,11 +164,11 @@ impl Observer<'_> {
         }
         // The bytes may have outlived the variable or the argument that they are named after.
         for tile in self.stack.tiles_in(&(range.start..range.end.min(frame.cfa))) {
-            let is_named = matches!(tile.label.kind, SlotKind::Variable | SlotKind::IncomingArgument);
+            let is_named = matches!(tile.label.kind, SlotRole::Variable | SlotRole::IncomingArgument);
             let is_current =
                 tile.range.start >= frame.cfa || frame.placed.iter().any(|one| tile.range.contains(&one.1.start));
             if is_named && !is_current || tile.range.end <= self.stack.floor() {
-                self.stack.label(tile.range, Label::unnamed());
+                self.stack.label(tile.range, SlotLabel::unnamed());
             }
         }
         self.current.damaged.extend(self.stack.store(&range, memory));
@@ -180,11 +179,11 @@ impl Observer<'_> {
         let value = self.stack.number(&range);
         let guard = Some(Guard { value, owner: frame.function.clone() });
         let label = match source {
-            Source::ReturnAddress if may_save && !frame.has_return_slot => {
+            ValueOrigin::ReturnAddress if may_save && !frame.has_return_slot => {
                 frame.has_return_slot = true;
                 return_label(frame, value)
             }
-            Source::Entry(register)
+            ValueOrigin::Entry(register)
                 if may_save
                     && self.convention.preserved.contains(register)
                     && !frame.saved.contains(register)
@@ -193,57 +192,67 @@ impl Observer<'_> {
             {
                 frame.saved.insert(register);
                 let text = format!("saved {}", self.code.isa.register_name(register));
-                Label { guard, saves: Some(register), ..Label::new(SlotKind::SavedRegister, text) }
+                SlotLabel { guard, saves: Some(register), ..SlotLabel::new(SlotRole::SavedRegister, text) }
             }
-            Source::Canary if may_save => {
-                deeds.stores_canary = true;
-                return self.stack.label(range, Label { guard, ..Label::new(SlotKind::Canary, "stack canary") });
+            ValueOrigin::Canary if may_save => {
+                summary.stores_canary = true;
+                return self
+                    .stack
+                    .label(range, SlotLabel { guard, ..SlotLabel::new(SlotRole::Canary, "stack canary") });
             }
             _ => {
                 let arguments = [self.convention.integer_arguments, self.convention.vector_arguments].concat();
                 match source {
-                    Source::Entry(register) if is_own && frame.body.is_none() && arguments.contains(&register) => {
-                        deeds.stores_argument = Some(register);
+                    ValueOrigin::Entry(register) if is_own && frame.body.is_none() && arguments.contains(&register) => {
+                        summary.stores_argument = Some(register);
                     }
-                    Source::ReturnAddress if may_save => {
-                        self.stack.label(range.clone(), Label::new(SlotKind::Unnamed, "copy of the return address"));
+                    ValueOrigin::ReturnAddress if may_save => {
+                        self.stack
+                            .label(range.clone(), SlotLabel::new(SlotRole::Unnamed, "copy of the return address"));
                     }
                     _ => {}
                 }
-                return deeds.stores.push(range);
+                return summary.stores.push(range);
             }
         };
         frame.lowest_save = frame.lowest_save.min(range.start);
-        deeds.saved.push(source);
+        summary.saved.push(source);
         self.stack.label(range, label);
     }
 
-    /// `by_frame_base` tells that it was addressed from sp or the frame pointer, as a stack argument would be.
-    fn load(&mut self, range: Range<Address>, to: Option<Register>, by_frame_base: bool, deeds: &mut Deeds) -> Source {
-        let Some(frame) = self.activations.last_mut() else { return Source::Other };
+    /// `based` tells that it was addressed from sp or the frame pointer, as a stack argument would be.
+    fn load(
+        &mut self,
+        range: Range<Address>,
+        to: Option<Register>,
+        based: bool,
+        done: &mut StepSummary,
+    ) -> ValueOrigin {
+        let Some(frame) = self.activations.last_mut() else { return ValueOrigin::Other };
         let is_anonymous = self.stack.tiles_in(&range).iter().all(|tile| tile.label.is_anonymous());
-        if by_frame_base && is_anonymous && range.start >= frame.cfa && frame.return_address.is_some() {
+        if based && is_anonymous && range.start >= frame.cfa && frame.return_address.is_some() {
             let detail = format!("read by {}", frame.function);
-            self.stack.label(range.clone(), Label { detail, ..Label::new(SlotKind::IncomingArgument, "argument") });
+            self.stack
+                .label(range.clone(), SlotLabel { detail, ..SlotLabel::new(SlotRole::IncomingArgument, "argument") });
         }
         self.current.read.get_or_insert(range.start);
         let tile = self.stack.tile_at(range.start).cloned();
         let own = tile.as_ref().filter(|tile| tile.range == range && range.start < frame.cfa).map(|tile| &tile.label);
         let source = match own {
-            Some(Label { saves: Some(register), .. }) => Source::Entry(*register),
-            Some(Label { kind: SlotKind::ReturnAddress, .. }) => Source::ReturnAddress,
-            _ => Source::Other,
+            Some(SlotLabel { saves: Some(register), .. }) => ValueOrigin::Entry(*register),
+            Some(SlotLabel { kind: SlotRole::ReturnAddress, .. }) => ValueOrigin::ReturnAddress,
+            _ => ValueOrigin::Other,
         };
         // A pop may reach its register by way of a temporary.
         let is_for = |register| to.is_some_and(|to| to == register || matches!(to.bank(), Bank::Temporary(_)));
         let restores = match (source, self.roles.link) {
-            (Source::Entry(register), _)
+            (ValueOrigin::Entry(register), _)
                 if is_for(register) && self.state.get(register) == Some(self.stack.number(&range)) =>
             {
                 frame.saved.remove(register);
                 true
             }
-            (Source::ReturnAddress, Link::Register(link)) if to == Some(link) => {
+            (ValueOrigin::ReturnAddress, Link::Register(link)) if to == Some(link) => {
                 frame.has_return_slot = false;
                 true
             }
@@ -252,26 +261,26 @@ impl Observer<'_> {
         if restores {
             let value = self.stack.number(&range);
             if own.and_then(|label| label.guard.as_ref()).is_some_and(|guard| guard.value != value) {
-                deeds.spoilt.push((source, value));
+                done.spoilt.push((source, value));
             }
             self.stack.release_guard(range.start);
-            deeds.restored.push(source);
+            done.restored.push(source);
         } else {
             let slot = self.slot_words(&range);
-            deeds.loads.push(Load { range, to, slot });
+            done.loads.push(Load { range, to, slot });
         }
         source
     }
 
-    fn load_from_elsewhere(&self, range: Option<Range<Address>>, to: Option<Register>, deeds: &mut Deeds) -> Source {
+    fn load_other(&self, range: Option<Range<Address>>, to: Option<Register>, done: &mut StepSummary) -> ValueOrigin {
         let is_canary =
             to.and_then(|to| self.state.general.get(to)).is_some_and(|value| self.canaries.contains(&value));
         match range {
-            _ if is_canary => deeds.loads.push(Load { range: Range::default(), to, slot: Some(canary_words()) }),
-            Some(range) => deeds.loads.push(Load { range, to, slot: None }),
-            None => deeds.sets.extend(to.map(|to| (to, None))),
+            _ if is_canary => done.loads.push(Load { range: Range::default(), to, slot: Some(canary_words()) }),
+            Some(range) => done.loads.push(Load { range, to, slot: None }),
+            None => done.sets.extend(to.map(|to| (to, None))),
         }
-        if is_canary { Source::Canary } else { Source::Other }
+        if is_canary { ValueOrigin::Canary } else { ValueOrigin::Other }
     }
 }
 

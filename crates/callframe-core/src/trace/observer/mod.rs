@@ -6,18 +6,17 @@ mod sentence;
 
 use std::collections::BTreeMap;
 
-use super::activation::{Activation, State};
-use super::code::{Code, Decoded};
-use super::recording::{Ending, Flag, FlagKind, Frame, Moment, Phase, Recording, SlotKind, Step};
-use super::stack::{Stack, Tile};
+use super::activation::{Cpu, RunningCall};
+use super::code::{Lifted, TracedCode};
+use super::recording::{Ending, Flag, FlagKind, Moment, Phase, RecordedFrame, RecordedStep, Recording, SlotRole};
+use super::stack::{LabelledStack, Tile};
 use super::values::{number_text, register_text};
 use super::variables;
 use crate::abi::convention::Convention;
-use crate::base::register::Register;
-use crate::base::units::Address;
+use crate::base::{Address, Register};
 use crate::isa::{Link, Roles};
 use crate::process::Memory;
-use crate::process::debuggee::End;
+use crate::process::debuggee::ProgramEnd;
 
 /// Where control went in a step.
 pub enum Passage {
@@ -32,10 +31,10 @@ pub enum Passage {
 }
 
 pub struct Observer<'a> {
-    pub code: Code<'a>,
-    pub state: State,
-    pub activations: Vec<Activation>,
-    pub steps: Vec<Step>,
+    pub code: TracedCode<'a>,
+    pub state: Cpu,
+    pub activations: Vec<RunningCall>,
+    pub steps: Vec<RecordedStep>,
     convention: &'static Convention,
     roles: &'static Roles,
     word_size: u8,
@@ -43,17 +42,17 @@ pub struct Observer<'a> {
     registers: Vec<Register>,
     /// The values that the C library may have chosen for the canary.
     canaries: Vec<u64>,
-    stack: Stack,
-    frames: Vec<Frame>,
-    start: (Moment, State),
+    stack: LabelledStack,
+    frames: Vec<RecordedFrame>,
+    start: (Moment, Cpu),
     /// The last instruction that changed each register.
     last_writers: BTreeMap<Register, Address>,
     /// What the step under way has done so far.
-    current: Progress,
+    current: RunProgress,
 }
 
 #[derive(Default)]
-struct Progress {
+struct RunProgress {
     /// The slots that changed while the program ran unwatched.
     changed: Vec<Tile>,
     damaged: Vec<Tile>,
@@ -66,9 +65,9 @@ struct Progress {
 impl<'a> Observer<'a> {
     /// Begins at the first instruction of a function. `is_called` is false at the program's entry point.
     pub fn new(
-        code: Code<'a>,
+        code: TracedCode<'a>,
         convention: &'static Convention,
-        (registers, state): (Vec<Register>, State),
+        (registers, state): (Vec<Register>, Cpu),
         canaries: Vec<u64>,
         is_called: bool,
         memory: &dyn Memory,
@@ -78,7 +77,7 @@ impl<'a> Observer<'a> {
         let cfa = if is_called && roles.link == Link::Stack { sp + word_size.into() } else { sp };
         let moment = Moment { pc: state.general.pc, sp, floor: sp, frame_pointer: None, frame: None };
         let mut observer = Self {
-            stack: Stack::new(cfa, roles.frame_pointer, word_size, memory),
+            stack: LabelledStack::new(cfa, roles.frame_pointer, word_size, memory),
             start: (moment, state.clone()),
             code,
             state,
@@ -91,7 +90,7 @@ impl<'a> Observer<'a> {
             steps: Vec::new(),
             frames: Vec::new(),
             last_writers: BTreeMap::new(),
-            current: Progress::default(),
+            current: RunProgress::default(),
         };
         observer.stack.set_floor(sp, memory);
         observer.enter_first(cfa, is_called, memory);
@@ -101,7 +100,7 @@ impl<'a> Observer<'a> {
         observer
     }
 
-    pub fn into_recording(self, ending: Ending, end: Option<End>) -> Recording {
+    pub fn into_recording(self, ending: Ending, end: Option<ProgramEnd>) -> Recording {
         let (start, state) = self.start;
         Recording {
             convention: self.convention,
@@ -137,7 +136,7 @@ impl<'a> Observer<'a> {
     }
 
     /// Records a step that has led to `after`.
-    pub fn step(&mut self, decoded: Option<&Decoded>, passage: Passage, after: State, memory: &dyn Memory) {
+    pub fn step(&mut self, decoded: Option<&Lifted>, passage: Passage, after: Cpu, memory: &dyn Memory) {
         let before = std::mem::replace(&mut self.state, after);
         let (phase, sentence) = match (&passage, decoded) {
             (Passage::Into { tail }, Some(decoded)) => self.call(&before, decoded, *tail, memory),
@@ -162,7 +161,7 @@ impl<'a> Observer<'a> {
         self.conclude(&self.state.clone(), Phase::End, sentence, callee);
     }
 
-    fn conclude(&mut self, before: &State, phase: Phase, sentence: String, culprit: Option<&str>) {
+    fn conclude(&mut self, before: &Cpu, phase: Phase, sentence: String, culprit: Option<&str>) {
         let progress = std::mem::take(&mut self.current);
         let culprit = culprit.map_or_else(|| format!("The store at {}", self.place(before.general.pc)), str::to_owned);
         let mut flags: Vec<Flag> = progress.damaged.iter().filter_map(|tile| self.damage(tile, &culprit)).collect();
@@ -171,15 +170,15 @@ impl<'a> Observer<'a> {
         let registers = self.changes_since(before);
         self.last_writers.extend(registers.iter().map(|&(register, _)| (register, before.general.pc)));
         let sentence = std::iter::once(sentence).chain(progress.remarks).collect::<Vec<_>>().join(" ");
-        self.steps.push(Step { phase, sentence, registers, read: progress.read, flags, after: self.moment() });
+        self.steps.push(RecordedStep { phase, sentence, registers, read: progress.read, flags, after: self.moment() });
         self.stack.position += 1;
     }
 
     fn damage(&self, tile: &Tile, culprit: &str) -> Option<Flag> {
         let guard = tile.label.guard.as_ref()?;
         let kind = match tile.label.kind {
-            SlotKind::ReturnAddress => FlagKind::OverwrittenReturnAddress,
-            SlotKind::Canary => FlagKind::OverwrittenCanary,
+            SlotRole::ReturnAddress => FlagKind::OverwrittenReturnAddress,
+            SlotRole::Canary => FlagKind::OverwrittenCanary,
             _ => FlagKind::OverwrittenSavedRegister,
         };
         let [was, is] = [guard.value, self.stack.number(&tile.range)].map(|value| number_text(value, self.word_size));
@@ -187,7 +186,7 @@ impl<'a> Observer<'a> {
         Some(Flag { kind, message: format!("{culprit} overwrote {owner}'s {slot}: it was {was}, and is now {is}.") })
     }
 
-    fn changes_since(&self, before: &State) -> Vec<(Register, u64)> {
+    fn changes_since(&self, before: &Cpu) -> Vec<(Register, u64)> {
         let now = self.registers.iter().filter_map(|&register| Some((register, self.state.get(register)?)));
         now.filter(|&(register, value)| before.get(register) != Some(value)).collect()
     }
@@ -238,7 +237,7 @@ impl<'a> Observer<'a> {
         self.code.isa.register_name(register)
     }
 
-    fn value_text(&self, state: &State, register: Register) -> String {
+    fn value_text(&self, state: &Cpu, register: Register) -> String {
         register_text(register, state.get(register).unwrap_or_default(), self.word_size)
     }
 

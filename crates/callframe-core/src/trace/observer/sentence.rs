@@ -3,38 +3,42 @@
 use std::ops::Range;
 
 use super::Observer;
-use super::instruction::{Deeds, Load};
-use crate::base::register::{Bank, Register};
-use crate::base::units::Address;
+use super::instruction::{Load, StepSummary};
+use crate::base::{Address, Bank, Register};
 use crate::debuginfo::Shape;
-use crate::isa::Link;
-use crate::isa::effect::{Effect, Flow, Operand, Operation, StateChange};
-use crate::trace::activation::{Source, State};
-use crate::trace::code::Decoded;
+use crate::isa::{Effect, Flow, Link, Operand, Operation, StateChange};
+use crate::narrate::{FrameEvent, list, sentence};
+use crate::trace::activation::{Cpu, ValueOrigin};
+use crate::trace::code::Lifted;
 use crate::trace::evaluate::{Evaluator, truncate};
-use crate::trace::recording::{Phase, SlotKind};
+use crate::trace::recording::{Phase, SlotRole};
 use crate::trace::values::number_text;
 
 impl Observer<'_> {
-    pub(super) fn sentence(&self, before: &State, decoded: &Decoded, deeds: &Deeds, phase: Phase) -> String {
+    pub(super) fn say(&self, event: FrameEvent) -> String {
+        event.clause(self.code.isa, self.roles)
+    }
+
+    pub(super) fn sentence(&self, before: &Cpu, decoded: &Lifted, summary: &StepSummary, phase: Phase) -> String {
         let former_sp = Address(before.get(self.roles.stack_pointer).unwrap_or_default());
         let moved = (self.sp() - former_sp) as i64;
-        let is_x86 = self.roles.link == Link::Stack;
+        // Where a call pushes its return address, other pushes are one word each too.
+        let has_push = self.roles.link == Link::Stack;
         let word = i64::from(self.word_size);
-        let pushes = is_x86 && moved == -word && deeds.stores.len() + deeds.saved.len() == 1;
-        let pops = is_x86 && moved == word && deeds.loads.len() + deeds.restored.len() == 1;
+        let pushes = has_push && moved == -word && summary.stores.len() + summary.saved.len() == 1;
+        let pops = has_push && moved == word && summary.loads.len() + summary.restored.len() == 1;
 
         let mut clauses = Vec::new();
         if moved < 0 && !pushes {
-            clauses.push(self.stack_move(moved, deeds, phase));
+            clauses.push(self.stack_move(moved, summary, phase));
         }
-        clauses.extend(self.frame_clauses(deeds, pushes, pops));
-        clauses.extend(self.memory_clauses(deeds, pushes, pops));
+        clauses.extend(self.frame_clauses(summary, pushes, pops));
+        clauses.extend(self.memory_clauses(summary, pushes, pops));
         if moved > 0 && !pops {
-            clauses.insert(if is_x86 { 0 } else { clauses.len() }, self.stack_move(moved, deeds, phase));
+            clauses.insert(if has_push { 0 } else { clauses.len() }, self.stack_move(moved, summary, phase));
         }
         clauses.extend(
-            self.arithmetic(before, decoded, deeds).map_or_else(|| self.register_clauses(deeds), |it| vec![it]),
+            self.arithmetic(before, decoded, summary).map_or_else(|| self.register_clauses(summary), |it| vec![it]),
         );
         clauses.extend(self.control_clause(before, decoded, clauses.is_empty()));
         if clauses.is_empty() {
@@ -45,62 +49,56 @@ impl Observer<'_> {
                 false => "changes nothing that is drawn here".into(),
             });
         }
-        let sentence = clauses.join(", and ");
-        format!("{}{}.", sentence[..1].to_uppercase(), &sentence[1..])
+        sentence(&clauses).unwrap_or_default()
     }
 
-    fn stack_move(&self, moved: i64, deeds: &Deeds, phase: Phase) -> String {
+    fn stack_move(&self, moved: i64, summary: &StepSummary, phase: Phase) -> String {
         let (sp, bytes) = (self.name(self.roles.stack_pointer), moved.unsigned_abs());
         match (moved < 0, phase) {
             _ if !self.stack.reaches(self.sp()) => format!("moves {sp} to {}, off this stack", self.sp()),
-            (true, _) if deeds.realigns => format!("aligns {sp}, which moves it down {bytes} bytes"),
-            (true, Phase::Prologue) => format!("makes room for {bytes} bytes in the frame"),
+            (true, _) if summary.realigns => format!("aligns {sp}, which moves it down {bytes} bytes"),
+            (true, Phase::Prologue) => self.say(FrameEvent::MakesRoom(-moved)),
             (true, _) => format!("moves {sp} down {bytes} bytes"),
-            (false, Phase::Epilogue) if deeds.restored.is_empty() => format!("frees the frame's {bytes} bytes"),
+            (false, Phase::Epilogue) if summary.restored.is_empty() => self.say(FrameEvent::MakesRoom(-moved)),
             (false, Phase::Epilogue) => "frees the frame".into(),
-            (false, _) if deeds.frees_arguments => {
+            (false, _) if summary.frees_arguments => {
                 format!("removes the call's arguments, moving {sp} up {bytes} bytes")
             }
             (false, _) => format!("moves {sp} up {bytes} bytes"),
         }
     }
 
-    fn frame_clauses(&self, deeds: &Deeds, pushes: bool, pops: bool) -> Vec<String> {
+    fn frame_clauses(&self, summary: &StepSummary, pushes: bool, pops: bool) -> Vec<String> {
         let caller = self.activations.iter().rev().nth(1).map_or("the caller", |frame| &frame.function);
-        let name = |source: &Source| match source {
-            Source::Entry(register) => self.name(*register).to_owned(),
+        let name = |source: &ValueOrigin| match source {
+            ValueOrigin::Entry(register) => self.name(*register).to_owned(),
             _ => "the return address".to_owned(),
         };
-        let names = |sources: &[Source]| match sources {
-            [Source::Entry(_), ..] => format!("{caller}'s {}", list(sources.iter().map(name))),
+        let names = |sources: &[ValueOrigin]| match sources {
+            [ValueOrigin::Entry(_), ..] => format!("{caller}'s {}", list(sources.iter().map(name))),
             _ => list(sources.iter().map(name)),
         };
         let mut clauses = Vec::new();
-        if !deeds.saved.is_empty() {
-            clauses.push(format!("saves {}{}", names(&deeds.saved), if pushes { " by pushing it" } else { "" }));
+        if !summary.saved.is_empty() {
+            clauses.push(self.say(FrameEvent::Saves { what: &names(&summary.saved), by_push: pushes }));
         }
-        let is_intact = |source: &Source| deeds.spoilt.iter().all(|(spoilt, _)| spoilt != source);
-        let intact: Vec<Source> = deeds.restored.iter().copied().filter(is_intact).collect();
+        let is_intact = |source: &ValueOrigin| summary.spoilt.iter().all(|(spoilt, _)| spoilt != source);
+        let intact: Vec<ValueOrigin> = summary.restored.iter().copied().filter(is_intact).collect();
         if !intact.is_empty() {
-            clauses.push(format!("restores {}{}", names(&intact), if pops { " by popping it" } else { "" }));
+            clauses.push(self.say(FrameEvent::Restores { what: &names(&intact), by_pop: pops }));
         }
-        for &(source, value) in &deeds.spoilt {
+        for &(source, value) in &summary.spoilt {
             clauses.push(format!("loads {} in place of {}", number_text(value, self.word_size), names(&[source])));
         }
-        if deeds.sets_frame_pointer {
-            let fp = self.name(self.roles.frame_pointer);
-            clauses.push(format!("points {fp} at the saved {fp}, which makes it this frame's frame pointer"));
-        }
-        if deeds.stores_canary {
-            clauses.push("puts the canary in the frame, where an overflow would hit it first".into());
-        }
+        clauses.extend(summary.sets_frame_pointer.then(|| self.say(FrameEvent::SetsFramePointer { is_chained: true })));
+        clauses.extend(summary.stores_canary.then(|| self.say(FrameEvent::StoresCanary)));
         clauses
     }
 
-    fn memory_clauses(&self, deeds: &Deeds, pushes: bool, pops: bool) -> Vec<String> {
+    fn memory_clauses(&self, summary: &StepSummary, pushes: bool, pops: bool) -> Vec<String> {
         let mut clauses = Vec::new();
         let mut stores: Vec<Range<Address>> = Vec::new();
-        for range in &deeds.stores {
+        for range in &summary.stores {
             // The parts of a vector are one store.
             let is_whole =
                 |range: &Range<Address>| self.stack.tile_at(range.start).is_some_and(|it| it.range == *range);
@@ -109,10 +107,10 @@ impl Observer<'_> {
                 _ => stores.push(range.clone()),
             }
         }
-        let from = deeds.stores_argument.map(|register| format!(", the argument from {},", self.name(register)));
+        let from = summary.stores_argument.map(|register| format!(", the argument from {},", self.name(register)));
         let from = from.filter(|_| stores.len() == 1).unwrap_or_default();
         for range in &stores {
-            clauses.push(match (self.slot_words(range), deeds.loads.first().and_then(|load| load.slot.as_ref())) {
+            clauses.push(match (self.slot_words(range), summary.loads.first().and_then(|load| load.slot.as_ref())) {
                 (Some(_), Some((Some(name), value))) if pushes => format!("pushes a copy of {name}, {value}"),
                 (Some((_, value)), _) if pushes => format!("pushes {value}"),
                 (Some((Some(name), value)), _) => format!("stores {value}{from} in {name}"),
@@ -121,7 +119,7 @@ impl Observer<'_> {
             });
         }
         if stores.is_empty() {
-            clauses.extend(deeds.loads.iter().filter_map(|load| self.load_clause(load, deeds, pops)));
+            clauses.extend(summary.loads.iter().filter_map(|load| self.load_clause(load, summary, pops)));
         }
         if let Some(lowest) = self.current.changed.iter().min_by_key(|tile| tile.range.start) {
             let name = Some(&lowest.label).filter(|label| !label.is_anonymous()).map(|label| label.text.to_string());
@@ -130,7 +128,7 @@ impl Observer<'_> {
         clauses
     }
 
-    fn load_clause(&self, load: &Load, deeds: &Deeds, pops: bool) -> Option<String> {
+    fn load_clause(&self, load: &Load, summary: &StepSummary, pops: bool) -> Option<String> {
         let what = match &load.slot {
             Some((Some(name), value)) => format!("{name} ({value})"),
             Some((None, value)) if pops => value.clone(),
@@ -140,19 +138,19 @@ impl Observer<'_> {
         match load.to.filter(|to| !matches!(to.bank(), Bank::Temporary(_))) {
             Some(to) if to.whole() != to => None,
             Some(to) => Some(format!("{} {what} into {}", if pops { "pops" } else { "loads" }, self.name(to))),
-            None if deeds.sets.is_empty() && load.slot.is_none() => None,
+            None if summary.sets.is_empty() && load.slot.is_none() => None,
             None => Some(format!("reads {what}")),
         }
     }
 
     /// For an instruction that does one sum or product of registers and constants.
-    fn arithmetic(&self, before: &State, decoded: &Decoded, deeds: &Deeds) -> Option<String> {
+    fn arithmetic(&self, before: &Cpu, decoded: &Lifted, summary: &StepSummary) -> Option<String> {
         let mut effects = decoded.effects.iter().filter(|effect| !matches!(effect, Effect::Compare { .. }));
         let (&Effect::Set { to, operation, left, right, bytes }, None) = (effects.next()?, effects.next()) else {
             return None;
         };
         let is_pointer = |register| [self.roles.stack_pointer, self.roles.frame_pointer].contains(&register);
-        if !to.is_general() || is_pointer(to) || is_pointer(left) || deeds.sets_frame_pointer {
+        if !to.is_general() || is_pointer(to) || is_pointer(left) || summary.sets_frame_pointer {
             return None;
         }
         let side = |register| {
@@ -175,17 +173,17 @@ impl Observer<'_> {
         Some(format!("{what}, leaving {} in {}", number_text(self.state.get(to)?, bytes), self.name(to)))
     }
 
-    fn register_clauses(&self, deeds: &Deeds) -> Vec<String> {
+    fn register_clauses(&self, summary: &StepSummary) -> Vec<String> {
         let is_told = |register: Register| {
             register == self.roles.stack_pointer
-                || register == self.roles.frame_pointer && deeds.sets_frame_pointer
-                || deeds.restored.contains(&Source::Entry(register))
-                || deeds.loads.iter().any(|load| load.to == Some(register))
+                || register == self.roles.frame_pointer && summary.sets_frame_pointer
+                || summary.restored.contains(&ValueOrigin::Entry(register))
+                || summary.loads.iter().any(|load| load.to == Some(register))
         };
         let last_of = |(index, set): (usize, &(Register, Option<Register>))| {
-            deeds.sets[index + 1..].iter().all(|later| later.0 != set.0).then_some(*set)
+            summary.sets[index + 1..].iter().all(|later| later.0 != set.0).then_some(*set)
         };
-        let sets = deeds.sets.iter().enumerate().filter_map(last_of);
+        let sets = summary.sets.iter().enumerate().filter_map(last_of);
         sets.filter(|&(register, _)| self.state.get(register).is_some() && !is_told(register))
             .map(|(register, from)| {
                 let (name, value) = (self.name(register), self.value_text(&self.state, register));
@@ -202,7 +200,7 @@ impl Observer<'_> {
     }
 
     /// `alone` tells that nothing else has been said of the instruction.
-    fn control_clause(&self, before: &State, decoded: &Decoded, alone: bool) -> Option<String> {
+    fn control_clause(&self, before: &Cpu, decoded: &Lifted, alone: bool) -> Option<String> {
         let (pc, next) = (self.state.general.pc, before.general.pc + decoded.instruction.length.into());
         let writes = |effect: &Effect| effect.written().is_some_and(Register::is_general);
         match decoded.instruction.flow {
@@ -213,7 +211,7 @@ impl Observer<'_> {
                 Some(if alone { "makes a system call" } else { "does so by a system call" }.into())
             }
             _ if decoded.effects.contains(&Effect::Change(StateChange::SignReturn(true))) => {
-                Some("signs the return address".into())
+                Some(self.say(FrameEvent::SignsReturn(true)))
             }
             _ if decoded.instruction.sets_flags && !decoded.effects.iter().any(writes) => {
                 self.comparison(before, decoded)
@@ -222,7 +220,7 @@ impl Observer<'_> {
         }
     }
 
-    fn comparison(&self, before: &State, decoded: &Decoded) -> Option<String> {
+    fn comparison(&self, before: &Cpu, decoded: &Lifted) -> Option<String> {
         let evaluator = Evaluator::new(&before.general, self.word_size);
         let (left, right, size, masked) = decoded.effects.iter().find_map(|effect| match *effect {
             Effect::Compare { left, right, bytes, masked } => Some((Operand::Register(left), right, bytes, masked)),
@@ -250,8 +248,8 @@ impl Observer<'_> {
         let bytes = self.stack.bytes(range);
         let raw = || crate::trace::values::bytes_text(&bytes);
         let name = match label.kind {
-            SlotKind::Unnamed | SlotKind::Unused => return Some((None, raw())),
-            SlotKind::Variable | SlotKind::IncomingArgument if label.ty.is_some() => label.text.to_string(),
+            SlotRole::Unnamed | SlotRole::Unused => return Some((None, raw())),
+            SlotRole::Variable | SlotRole::IncomingArgument if label.ty.is_some() => label.text.to_string(),
             _ => format!("the {}", label.text),
         };
         if tile.range == *range {
@@ -290,14 +288,5 @@ fn bytes(range: &Range<Address>) -> String {
     match range.end - range.start {
         1 => "a byte".into(),
         count => format!("{count} bytes"),
-    }
-}
-
-/// `a`, `a and b`, or `a, b and c`.
-pub(super) fn list(items: impl Iterator<Item = String>) -> String {
-    let items: Vec<String> = items.collect();
-    match items.split_last() {
-        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
-        _ => items.concat(),
     }
 }

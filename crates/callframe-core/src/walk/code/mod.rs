@@ -3,23 +3,21 @@
 mod modules;
 mod outline;
 
-use std::cell::{OnceCell, RefCell};
-use std::hash::Hash;
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 pub(super) use modules::LazyModule;
 pub use modules::Modules;
-pub(super) use outline::{Callee, Outline};
+pub(super) use outline::{CallOutline, CalledCode};
 
-use super::link::Link;
-use super::rule::{Rule, StateRule, TableRule};
-use crate::analysis::{Analysis, Exit, Options, Program, State, Value};
-use crate::base::target::Arch;
-use crate::base::units::{Address, CfaOffset};
+use super::link::CallMatch;
+use super::rule::{StepRule, TableRule};
+use crate::analysis::{Analysis, Exit, Options, Program, State, Terms, Value};
+use crate::base::{Address, Arch, CfaOffset, Memo};
 use crate::image::{Binding, CfaRule, TableRow};
-use crate::{isa, locate};
+use crate::{isa, locate, unwind};
 
 const MOST_FUNCTIONS_SEARCHED: usize = 10_000;
 
@@ -34,47 +32,28 @@ pub(super) enum Region {
 
 /// What holds just before one instruction.
 #[derive(Default)]
-pub(super) struct Site {
+pub(super) struct RulesAt {
     pub table: Option<TableRule>,
-    pub code: Option<StateRule>,
+    pub code: Option<unwind::UnwindRule>,
     /// The slot that holds the canary.
-    pub canary: Option<Value>,
+    pub canary: Option<unwind::StackAddress>,
+    pub sp: Value,
     pub frame_pointer_above_sp: Option<i64>,
     /// Whether it is in the function that a program starts with.
     pub is_outermost: bool,
 }
 
-impl Site {
-    pub fn rules(&self) -> impl Iterator<Item = &dyn Rule> {
-        let table = self.table.iter().map(|rule| rule as &dyn Rule);
-        table.chain(self.code.iter().map(|rule| rule as &dyn Rule))
-    }
-}
-
-/// The answers to one question.
-pub(super) struct Memo<Key, Answer>(RefCell<FxHashMap<Key, Answer>>);
-
-impl<Key, Answer> Default for Memo<Key, Answer> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
-}
-
-impl<Key: Hash + Eq, Answer: Clone> Memo<Key, Answer> {
-    pub fn get(&self, key: Key, work_out: impl FnOnce() -> Answer) -> Answer {
-        if let Some(answer) = self.0.borrow().get(&key) {
-            return answer.clone();
-        }
-        let answer = work_out();
-        self.0.borrow_mut().insert(key, answer.clone());
-        answer
+impl RulesAt {
+    pub fn rules(&self) -> impl Iterator<Item = &dyn StepRule> {
+        let table = self.table.iter().map(|rule| rule as &dyn StepRule);
+        table.chain(self.code.iter().map(|rule| rule as &dyn StepRule))
     }
 }
 
 /// A function that has been analysed.
 pub(super) struct Studied {
     pub analysis: Analysis,
-    pub outline: Rc<Outline>,
+    pub outline: Rc<CallOutline>,
 }
 
 /// An address's file.
@@ -86,7 +65,7 @@ pub(super) struct InFile<'c, 'a> {
     pub address: Address,
 }
 
-pub(super) struct Code<'a> {
+pub(super) struct WalkedCode<'a> {
     pub modules: &'a Modules,
     /// Whether to leave to a large file's table what would be slow to learn from its code.
     pub is_hurried: bool,
@@ -96,27 +75,17 @@ pub(super) struct Code<'a> {
     /// By the start of the function or part that holds an address.
     holding: Memo<Address, Option<Rc<Studied>>>,
     rows: Memo<Address, Rc<[TableRow]>>,
-    sites: Memo<Address, Rc<Site>>,
+    sites: Memo<Address, Rc<RulesAt>>,
     exports: Memo<usize, Rc<FxHashMap<&'a str, Address>>>,
-    pub links: Memo<(Address, Address), Link>,
-    pub signal_contexts: Memo<Address, Option<u64>>,
+    pub links: Memo<(Address, Address), CallMatch>,
+    pub signals: Memo<Address, Option<u64>>,
 }
 
-impl<'a> Code<'a> {
+impl<'a> WalkedCode<'a> {
     pub fn new(modules: &'a Modules) -> Self {
-        Self {
-            modules,
-            is_hurried: true,
-            programs: modules.iter().map(|_| OnceCell::new()).collect(),
-            main: OnceCell::new(),
-            entered: Memo::default(),
-            holding: Memo::default(),
-            rows: Memo::default(),
-            sites: Memo::default(),
-            exports: Memo::default(),
-            links: Memo::default(),
-            signal_contexts: Memo::default(),
-        }
+        let programs = modules.iter().map(|_| OnceCell::new()).collect();
+        let (main, entered, holding, rows, sites, exports, links, signals) = Default::default();
+        Self { modules, is_hurried: true, programs, main, entered, holding, rows, sites, exports, links, signals }
     }
 
     pub fn arch(&self) -> Arch {
@@ -149,7 +118,7 @@ impl<'a> Code<'a> {
     }
 
     fn study(file: &InFile, analysis: Analysis) -> Rc<Studied> {
-        Rc::new(Studied { outline: Rc::new(Outline::new(file.program, &analysis, file.bias)), analysis })
+        Rc::new(Studied { outline: Rc::new(CallOutline::new(file.program, &analysis, file.bias)), analysis })
     }
 
     fn entered_at(&self, entry: Address) -> Option<Rc<Studied>> {
@@ -186,48 +155,47 @@ impl<'a> Code<'a> {
         row.is_some_and(|row| matches!(row.cfa, CfaRule::Register { offset, .. } if offset == pushed))
     }
 
-    pub fn outline(&self, entry: Address) -> Option<Rc<Outline>> {
+    pub fn outline(&self, entry: Address) -> Option<Rc<CallOutline>> {
         Some(self.entered_at(entry)?.outline.clone())
     }
 
-    pub fn outline_holding(&self, address: Address) -> Option<Rc<Outline>> {
+    pub fn outline_holding(&self, address: Address) -> Option<Rc<CallOutline>> {
         Some(self.holding(address)?.outline.clone())
     }
 
     /// What holds before the instruction that has a byte at `address`.
-    pub fn site(&self, address: Address) -> Rc<Site> {
+    pub fn site(&self, address: Address) -> Rc<RulesAt> {
         self.sites.get(address, || Rc::new(self.in_file(address).map(|file| self.read_site(&file)).unwrap_or_default()))
     }
 
-    fn read_site(&self, file: &InFile) -> Site {
+    fn read_site(&self, file: &InFile) -> RulesAt {
         let (image, roles) = (file.program.image(), file.program.isa().roles());
-        let state = self.state(file);
+        let is_stub = image.section_at(file.address).is_some_and(|section| section.stubs);
+        let (holder, no_terms) =
+            ((!is_stub).then(|| self.holding(file.address + file.bias)).flatten(), Terms::default());
+        let state = if is_stub {
+            Some(State::at_entry(roles))
+        } else {
+            holder.as_ref().and_then(|it| state_in(file, &it.analysis))
+        };
+        let (roles, terms) = holder.as_ref().map_or((roles, &no_terms), |it| (it.analysis.roles, &it.analysis.terms));
+        let derive = |state| unwind::rule_for_walk(file.program.convention(), roles, terms, state);
+        let (code, canary) = state.as_ref().map(derive).unzip();
         let stack_address = |register| Some(state.as_ref()?.get(register)).filter(|value| value.is_stack());
         let pointers = stack_address(roles.frame_pointer).zip(stack_address(roles.stack_pointer));
         let function = file.program.functions().containing(file.address);
         // A library's entry point may be any of its functions.
         let entry_point = image.entry_point().filter(|_| file.module.module.is_program || file.module.module.is_loader);
-        Site {
+        RulesAt {
             table: self.table_row(file).map(|row| TableRule::new(row, file.program.convention())),
-            code: state.as_ref().map(|state| StateRule::new(state, roles)),
-            canary: state.as_ref().and_then(|state| state.slot_holding(Value::CANARY)),
+            code,
+            canary: canary.flatten(),
+            sp: stack_address(roles.stack_pointer).unwrap_or_default(),
             frame_pointer_above_sp: pointers
                 .filter(|(fp, sp)| fp.has_base_of(*sp))
                 .map(|(fp, sp)| fp.offset() - sp.offset()),
             is_outermost: function.is_some_and(|function| entry_point == Some(function.address)),
         }
-    }
-
-    fn state(&self, file: &InFile) -> Option<State> {
-        const LONGEST_INSTRUCTION: i64 = 15;
-        if file.program.image().section_at(file.address)?.stubs {
-            return Some(State::at_entry(file.program.isa().roles()));
-        }
-        let analysis = &self.holding(file.address + file.bias)?.analysis;
-        let mut starts =
-            (0..LONGEST_INSTRUCTION).filter_map(|back| analysis.graph.instruction_at(file.address.offset(-back)));
-        let instruction = starts.find(|instruction| file.address < instruction.end())?;
-        file.program.state_at(analysis, instruction.address)
     }
 
     fn table_row(&self, file: &InFile) -> Option<TableRow> {
@@ -238,7 +206,7 @@ impl<'a> Code<'a> {
     }
 
     /// Where the call that ends at `return_address` goes, if one does.
-    pub fn call_before(&self, return_address: Address) -> Option<Callee> {
+    pub fn call_before(&self, return_address: Address) -> Option<CalledCode> {
         let last_byte = return_address.offset(-1);
         let function = self.outline_holding(last_byte);
         if let Some(call) = function.as_ref().and_then(|function| function.call_returning_to(return_address)) {
@@ -247,15 +215,15 @@ impl<'a> Code<'a> {
         // The analysis may not have reached it.
         let file = self.in_file(last_byte).filter(|_| self.site(last_byte).code.is_none())?;
         let call = locate::call_ending_at(file.program, file.address + 1)?;
-        Some(Callee::at(file.program, file.bias, call.target))
+        Some(CalledCode::at(file.program, file.bias, call.target))
     }
 
     /// The functions that `callee` may be. An import is sought only in the files that are open.
-    pub fn definitions(&self, callee: &Callee) -> Vec<Address> {
+    pub fn definitions(&self, callee: &CalledCode) -> Vec<Address> {
         let name = match callee {
-            Callee::At(entry) => return vec![*entry],
-            Callee::Import(name) => name,
-            Callee::Unknown => return Vec::new(),
+            CalledCode::At(entry) => return vec![*entry],
+            CalledCode::Import(name) => name,
+            CalledCode::Unknown => return Vec::new(),
         };
         let definition = |(index, lazy): (usize, &'a LazyModule)| {
             let image = &lazy.if_open()?.image;
@@ -285,7 +253,7 @@ impl<'a> Code<'a> {
 
 /// A nameless part that only calls `abort` passes for a function. Only a jump into it with a frame up says otherwise.
 fn true_parent(file: &InFile, own: &Analysis) -> Option<Analysis> {
-    let returns = own.graph.reached().any(|(_, block)| matches!(block.exit, Exit::Return { .. } | Exit::TailCall(_)));
+    let returns = own.graph.exits().any(Exit::leaves);
     if returns || own.function.binding.is_some() || file.program.image().unwind_range_at(file.address).is_some() {
         return None;
     }
@@ -293,4 +261,12 @@ fn true_parent(file: &InFile, own: &Analysis) -> Option<Analysis> {
     let survey = file.program.survey(&(), |other| other.graph.reached().any(|(_, block)| block.start == start));
     let parent = survey.iter().find(|entry| entry.result && entry.function != own.function)?;
     Some(file.program.analyse(parent.function))
+}
+
+/// The state before the instruction that has a byte at the file's address.
+fn state_in(file: &InFile, analysis: &Analysis) -> Option<State> {
+    const LONGEST_INSTRUCTION: i64 = 15;
+    let mut starts =
+        (0..LONGEST_INSTRUCTION).filter_map(|back| analysis.graph.instruction_at(file.address.offset(-back)));
+    file.program.state_at(analysis, starts.find(|instruction| file.address < instruction.end())?.address)
 }

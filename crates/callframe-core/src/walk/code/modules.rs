@@ -3,8 +3,7 @@
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::base::{Address, Arch};
 use crate::debuginfo::DebugInfo;
 use crate::image::{self, Image};
 use crate::process::{Module, Origin};

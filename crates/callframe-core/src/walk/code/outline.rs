@@ -4,18 +4,18 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::analysis::{Analysis, Call, Decoded, Exit, Program, Value};
-use crate::base::units::{Address, CfaOffset};
-use crate::isa::effect::{Effect, StateChange};
+use crate::base::{Address, CfaOffset};
+use crate::isa::{Effect, StateChange};
 
 /// Where a call or a jump goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(in crate::walk) enum Callee {
+pub(in crate::walk) enum CalledCode {
     At(Address),
     Import(Rc<str>),
     Unknown,
 }
 
-impl Callee {
+impl CalledCode {
     /// `target` is an address in the file, and may be a stub's.
     pub(super) fn at(program: &Program, bias: u64, target: Option<Address>) -> Self {
         let image = program.image();
@@ -30,14 +30,14 @@ impl Callee {
     }
 }
 
-pub(in crate::walk) struct Outline {
+pub(in crate::walk) struct CallOutline {
     pub entry: Address,
     /// Its own code, and that of its split-off parts.
     extents: Vec<Range<Address>>,
     /// In order of address.
-    pub calls: Vec<CallSite>,
+    pub calls: Vec<KnownCall>,
     /// Where its tail calls go.
-    pub jumps: Vec<Callee>,
+    pub jumps: Vec<CalledCode>,
     pub is_complete: bool,
     /// Where the return address is kept while it makes calls.
     pub return_slot: Option<CfaOffset>,
@@ -47,19 +47,20 @@ pub(in crate::walk) struct Outline {
     pub has_locals: bool,
 }
 
-pub(in crate::walk) struct CallSite {
+pub(in crate::walk) struct KnownCall {
     pub returns_to: Address,
     /// `CFA - sp`, if that is fixed.
     pub depth: Option<u64>,
-    pub callee: Callee,
+    pub callee: CalledCode,
 }
 
-impl Outline {
+impl CallOutline {
     pub(super) fn new(program: &Program, analysis: &Analysis, bias: u64) -> Self {
         let graph = &analysis.graph;
         // A target that came through a writable slot is only a guess.
-        let callee =
-            |call: &Call| Callee::at(program, bias, call.target.as_address().filter(|_| !call.target.is_presumed()));
+        let callee = |call: &Call| {
+            CalledCode::at(program, bias, call.target.as_address().filter(|_| !call.target.is_presumed()))
+        };
         let (mut calls, mut jumps, mut return_slot, mut system_calls) = (Vec::new(), Vec::new(), None, Vec::new());
         for (id, block) in graph.reached() {
             let enters_kernel = |it: &&Decoded| graph.effects(it).contains(&Effect::Change(StateChange::SystemCall));
@@ -67,14 +68,14 @@ impl Outline {
             match (&block.exit, graph.last(id)) {
                 (Exit::Call(call), Some(last)) => {
                     let depth = call.sp.as_cfa_offset().and_then(|sp| u64::try_from(-sp.0).ok());
-                    calls.push(CallSite { returns_to: last.end() + bias, depth, callee: callee(call) });
+                    calls.push(KnownCall { returns_to: last.end() + bias, depth, callee: callee(call) });
                     return_slot = return_slot.or_else(|| {
                         program.state_at(analysis, last.address)?.slot_holding(Value::RETURN_ADDRESS)?.as_cfa_offset()
                     });
                 }
                 (Exit::TailCall(call), _) => jumps.push(callee(call)),
                 // A return to a computed address is a jump, as in a retpoline.
-                (Exit::Return { to, .. }, _) if *to != Value::RETURN_ADDRESS => jumps.push(Callee::Unknown),
+                (Exit::Return { to, .. }, _) if *to != Value::RETURN_ADDRESS => jumps.push(CalledCode::Unknown),
                 _ => {}
             }
         }
@@ -101,7 +102,7 @@ impl Outline {
         self.extents.iter().any(|extent| extent.contains(&address))
     }
 
-    pub fn call_returning_to(&self, address: Address) -> Option<&CallSite> {
+    pub fn call_returning_to(&self, address: Address) -> Option<&KnownCall> {
         self.calls.binary_search_by_key(&address, |call| call.returns_to).ok().map(|index| &self.calls[index])
     }
 

@@ -10,10 +10,10 @@ use rustc_hash::FxHashMap;
 
 pub use model::{Backtrace, CodePlace, DamageTrace, FrameSlots, FrameTrace, LoadedFile, SlotValue, ThreadTrace};
 
-use super::code::{Code, LazyModule, Memo};
+use super::code::{LazyModule, WalkedCode};
 use super::step::Stepper;
-use super::{Damage, End, Frame, Stack, Walker};
-use crate::base::units::{Address, ByteSize, CfaOffset};
+use super::{Damage, End, Stack, WalkedFrame, Walker};
+use crate::base::{Address, ByteSize, CfaOffset, Memo};
 use crate::debuginfo::{SourceFrame, SourceLine};
 use crate::isa;
 use crate::process::{Mapping, Process, Signal, Thread};
@@ -26,12 +26,8 @@ const UNKNOWN_FUNCTION: &str = "??";
 ///
 /// Memory is read only for a stack that has damage, or `with_slots`.
 pub fn describe(walker: &Walker, process: &Process, stacks: &[Stack], with_slots: bool) -> Backtrace {
-    let describer = Describer {
-        stepper: walker.stepper(&*process.memory),
-        places: Memo::default(),
-        layouts: Memo::default(),
-        with_slots,
-    };
+    let (places, layouts) = Default::default();
+    let describer = Describer { stepper: walker.stepper(&*process.memory), places, layouts, with_slots };
     let threads = process.threads.iter().zip(stacks).map(|(thread, stack)| describer.thread(thread, stack)).collect();
     let file = |lazy: &LazyModule| LoadedFile {
         path: lazy.module.path.display().to_string(),
@@ -59,7 +55,7 @@ fn is_overflow(process: &Process, signal: Signal, stack: &Stack) -> bool {
         let stack = stack.frames.iter().take(3).filter_map(|frame| frame.cfa).next_back();
         stack.and_then(|cfa| Mapping::holding(&process.mappings, cfa)).is_some_and(|it| Some(it.range.start) != holder)
     };
-    let overflow = |frame: &Frame| {
+    let overflow = |frame: &WalkedFrame| {
         let own = frame.sp?.offset(-REACH)..frame.cfa?;
         // qemu does not say which address it was.
         Some(signal.fault_address.map_or_else(|| is_beyond_stack(own.start), |address| own.contains(&address)))
@@ -105,7 +101,7 @@ impl Describer<'_, '_> {
     }
 
     /// The inlined functions, innermost first, and then the real one.
-    fn places_of(&self, frame: &Frame) -> Arc<[Arc<CodePlace>]> {
+    fn places_of(&self, frame: &WalkedFrame) -> Arc<[Arc<CodePlace>]> {
         let (code, instruction) = (self.stepper.code, frame.instruction());
         let module = code.module_at(instruction).inspect(|module| module.has_frames.set(true));
         let place = |function: String, line: Option<&SourceLine>, inlined| CodePlace {
@@ -133,7 +129,7 @@ impl Describer<'_, '_> {
 
     fn damage(&self, stack: &Stack) -> Vec<DamageTrace> {
         let name = |instruction| Some(self.stepper.code.function_at(instruction)?.0);
-        let describe = |(damage, source): (Damage, Option<overrun::Buffer>)| DamageTrace {
+        let describe = |(damage, source): (Damage, Option<overrun::OverrunBuffer>)| DamageTrace {
             function: damage.owner.and_then(|owner| name(owner.instruction)),
             slot: damage.slot,
             register: damage.register.map(|register| isa::of(self.stepper.arch).register_name(register)),
@@ -149,7 +145,7 @@ impl Describer<'_, '_> {
     }
 }
 
-impl Code<'_> {
+impl WalkedCode<'_> {
     /// The function's name and start. A split-off part goes by its parent's name, and has no start.
     pub(in crate::walk) fn function_at(&self, instruction: Address) -> Option<(String, Option<Address>)> {
         let file = self.in_file(instruction).filter(|file| file.program.image().is_code(file.address))?;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::base::target::Arch;
-use crate::base::units::{Address, ByteSize, CfaOffset};
+use crate::base::{Address, Arch, ByteSize, CfaOffset};
 use crate::frame;
 use crate::process::FatalSignal;
 use crate::walk::{DamagedSlot, FoundBy};

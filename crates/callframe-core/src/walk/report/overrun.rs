@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use super::Describer;
-use crate::analysis::Value;
-use crate::base::units::Address;
-use crate::debuginfo::{Shape, Type, Variable};
+use crate::base::{Address, CfaOffset};
+use crate::debuginfo::{Shape, SourceType, Variable};
 use crate::frame::Slot;
-use crate::walk::{Activation, Damage, DamagedSlot, Frame, Stack};
+use crate::walk::{Activation, Damage, DamagedSlot, Stack, WalkedFrame};
 
 /// How many frames inwards from a damaged slot a buffer is sought.
 const MOST_FRAMES: usize = 16;
@@ -16,7 +15,7 @@ const FARTHEST: u64 = 1 << 16;
 
 /// A variable that an index or a copy can run out of.
 #[derive(Clone)]
-pub(super) struct Buffer {
+pub(super) struct OverrunBuffer {
     pub name: String,
     pub type_name: String,
     pub range: Range<Address>,
@@ -25,8 +24,8 @@ pub(super) struct Buffer {
 
 impl Describer<'_, '_> {
     /// Each damaged slot, from the lowest up, with its source.
-    pub(super) fn trace_overruns(&self, stack: &Stack) -> Vec<(Damage, Option<Buffer>)> {
-        let mut traced: Vec<(Damage, Option<Buffer>)> = Vec::new();
+    pub(super) fn trace_overruns(&self, stack: &Stack) -> Vec<(Damage, Option<OverrunBuffer>)> {
+        let mut traced: Vec<(Damage, Option<OverrunBuffer>)> = Vec::new();
         for damage in &stack.damage {
             let below = traced.last().and_then(|(below, source)| Some((below, source.as_ref()?)));
             let source = match below {
@@ -46,38 +45,36 @@ impl Describer<'_, '_> {
     /// Whether no return address survives between two damaged slots.
     fn is_one_overrun(&self, stack: &Stack, below: &Damage, above: &Damage) -> bool {
         let (Some(low), Some(high)) = (below.address, above.address) else { return false };
-        let between = |frame: &&Frame| self.return_slot(frame).is_some_and(|slot| low < slot && slot < high);
-        let is_damaged = |frame: &Frame| stack.damage.iter().any(|damage| damage.address == self.return_slot(frame));
-        stack
-            .frames
-            .iter()
-            .take_while(|frame| frame.sp < Some(high) || frame.interrupted)
-            .filter(between)
-            .all(is_damaged)
+        let between = |frame: &&WalkedFrame| self.return_slot(frame).is_some_and(|slot| low < slot && slot < high);
+        let is_damaged =
+            |frame: &WalkedFrame| stack.damage.iter().any(|damage| damage.address == self.return_slot(frame));
+        let inner = stack.frames.iter().take_while(|frame| frame.sp < Some(high) || frame.interrupted);
+        inner.filter(between).all(is_damaged)
     }
 
-    fn return_slot(&self, frame: &Frame) -> Option<Address> {
+    fn return_slot(&self, frame: &WalkedFrame) -> Option<Address> {
         Some(frame.cfa?.offset(self.stepper.code.outline_holding(frame.instruction())?.return_slot?.0))
     }
 
     /// The nearest buffer below the slot, unless the same filling runs on down into the end of a lower one.
-    fn source_of(&self, stack: &Stack, damage: &Damage) -> Option<Buffer> {
+    fn source_of(&self, stack: &Stack, damage: &Damage) -> Option<OverrunBuffer> {
         let slot = damage.address.or(damage.owner.map(|owner| owner.cfa))?;
         let inner =
             stack.frames.iter().rev().filter(|frame| frame.sp.is_some_and(|sp| sp <= slot && slot - sp < 2 * FARTHEST));
         let mut suspects: Vec<Activation> = damage.owner.into_iter().collect();
-        suspects.extend(inner.filter_map(Frame::activation).take(MOST_FRAMES));
+        suspects.extend(inner.filter_map(WalkedFrame::activation).take(MOST_FRAMES));
         // A callee may have overrun its caller's frame and returned.
         let innermost = suspects.iter().copied().min_by_key(|suspect| suspect.cfa);
         suspects.extend(innermost.and_then(|caller| self.stepper.returned_callee(caller)));
 
-        let mut buffers: Vec<Buffer> = suspects.iter().flat_map(|&suspect| self.buffers_of(suspect)).collect();
+        let mut buffers: Vec<OverrunBuffer> = suspects.iter().flat_map(|&suspect| self.buffers_of(suspect)).collect();
         buffers.retain(|buffer| buffer.range.end <= slot && slot - buffer.range.end < FARTHEST);
         buffers.sort_by_key(|buffer| slot - buffer.range.end);
-        let spills = |buffer: &&Buffer| damage.address.is_some() && self.is_filled(buffer, slot);
+        let spills = |buffer: &&OverrunBuffer| damage.address.is_some() && self.is_filled(buffer, slot);
         // An overrun from another frame would have hit the return address between, unless that lies below the locals.
-        let is_near = |buffer: &&Buffer| suspects.iter().all(|it| !(buffer.owner.cfa < it.cfa && it.cfa <= slot));
-        let is_blocked = |buffer: &Buffer| {
+        let is_near =
+            |buffer: &&OverrunBuffer| suspects.iter().all(|it| !(buffer.owner.cfa < it.cfa && it.cfa <= slot));
+        let is_blocked = |buffer: &OverrunBuffer| {
             let from = Damage { address: Some(buffer.range.end.offset(-1)), ..damage.clone() };
             damage.address.is_some() && !self.is_one_overrun(stack, &from, damage)
         };
@@ -86,7 +83,7 @@ impl Describer<'_, '_> {
     }
 
     /// Whether all from the buffer's last word up to `slot` looks like one run of data: text, or a repeated pattern.
-    fn is_filled(&self, buffer: &Buffer, slot: Address) -> bool {
+    fn is_filled(&self, buffer: &OverrunBuffer, slot: Address) -> bool {
         const PERIOD: usize = 8;
         let start = buffer.range.start.max(buffer.range.end.offset(-(PERIOD as i64)));
         self.stepper.memory.bytes(start, (slot - start) as usize + 1).is_some_and(|bytes| {
@@ -100,8 +97,8 @@ impl Describer<'_, '_> {
         &self,
         stack: &Stack,
         damage: &Damage,
-        source: &Option<Buffer>,
-    ) -> Vec<(Damage, Option<Buffer>)> {
+        source: &Option<OverrunBuffer>,
+    ) -> Vec<(Damage, Option<OverrunBuffer>)> {
         let (Some(buffer), Some(owner), Some(limit)) = (source, damage.owner, damage.address) else {
             return Vec::new();
         };
@@ -109,23 +106,21 @@ impl Describer<'_, '_> {
             self.stepper.code.outline_holding(owner.instruction).map_or(owner.instruction, |function| function.body());
         let is_in_call = stack.frames.iter().any(|frame| !frame.interrupted && frame.activation() == Some(owner));
         let site = self.stepper.code.site(if is_in_call { owner.instruction } else { body });
-        let saved = |(register, slot): (_, Value)| {
-            let address = owner.cfa.offset(slot.as_cfa_offset()?.0);
-            let value = self
-                .stepper
-                .memory
-                .word(self.stepper.arch, address)
-                .filter(|_| (buffer.range.end..limit).contains(&address))?;
+        let saved = |(register, slot): (_, CfaOffset)| {
+            let address = owner.cfa.offset(slot.0);
+            (buffer.range.end..limit).contains(&address).then_some(())?;
+            let value = self.stepper.memory.word(self.stepper.arch, address)?;
             let (register, address, owner) = (Some(register), Some(address), Some(owner));
             Some((Damage { slot: DamagedSlot::SavedRegister, register, address, value, owner }, source.clone()))
         };
         let preserved = self.stepper.code.in_file(owner.instruction).map(|file| file.program.convention().preserved);
-        let saves = site.code.iter().flat_map(|rule| rule.saves());
+        let saves =
+            site.code.iter().flat_map(|rule| &rule.saved.0).filter_map(|&(name, at)| Some((name.register?, at)));
         saves.filter(|save| preserved.is_some_and(|preserved| preserved.contains(save.0))).filter_map(saved).collect()
     }
 
     /// Those in scope come first, since variables of different scopes may share bytes.
-    fn buffers_of(&self, owner: Activation) -> Vec<Buffer> {
+    fn buffers_of(&self, owner: Activation) -> Vec<OverrunBuffer> {
         let Some((placed, file)) = self.place(owner, None).zip(self.stepper.code.in_file(owner.instruction)) else {
             return Vec::new();
         };
@@ -135,13 +130,13 @@ impl Describer<'_, '_> {
         arrays.sort_by_key(|(_, variable)| !variable.in_scope_at(file.address));
         let buffer = |(slot, variable): (&Slot, &Variable)| {
             let (name, type_name, start) = (variable.name.clone(), variable.ty.name.clone(), placed.address_of(slot)?);
-            Some(Buffer { name, type_name, range: start..start + slot.size.0, owner })
+            Some(OverrunBuffer { name, type_name, range: start..start + slot.size.0, owner })
         };
         arrays.into_iter().filter_map(buffer).collect()
     }
 }
 
-fn holds_array(ty: &Type) -> bool {
+fn holds_array(ty: &SourceType) -> bool {
     match &*ty.shape {
         Shape::Array { .. } => true,
         Shape::Record { members, .. } => members.iter().any(|member| holds_array(&member.ty)),

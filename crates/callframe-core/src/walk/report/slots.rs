@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::{Describer, FrameSlots, SlotValue};
 use crate::analysis::{AnchorKind, Value};
-use crate::base::units::{Address, CfaOffset};
+use crate::base::{Address, CfaOffset};
 use crate::debuginfo::Storage;
 use crate::frame::{self, Slot, SlotBase, SlotKind};
-use crate::walk::{Activation, Frame};
+use crate::walk::{Activation, WalkedFrame};
 
 /// How many bytes of a variable are read.
 const MOST_BYTES: u64 = 256;
@@ -15,13 +15,13 @@ const MOST_BYTES: u64 = 256;
 const MOST_RAW_BYTES: usize = 16;
 
 /// A function's frame at a real place.
-pub(super) struct Placed {
+pub(super) struct PlacedFrame {
     pub layout: Arc<frame::Frame>,
     /// For each kind of base, the address that offsets count from.
     origins: Vec<(SlotBase, Address)>,
 }
 
-impl Placed {
+impl PlacedFrame {
     pub fn address_of(&self, slot: &Slot) -> Option<Address> {
         self.origins.iter().find(|origin| origin.0 == slot.base).map(|origin| origin.1.offset(slot.offset.0))
     }
@@ -29,7 +29,7 @@ impl Placed {
 
 impl Describer<'_, '_> {
     /// `live` gives the registers, without which nothing below a part of run-time size can be placed.
-    pub(super) fn place(&self, run: Activation, live: Option<&Frame>) -> Option<Placed> {
+    pub(super) fn place(&self, run: Activation, live: Option<&WalkedFrame>) -> Option<PlacedFrame> {
         let code = self.stepper.code;
         let (file, function) = (code.in_file(run.instruction)?, code.holding(run.instruction)?);
         let analysis = &function.analysis;
@@ -44,18 +44,14 @@ impl Describer<'_, '_> {
             let AnchorKind::Aligned { from, alignment, .. } = anchor.kind else { return None };
             origin(Value::stack(id, 0), Address(run.cfa.offset(from.as_cfa_offset()?.0).0 & alignment.wrapping_neg()))
         });
-        let by_sp = || {
-            let site = code.site(run.instruction);
-            let sp = site.code.as_ref()?.bases().first().filter(|base| base.0 == self.stepper.roles.stack_pointer)?;
-            origin(sp.1, live?.sp?)
-        };
-        Some(Placed {
+        let by_sp = || origin(code.site(run.instruction).sp, live?.sp?);
+        Some(PlacedFrame {
             layout,
             origins: [Some((SlotBase::Cfa, run.cfa)), realigned, by_sp()].into_iter().flatten().collect(),
         })
     }
 
-    pub(super) fn slots_of(&self, frame: &Frame) -> Option<FrameSlots> {
+    pub(super) fn slots_of(&self, frame: &WalkedFrame) -> Option<FrameSlots> {
         let placed = self.place(frame.activation().filter(|_| !frame.is_signal_return)?, Some(frame))?;
         let red_zone = if frame.interrupted { placed.layout.red_zone.0 } else { 0 };
         let floor = frame.sp?.offset(-(red_zone as i64));
@@ -68,7 +64,7 @@ impl Describer<'_, '_> {
         Some(FrameSlots { slots: placed.layout.slots.iter().map(value).collect(), layout: placed.layout })
     }
 
-    fn text_of(&self, frame: &Frame, placed: &Placed, slot: &Slot, address: Address) -> Option<String> {
+    fn text_of(&self, frame: &WalkedFrame, placed: &PlacedFrame, slot: &Slot, address: Address) -> Option<String> {
         if slot.size.0 == 0 || matches!(slot.kind, SlotKind::Padding | SlotKind::AlignmentGap) {
             return None;
         }
@@ -85,7 +81,7 @@ impl Describer<'_, '_> {
             let shown: Vec<String> = bytes.iter().take(MOST_RAW_BYTES).map(|byte| format!("{byte:02x}")).collect();
             return Some(shown.join(" ") + if bytes.len() > MOST_RAW_BYTES { " ..." } else { "" });
         }
-        let number = bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        let number = crate::base::bytes::little_endian(&bytes);
         Some(match self.meaning(frame, slot, number) {
             Some(meaning) => format!("{number:#x} ({meaning})"),
             None => format!("{number:#x}"),
@@ -93,7 +89,7 @@ impl Describer<'_, '_> {
     }
 
     /// What a word points at, if that is a caller or a place in this frame.
-    fn meaning(&self, frame: &Frame, slot: &Slot, word: u64) -> Option<String> {
+    fn meaning(&self, frame: &WalkedFrame, slot: &Slot, word: u64) -> Option<String> {
         if slot.kind == SlotKind::ReturnAddress {
             let target = self.stepper.unsigned(word);
             if self.stepper.is_signal_return(target) {

@@ -1,19 +1,17 @@
 //! The three kinds of rule that lead from a frame to its caller.
 
-mod state;
+mod derived;
 mod table;
 
-pub(super) use state::{Anchors, StateRule};
 pub(super) use table::TableRule;
 
 use super::stack::End;
-use crate::base::register::Register;
-use crate::base::target::Arch;
-use crate::base::units::Address;
+use crate::abi::convention::FrameRecord;
+use crate::base::{Address, Arch, Register};
 use crate::isa;
 use crate::process::{Memory, Registers};
 
-pub(super) trait Rule {
+pub(super) trait StepRule {
     fn cfa(&self, frame: Context) -> Result<Address, End>;
 
     fn apply(&self, frame: Context) -> Result<Applied, End>;
@@ -84,10 +82,11 @@ impl Context<'_> {
         Ok(Applied { cfa, registers, return_address, return_slot, saves })
     }
 
-    /// Reads the caller's frame pointer and the return address, which lie side by side at `record`.
-    pub fn through_frame_record(&self, record: Address) -> Result<Applied, End> {
-        let word = u64::from(self.arch.word_size());
-        let frame_pointer = (isa::of(self.arch).roles().frame_pointer, Kept::At(record));
-        self.caller(record + 2 * word, Some(Kept::At(record + word)), [frame_pointer])
+    /// Reads the caller's frame pointer and the return address from the record that the frame pointer is `at`.
+    pub fn through_frame_record(&self, at: Address, record: FrameRecord) -> Result<Applied, End> {
+        let slot = |index: i8| at.offset(i64::from(index) * i64::from(self.arch.word_size()));
+        let frame_pointer = (isa::of(self.arch).roles().frame_pointer, Kept::At(slot(record.frame_pointer)));
+        let cfa = slot(record.cfa.unwrap_or(record.return_address + 1));
+        self.caller(cfa, Some(Kept::At(slot(record.return_address))), [frame_pointer])
     }
 }

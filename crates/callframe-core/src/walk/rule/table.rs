@@ -1,10 +1,8 @@
 //! A row of a file's unwind table, as a rule.
 
-use super::{Applied, Context, Kept, Rule};
+use super::{Applied, Context, Kept, StepRule};
 use crate::abi::Convention;
-use crate::base::register::DwarfRegister;
-use crate::base::register::Register;
-use crate::base::units::Address;
+use crate::base::{Address, DwarfRegister, Register};
 use crate::image::{CfaRule, FrameState, Recovered, RegisterRule, TableRow};
 use crate::isa::{self, Link};
 use crate::walk::End;
@@ -37,9 +35,9 @@ impl TableRule {
     }
 }
 
-impl Rule for TableRule {
+impl StepRule for TableRule {
     fn cfa(&self, frame: Context) -> Result<Address, End> {
-        self.row.cfa.evaluate(&frame, frame.arch.word_size()).map(|cfa| frame.wrap(cfa)).ok_or(End::LostRegister)
+        self.row.cfa.evaluate(&frame).map(|cfa| frame.wrap(cfa)).ok_or(End::LostRegister)
     }
 
     fn apply(&self, frame: Context) -> Result<Applied, End> {
@@ -54,12 +52,11 @@ impl Rule for TableRule {
     }
 
     fn relies_on(&self, base: Register) -> bool {
-        match self.row.cfa {
-            CfaRule::Register { register, .. }
-            | CfaRule::Scalable { register, .. }
-            | CfaRule::Loaded { register, .. } => isa::of(self.convention.arch).dwarf_number(base) == Some(register),
-            CfaRule::Expression(_) => false,
-        }
+        let own = match &self.row.cfa {
+            CfaRule::Register { register, .. } => Some(*register),
+            CfaRule::Expression(expression) => expression.base(),
+        };
+        own.is_some() && isa::of(self.convention.arch).dwarf_number(base) == own
     }
 }
 
@@ -74,8 +71,6 @@ impl FrameState for Context<'_> {
     }
 
     fn read(&self, address: Address, size: u8) -> Option<u64> {
-        let mut bytes = [0; 8];
-        self.memory.read(self.wrap(address), bytes.get_mut(..size.into())?)?;
-        Some(u64::from_le_bytes(bytes))
+        self.memory.bytes(self.wrap(address), size.into()).map(|bytes| crate::base::bytes::little_endian(&bytes))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use callframe_core::base::register::{Bank, Part, Register};
-use callframe_core::isa::effect::{Condition, Effect, Extent, Memory, Operand, Operation, Space};
+use callframe_core::isa::effect::{Addressing, Condition, Effect, Extent, Operand, Operation, Space};
 
 /// The size of a predicate with 256-bit vectors, where a vector's rest is 16 bytes.
 const SCALABLE_UNIT: i64 = 4;
@@ -81,7 +81,7 @@ impl<'a> Model<'a> {
         }
     }
 
-    fn address(&self, memory: Memory) -> Option<u64> {
+    fn address(&self, memory: Addressing) -> Option<u64> {
         let unit = if memory.space == Space::Scalable { SCALABLE_UNIT } else { 1 };
         let base = memory.base.map_or(Some(0), |base| self.registers[base.index()])?;
         let index =

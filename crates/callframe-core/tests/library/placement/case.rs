@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use callframe_core::abi::parse::Declarations;
-use callframe_core::abi::placement::{Call, Home, Options, place};
+use callframe_core::abi::placement::{CallOptions, Home, PlacedCall, place};
 use callframe_core::abi::types::{DataModel, Float, Kind, Type};
 use fastrand::Rng;
 
@@ -24,7 +24,7 @@ pub struct Case {
     model: DataModel,
     prototype: Prototype,
     records: Vec<Type>,
-    pub call: Call,
+    pub call: PlacedCall,
     /// The arguments and then the result.
     values: Vec<Value>,
 }
@@ -88,7 +88,7 @@ impl Case {
         if records.iter().any(|record| model.size(record) > 160) {
             return None;
         }
-        let options = Options { extra: &extra, avx: generator.avx };
+        let options = CallOptions { extra: &extra, avx: generator.avx };
         let call = place(&functions[0], generator.target, options).unwrap_or_else(|error| panic!("{error}:{source}"));
         let signature = &functions[0].signature;
         let types = signature.parameters.iter().chain(&extra).map(|parameter| &parameter.ty).chain([&signature.result]);

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use callframe_core::abi::placement::{Home, Location};
+use callframe_core::abi::placement::{Home, ValuePlace};
 use callframe_core::base::target::Arch;
 
 pub const STATE: u64 = 0x2000_0000;
@@ -74,7 +74,7 @@ impl State {
     }
 
     /// Puts a value's bytes, or the address `memory`, where a call's placement says.
-    pub fn put(&mut self, location: &Location, value: &[u8], memory: u64) {
+    pub fn put(&mut self, location: &ValuePlace, value: &[u8], memory: u64) {
         let pointer = memory.to_le_bytes();
         let bytes = if location.by_reference { &pointer } else { value };
         for piece in &location.pieces {
@@ -84,7 +84,7 @@ impl State {
     }
 
     /// The `size` bytes of a value, from where a call's placement says that they are.
-    pub fn get(&self, location: &Location, size: u64) -> Option<Vec<u8>> {
+    pub fn get(&self, location: &ValuePlace, size: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; size.max(8) as usize];
         for piece in &location.pieces {
             let part = self.read(self.address_of(&piece.home, piece.size.0, self.word(FINAL_SP)), piece.size.0)?;

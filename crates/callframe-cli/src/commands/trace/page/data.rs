@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use callframe_core::base::register::Register;
-use callframe_core::base::units::Address;
+use callframe_core::base::{Address, Register};
 use callframe_core::isa;
 use callframe_core::trace::{Recording, register_text};
 use serde::Serialize;
@@ -15,8 +14,8 @@ use super::super::{closing, opening, sources};
 
 type TextId = usize;
 type Offset = i64;
-type Slot = (usize, usize, Offset, u64, TextId, TextId, TextId, TextId, TextId, usize, Option<Offset>);
-type Position =
+type PageSlot = (usize, usize, Offset, u64, TextId, TextId, TextId, TextId, TextId, usize, Option<Offset>);
+type PagePosition =
     (Option<usize>, Option<usize>, TextId, TextId, Option<usize>, Offset, Offset, Option<Offset>, Option<Offset>);
 
 #[derive(Serialize)]
@@ -29,11 +28,11 @@ pub struct Page<'a> {
     stack_pointer: &'static str,
     frame_pointer: &'static str,
     files: Vec<SourceFile<'a>>,
-    code: Vec<Instruction<'a>>,
+    code: Vec<PageInstruction<'a>>,
     frames: Vec<(TextId, Option<usize>, Offset, usize)>,
     registers: Vec<RegisterHistory>,
-    slots: Vec<Slot>,
-    positions: Vec<Position>,
+    slots: Vec<PageSlot>,
+    positions: Vec<PagePosition>,
     flags: BTreeMap<usize, Vec<&'a str>>,
     texts: Vec<String>,
 }
@@ -45,7 +44,7 @@ struct SourceFile<'a> {
 }
 
 #[derive(Serialize)]
-struct Instruction<'a> {
+struct PageInstruction<'a> {
     address: Address,
     function: TextId,
     text: &'a str,
@@ -113,7 +112,7 @@ impl<'a> Packer<'a> {
         texts
     }
 
-    fn code(&mut self) -> (Vec<SourceFile<'a>>, Vec<Instruction<'a>>) {
+    fn code(&mut self) -> (Vec<SourceFile<'a>>, Vec<PageInstruction<'a>>) {
         let (mut files, mut indexes, mut code) = (Vec::new(), HashMap::new(), Vec::new());
         for (&address, listed) in &self.recording.code {
             let file = listed.line.as_ref().map(|line| {
@@ -123,7 +122,8 @@ impl<'a> Packer<'a> {
                 })
             });
             let line = listed.line.as_ref().map_or(0, |line| line.line);
-            code.push(Instruction { address, function: self.text(&listed.function), text: &listed.text, file, line });
+            let function = self.text(&listed.function);
+            code.push(PageInstruction { address, function, text: &listed.text, file, line });
         }
         (files, code)
     }
@@ -178,10 +178,10 @@ impl<'a> Packer<'a> {
         shown.into_iter().map(history).collect()
     }
 
-    fn slots(&mut self) -> Vec<Slot> {
+    fn slots(&mut self) -> Vec<PageSlot> {
         let recording = self.recording;
         let end = recording.steps.len() + 1;
-        let pack = |slot: &callframe_core::trace::Slot| {
+        let pack = |slot: &callframe_core::trace::RecordedSlot| {
             (
                 slot.from,
                 slot.until.unwrap_or(end),
@@ -196,12 +196,12 @@ impl<'a> Packer<'a> {
                 slot.points_at.map(|address| self.offset(address)),
             )
         };
-        let mut slots: Vec<Slot> = recording.slots.iter().map(pack).collect();
+        let mut slots: Vec<PageSlot> = recording.slots.iter().map(pack).collect();
         slots.sort_by_key(|slot| Reverse(slot.2));
         slots
     }
 
-    fn positions(&mut self) -> Vec<Position> {
+    fn positions(&mut self) -> Vec<PagePosition> {
         let recording = self.recording;
         let indexes: HashMap<Address, usize> = recording.code.keys().copied().zip(0..).collect();
         let pack = |position: usize| {

@@ -2,9 +2,8 @@
 
 use super::{LEAST_ADDRESS, Machine};
 use crate::analysis::domain::{AnchorId, AnchorKind, Table, Term, Value, ValueKind};
-use crate::base::register::Bank;
-use crate::base::units::Address;
-use crate::isa::effect::Operation;
+use crate::base::{Address, Bank};
+use crate::isa::Operation;
 
 /// The low `bytes` bytes of `value`, extended to 64 bits.
 #[inline]
@@ -15,22 +14,15 @@ pub fn extend(value: i64, bytes: u8, signed: bool) -> i64 {
 
 impl Machine<'_> {
     #[inline]
-    pub(super) fn compute(
-        &mut self,
-        operation: Operation,
-        left: Value,
-        right: Value,
-        bytes: u8,
-        site: Address,
-    ) -> Value {
+    pub(super) fn compute(&mut self, operation: Operation, left: Value, right: Value, bytes: u8, at: Address) -> Value {
         let value = match operation {
             Operation::Copy => right,
-            Operation::Add => self.add(left, right, site),
-            Operation::Subtract => self.subtract(left, right, site),
+            Operation::Add => self.add(left, right, at),
+            Operation::Subtract => self.subtract(left, right, at),
             Operation::Extend { bytes, signed } => self.extended(right, bytes, signed),
             Operation::Select => self.join(left, right),
             _ if left.is_unknown() => return Value::UNKNOWN,
-            _ => self.combine(operation, left, right, bytes, site),
+            _ => self.combine(operation, left, right, bytes, at),
         };
         self.cut(value, bytes)
     }
@@ -58,9 +50,7 @@ impl Machine<'_> {
         let amount = extend(amount, self.roles.word, true);
         match value.kind() {
             ValueKind::Constant | ValueKind::Indexed => self.cut(value.plus(amount), self.roles.word),
-            ValueKind::Unknown | ValueKind::Symbol | ValueKind::Entry(_)
-                if amount.unsigned_abs() >= self.least_immediate_address =>
-            {
+            ValueKind::Unknown | ValueKind::Entry(_) if amount.unsigned_abs() >= self.least_immediate => {
                 self.cut(Value::indexed(amount), self.roles.word)
             }
             _ => value.plus(amount),
@@ -89,7 +79,7 @@ impl Machine<'_> {
     /// Like [`Self::displace`], for an amount that a register may have held, and so is more likely an address.
     #[inline]
     fn offset_by(&self, value: Value, amount: i64) -> Value {
-        let is_index = matches!(value.kind(), ValueKind::Unknown | ValueKind::Symbol | ValueKind::Entry(_));
+        let is_index = matches!(value.kind(), ValueKind::Unknown | ValueKind::Entry(_));
         if is_index && extend(amount, self.roles.word, true).unsigned_abs() >= LEAST_ADDRESS {
             return Value::indexed(amount);
         }
@@ -115,6 +105,8 @@ impl Machine<'_> {
             (ValueKind::Stack(_) | ValueKind::Entry(_), _) if left.has_base_of(right) => {
                 Value::constant(left.offset() - right.offset()).presumed_if(left.is_presumed() || right.is_presumed())
             }
+            // Windows on Arm takes its cookie from sp.
+            (ValueKind::Stack(_), ValueKind::Canary) => right,
             (_, ValueKind::Stack(_)) => Value::UNKNOWN,
             (ValueKind::Stack(_), _) if self.scalable(right).is_none() => {
                 self.terms.make_anchor(site, AnchorKind::Dynamic { from: left.trusted() })

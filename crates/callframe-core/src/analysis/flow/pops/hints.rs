@@ -6,7 +6,7 @@ use super::equations::Equations;
 use super::motion::Motion;
 use crate::analysis::flow::fixpoint::Fixpoint;
 use crate::analysis::flow::{BlockId, Decoded, EdgeKind, Exit};
-use crate::isa::effect::{Effect, Flow};
+use crate::isa::{Effect, Flow};
 
 const MOST_BLOCKS: usize = 32;
 

@@ -14,11 +14,14 @@ use super::exit::{ComesBack, Exit, Gap, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::{BlockId, Edge, EdgeKind};
 use crate::analysis::domain::{AnchorId, AnchorKind, Value};
-use crate::base::units::Address;
+use crate::base::Address;
 use crate::image::ImageKind;
 use equations::{Equations, Level};
 use motion::Motion;
 
+/// The block after each call whose callee's pop is not known.
+type Sequels = FxHashMap<BlockId, BlockId>;
+type Pops = FxHashMap<Address, i32>;
 type Motions = FxHashMap<BlockId, Motion>;
 
 fn has_unknown_pop(exit: &Exit) -> bool {
@@ -78,12 +81,7 @@ impl Fixpoint<'_> {
     }
 
     /// Adds an equation for the entry, each exit and each edge. Gives the edges that have none: those after open calls.
-    fn equate_edges(
-        &self,
-        blocks: &[BlockId],
-        motions: &Motions,
-        known: &mut Equations,
-    ) -> FxHashMap<BlockId, BlockId> {
+    fn equate_edges(&self, blocks: &[BlockId], motions: &Motions, known: &mut Equations) -> Sequels {
         let entry_sp = self.entry_level();
         known.equate((BlockId::ENTRY.index(), 0), entry_sp);
         let refused = self.refused.iter().map(|&(from, to, kind)| Edge { from: self.graph.block_of(from), to, kind });
@@ -99,7 +97,7 @@ impl Fixpoint<'_> {
         edges.sort_by_cached_key(doubt);
         let mut after_call = FxHashMap::default();
         let exits = blocks.iter().filter_map(|id| Some((&self.graph.block(*id).exit, motions.get(id)?)));
-        for (_, motion) in exits.filter(|(exit, _)| matches!(exit, Exit::Return { .. } | Exit::TailCall(_))) {
+        for (_, motion) in exits.filter(|(exit, _)| exit.leaves()) {
             known.equate(motion.at_last, entry_sp);
         }
         for edge in &edges {
@@ -133,7 +131,7 @@ impl Fixpoint<'_> {
     fn open_calls(
         &self,
         calls: &[BlockId],
-        after_call: &FxHashMap<BlockId, BlockId>,
+        next_of: &Sequels,
         motions: &Motions,
         known: &mut Equations,
     ) -> Vec<OpenCall> {
@@ -154,7 +152,7 @@ impl Fixpoint<'_> {
                     known.between(motion.at_last, (self.entry_level().0, 0)).is_some_and(|at| at % alignment != 0)
                 }));
         for &call in calls {
-            let (Some(&motion), Some(&next)) = (motions.get(&call), after_call.get(&call)) else { continue };
+            let (Some(&motion), Some(&next)) = (motions.get(&call), next_of.get(&call)) else { continue };
             let hint = self.hinted_pop(call, next, &all_calls, motions, known).filter(|_| !ignores_alignment);
             unknowns.push(OpenCall { call, next, motion, hint });
         }
@@ -195,12 +193,7 @@ impl Fixpoint<'_> {
     }
 
     /// The pop of each call that has one, and how many calls are left with an amount that no callee can pop.
-    fn assign(
-        &self,
-        unknowns: &[OpenCall],
-        mut known: Equations,
-        callees_pop: bool,
-    ) -> (FxHashMap<Address, i32>, usize) {
+    fn assign(&self, unknowns: &[OpenCall], mut known: Equations, callees_pop: bool) -> (Pops, usize) {
         let (mut pops, mut misfits) = (FxHashMap::default(), 0);
         for &OpenCall { call, next, motion, hint } in unknowns {
             let usual = if callees_pop { motion.pushed.min(motion.room.max(0)) } else { 0 };

@@ -4,9 +4,9 @@ use super::equations::Level;
 use crate::analysis::domain::{AnchorKind, State, Value, ValueKind};
 use crate::analysis::flow::fixpoint::Fixpoint;
 use crate::analysis::flow::{BlockId, Call, EdgeKind, Exit};
-use crate::base::units::Address;
-use crate::isa::effect::{Effect, Memory, Operation, Space};
-use crate::system::Unwinding;
+use crate::base::Address;
+use crate::isa::{Addressing, Effect, Operation, Space};
+use crate::system::UnwindScheme;
 
 /// sp at a block's last inpub struction and after it, and what the block pushes.
 #[derive(Clone, Copy)]
@@ -24,8 +24,8 @@ pub struct Motion {
 impl Fixpoint<'_> {
     /// Whether it is the store that puts a handler on the thread's chain, and so ends a prologue.
     fn registers_handler(&self, effect: &Effect) -> bool {
-        matches!(*effect, Effect::Store { to: Memory { base: None, space: Space::Thread, displacement, .. }, .. }
-            if self.program.image.system().unwinding == Unwinding::HandlerChain(displacement))
+        matches!(*effect, Effect::Store { to: Addressing { base: None, space: Space::Thread, displacement, .. }, .. }
+            if self.program.image.system().unwinding == UnwindScheme::HandlerChain(displacement))
     }
 
     pub(super) fn moves_sp(&self, effect: &Effect) -> Option<i64> {

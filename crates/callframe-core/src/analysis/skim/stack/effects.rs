@@ -3,8 +3,8 @@
 use super::SkimmedStack;
 use crate::analysis::skim::path::{Agreed, AgreedId, Held, Path, bit, registers_in};
 use crate::analysis::skim::{Skimmed, usual};
-use crate::base::register::Register;
-use crate::isa::effect::{Effect, Extent, Memory, Operand, Operation, Sink, Space, StateChange};
+use crate::base::Register;
+use crate::isa::{Addressing, Effect, Extent, Operand, Operation, Sink, Space, StateChange};
 
 /// Applies each effect to a path as it is lifted.
 pub struct Applier<'a> {
@@ -134,7 +134,7 @@ impl SkimmedStack {
 
     /// Where `memory` starts from. With an index, a place on the stack is only where its array starts.
     #[inline(always)]
-    fn locate(&self, path: &Path, memory: &Memory) -> Skimmed<Held> {
+    fn locate(&self, path: &Path, memory: &Addressing) -> Skimmed<Held> {
         let base = memory.base.map_or(Held::UNKNOWN, |base| path.get(base));
         if base.is_stack() && memory.space != Space::Thread {
             let at = base.plus(memory.displacement);
@@ -146,7 +146,7 @@ impl SkimmedStack {
     }
 
     #[inline(always)]
-    fn load(&mut self, path: &mut Path, to: Option<Register>, from: &Memory, extent: Extent) -> Skimmed {
+    fn load(&mut self, path: &mut Path, to: Option<Register>, from: &Addressing, extent: Extent) -> Skimmed {
         let at = self.locate(path, from)?;
         let Some(to) = to else { return Ok(()) };
         let from_slot = if path.has_escaped { Held::PRESUMED } else { Held::TRACEABLE };
@@ -159,7 +159,7 @@ impl SkimmedStack {
         Ok(())
     }
 
-    fn is_one_agreed_word(&self, path: &Path, memory: &Memory, extent: Extent) -> bool {
+    fn is_one_agreed_word(&self, path: &Path, memory: &Addressing, extent: Extent) -> bool {
         let frame_pointer = Some(self.roles.frame_pointer).filter(|_| path.frame.frame_pointer.is_stack());
         memory.index.is_none()
             && extent == Extent::Bytes(self.word.into())
@@ -167,7 +167,7 @@ impl SkimmedStack {
     }
 
     #[inline(always)]
-    fn store(&mut self, path: &mut Path, to: &Memory, value: Operand, extent: Extent) -> Skimmed {
+    fn store(&mut self, path: &mut Path, to: &Addressing, value: Operand, extent: Extent) -> Skimmed {
         let at = self.locate(path, to)?;
         if !at.is_stack() {
             return Ok(());

@@ -5,10 +5,8 @@ mod effects;
 use super::path::{Agreed, AgreedId, Held, Path, bit, registers_in};
 use super::{Skimmed, usual};
 use crate::abi::Convention;
-use crate::base::register::{Register, RegisterSet};
-use crate::base::units::{Address, ByteSize};
-use crate::isa::effect::{Effect, Extent, Memory};
-use crate::isa::{Link, Roles};
+use crate::base::{Address, ByteSize, Register, RegisterSet};
+use crate::isa::{Addressing, Effect, Link, Roles};
 pub use effects::Applier;
 
 /// What the paths through one function share.
@@ -119,15 +117,7 @@ impl SkimmedStack {
     /// Whether a return with these effects goes back to the caller, with sp as it expects.
     pub fn returns(&self, path: &Path, effects: &[Effect], target: Register) -> bool {
         let (sp, word) = (self.roles.stack_pointer, self.word);
-        let pop = [
-            Effect::Load {
-                to: Some(target),
-                from: Memory::at(sp, 0),
-                extent: Extent::Bytes(word.into()),
-                signed: false,
-            },
-            Effect::add(sp, sp, word.into(), word),
-        ];
+        let pop = [Effect::load(target, Addressing::at(sp, 0), word), Effect::add(sp, sp, word.into(), word)];
         self.is_unwound(path)
             && match self.roles.link {
                 Link::Stack => effects == pop,

@@ -2,15 +2,15 @@
 
 use disarm64_defn::InsnFeatureSet as Feature;
 
-use super::memory::{Indexing, Kind, Transfer};
+use super::memory::{AccessKind, Indexing, Transfer};
 use super::{FIRST, Lift, SECOND, displaced, general, require, value};
-use crate::isa::effect::{Effect, Extent, Memory, Operand};
+use crate::isa::{Addressing, Effect, Extent, Operand};
 
 impl Lift<'_> {
     pub(super) fn exclusive(&mut self) -> Option<()> {
         let word = self.word;
         require(!word.bit(24))?;
-        let (memory, loads) = (Memory::at(word.base(), 0), word.bit(22));
+        let (memory, loads) = (Addressing::at(word.base(), 0), word.bit(22));
         let (bytes, half) = (1 << word.bits(31, 30), 4 << word.bits(30, 30));
         match (word.bit(23), word.bit(21)) {
             (true, false) => self.transfer(Transfer::plain(loads, bytes, false), word.d(), memory),
@@ -41,13 +41,13 @@ impl Lift<'_> {
     }
 
     fn may_store(&mut self, bytes: u8) {
-        let to = Memory::at(self.word.base(), 0);
+        let to = Addressing::at(self.word.base(), 0);
         self.push(Effect::Store { to, value: Operand::Unknown, extent: Extent::AtMost(bytes.into()) });
     }
 
     /// Memory changes by way of `input`, and `result` gets what it held.
     fn exchange(&mut self, input: u8, result: u8, bytes: u8, swaps: bool) {
-        let memory = Memory::at(self.word.base(), 0);
+        let memory = Addressing::at(self.word.base(), 0);
         self.load(Some(FIRST), memory, bytes);
         if swaps {
             self.store(memory, value(input), bytes);
@@ -60,7 +60,7 @@ impl Lift<'_> {
 
     /// Memory changes by way of two registers, which get what it held.
     fn exchange_pair(&mut self, numbers: [u8; 2], half: u8) {
-        let memory = Memory::at(self.word.base(), 0);
+        let memory = Addressing::at(self.word.base(), 0);
         numbers.into_iter().for_each(|number| self.uses(number));
         self.load(Some(FIRST), memory, half);
         self.load(Some(SECOND), displaced(memory, half.into()), half);
@@ -71,14 +71,14 @@ impl Lift<'_> {
 
     pub(super) fn atomic(&mut self) -> Option<()> {
         let (word, definition) = (self.word, self.definition()?);
-        let (memory, bytes) = (Memory::at(word.base(), 0), 1 << word.bits(31, 30));
+        let (memory, bytes) = (Addressing::at(word.base(), 0), 1 << word.bits(31, 30));
         match definition.feature_set {
             Feature::LSE => self.exchange(word.m(), word.d(), bytes, word.bit(15)),
             Feature::RCPC => self.load(general(word.d()), memory, bytes),
             Feature::LS64 => {
                 require(word.d() < 24)?;
                 let (transfer, base) =
-                    (Transfer::plain(definition.mnemonic == "ld64b", 8, false), Memory::at(FIRST, 0));
+                    (Transfer::plain(definition.mnemonic == "ld64b", 8, false), Addressing::at(FIRST, 0));
                 self.copy(Some(FIRST), Operand::Register(word.base()), 8);
                 (0..8).for_each(|at| self.transfer(transfer, word.d() + at, displaced(base, i64::from(at) * 8)));
                 self.clobbers(word.m());
@@ -96,8 +96,8 @@ impl Lift<'_> {
             Feature::LSE128 => self.exchange_pair([word.d(), word.m()], 8),
             Feature::RCPC3 if !word.bit(26) => self.ordered_with_writeback(),
             Feature::RCPC2 | Feature::RCPC3 => {
-                let transfer = self.sized_transfer().filter(|transfer| transfer.kind != Kind::Prefetch)?;
-                self.transfer(transfer, word.d(), Memory::at(word.base(), word.signed(20, 12)));
+                let transfer = self.sized_transfer().filter(|transfer| transfer.kind != AccessKind::Prefetch)?;
+                self.transfer(transfer, word.d(), Addressing::at(word.base(), word.signed(20, 12)));
             }
             _ => return None,
         }
@@ -129,10 +129,10 @@ impl Lift<'_> {
         self.uses(word.m());
         self.push(Effect::Use(general(word.n())?));
         if !fills {
-            let from = Memory::at(general(word.m())?, 0);
+            let from = Addressing::at(general(word.m())?, 0);
             self.push(Effect::Load { to: None, from, extent: Extent::Unbounded, signed: false });
         }
-        self.push(Effect::Store { to: Memory::at(target, 0), value: Operand::Unknown, extent: Extent::Unbounded });
+        self.push(Effect::Store { to: Addressing::at(target, 0), value: Operand::Unknown, extent: Extent::Unbounded });
         self.clobbers(word.d());
         self.clobbers(word.n());
         if !fills {

@@ -2,13 +2,11 @@
 
 use super::vectors::Parts;
 use super::{Lift, general, require, value};
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::base::register::aarch64::x;
-use crate::isa::Link;
-use crate::isa::aarch64::FPCR;
-use crate::isa::aarch64::LINK;
-use crate::isa::effect::Operand::{self, Constant};
-use crate::isa::effect::{Condition, Effect, Extent, Flow, Memory, StateChange};
+use crate::isa::Operand::{self, Constant};
+use crate::isa::aarch64::{FPCR, LINK};
+use crate::isa::{Addressing, Condition, Effect, Extent, Flow, Link, StateChange};
 
 const CONDITIONS: [Condition; 7] = [
     Condition::Equal,
@@ -147,7 +145,7 @@ impl Lift<'_> {
         } else if name == FPCR_ENCODING {
             self.push(Effect::copy(FPCR, value(word.d()), 8));
         } else if ZERO_BLOCK_ENCODINGS.contains(&name) {
-            let to = Memory::at(self.in_register(value(word.d())), 0);
+            let to = Addressing::at(self.in_register(value(word.d())), 0);
             self.push(Effect::Store { to, value: Operand::Unknown, extent: Extent::Unbounded });
         } else if word.is(0xffff_faff, 0xd503_427f) {
             // Entering or leaving streaming mode resets every vector and predicate.

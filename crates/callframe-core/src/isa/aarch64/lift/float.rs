@@ -2,8 +2,8 @@
 
 use super::vectors::{Parts, high, low};
 use super::{FIRST, Lift, general, value};
-use crate::isa::effect::Operand::Register;
-use crate::isa::effect::{Effect, Operation};
+use crate::isa::Operand::Register;
+use crate::isa::{Effect, Operation};
 
 use disarm64_defn::InsnClass as Class;
 use disarm64_defn::InsnOperandClass as OperandClass;

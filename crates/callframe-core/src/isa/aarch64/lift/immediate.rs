@@ -1,10 +1,10 @@
 //! Data processing with an immediate.
 
 use super::{FIRST, Lift, general, require, value};
-use crate::base::register::Register;
+use crate::base::Register;
+use crate::isa::Operand::{self, Constant};
 use crate::isa::aarch64::word::low_bits;
-use crate::isa::effect::Operand::{self, Constant};
-use crate::isa::effect::{Effect, Operation};
+use crate::isa::{Effect, Operation};
 
 impl Lift<'_> {
     pub(super) fn immediate(&mut self) -> Option<()> {

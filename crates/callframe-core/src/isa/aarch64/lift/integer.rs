@@ -1,11 +1,11 @@
 //! Data processing on general registers.
 
 use super::{FIRST, Lift, SECOND, general, require, value};
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::base::register::aarch64::x;
+use crate::isa::Operand::{self, Constant};
 use crate::isa::aarch64::LINK;
-use crate::isa::effect::Operand::{self, Constant};
-use crate::isa::effect::{Effect, Operation};
+use crate::isa::{Effect, Operation};
 
 impl Lift<'_> {
     pub(super) fn integer(&mut self) -> Option<()> {

@@ -2,20 +2,20 @@
 
 use super::vectors::{Parts, high, low};
 use super::{FIRST, Lift, displaced, general, require, value};
-use crate::base::register::Register;
-use crate::isa::effect::Operand::{self, Constant};
-use crate::isa::effect::{Effect, Extent, Index, Memory, Operation};
+use crate::base::Register;
+use crate::isa::Operand::{self, Constant};
+use crate::isa::{Addressing, Effect, Extent, Index, Operation};
 
 /// What moves between a register and memory.
 #[derive(Clone, Copy)]
 pub(super) struct Transfer {
-    pub kind: Kind,
+    pub kind: AccessKind,
     pub bytes: u8,
     pub vector: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum AccessKind {
     Store,
     Load,
     /// Extends the sign to this many bytes.
@@ -33,7 +33,7 @@ pub(super) enum Indexing {
 
 impl Transfer {
     pub fn plain(loads: bool, bytes: u8, vector: bool) -> Self {
-        Self { kind: if loads { Kind::Load } else { Kind::Store }, bytes, vector }
+        Self { kind: if loads { AccessKind::Load } else { AccessKind::Store }, bytes, vector }
     }
 }
 
@@ -56,9 +56,9 @@ impl Lift<'_> {
         let kind = match (vector, opcode, size) {
             (_, 0 | 1, _) => return Some(Transfer::plain(opcode == 1, 1 << size, vector)),
             (true, _, 0) => return Some(Transfer::plain(opcode == 3, 16, true)),
-            (false, 2, 3) => Kind::Prefetch,
-            (false, 2, _) => Kind::LoadSigned(8),
-            (false, 3, 0 | 1) => Kind::LoadSigned(4),
+            (false, 2, 3) => AccessKind::Prefetch,
+            (false, 2, _) => AccessKind::LoadSigned(8),
+            (false, 3, 0 | 1) => AccessKind::LoadSigned(4),
             _ => return None,
         };
         Some(Transfer { kind, bytes: 1 << size, vector })
@@ -72,7 +72,7 @@ impl Lift<'_> {
         let transfer = self.sized_transfer()?;
         if word.bit(24) {
             let offset = i64::from(word.bits(21, 10)) * i64::from(transfer.bytes);
-            self.transfer(transfer, word.d(), Memory::at(word.base(), offset));
+            self.transfer(transfer, word.d(), Addressing::at(word.base(), offset));
         } else if word.bit(21) {
             require(word.bit(14))?;
             let shift = if word.bit(12) { transfer.bytes.ilog2() as u8 } else { 0 };
@@ -80,10 +80,10 @@ impl Lift<'_> {
                 Operand::Register(register) => Some(Index { register, shift }),
                 _ => None,
             };
-            self.transfer(transfer, word.d(), Memory { index, ..Memory::at(word.base(), 0) });
+            self.transfer(transfer, word.d(), Addressing { index, ..Addressing::at(word.base(), 0) });
         } else {
             let form = word.bits(11, 10);
-            require((form == 0 || transfer.kind != Kind::Prefetch) && !(form == 0b10 && transfer.vector))?;
+            require((form == 0 || transfer.kind != AccessKind::Prefetch) && !(form == 0b10 && transfer.vector))?;
             self.indexed(indexing(form), word.signed(20, 12), |lift, memory| lift.transfer(transfer, word.d(), memory));
         }
         Some(())
@@ -103,7 +103,7 @@ impl Lift<'_> {
         let (loads, vector, form) = (word.bit(22), word.bit(26), word.bits(24, 23));
         let (transfer, scale) = match (word.bits(31, 30), vector) {
             (0b01, false) if form == 0 => return None,
-            (0b01, false) if loads => (Transfer { kind: Kind::LoadSigned(8), bytes: 4, vector }, 4),
+            (0b01, false) if loads => (Transfer { kind: AccessKind::LoadSigned(8), bytes: 4, vector }, 4),
             // stgp
             (0b01, false) => (Transfer::plain(false, 8, false), 16),
             (size, _) => {
@@ -120,18 +120,18 @@ impl Lift<'_> {
     fn literal(&mut self) -> Option<()> {
         let word = self.word;
         let (kind, bytes) = match (word.bits(31, 30), word.bit(26)) {
-            (2, false) => (Kind::LoadSigned(8), 4),
-            (3, false) => (Kind::Prefetch, 8),
+            (2, false) => (AccessKind::LoadSigned(8), 4),
+            (3, false) => (AccessKind::Prefetch, 8),
             (3, true) => return None,
-            (size, _) => (Kind::Load, 4 << size),
+            (size, _) => (AccessKind::Load, 4 << size),
         };
-        let memory = Memory::absolute(word.relative(self.pc, 23, 5));
+        let memory = Addressing::absolute(word.relative(self.pc, 23, 5));
         self.transfer(Transfer { kind, bytes, vector: word.bit(26) }, word.d(), memory);
         Some(())
     }
 
     /// Makes an access at `offset` from the base, or at the base if it moves before or after.
-    pub(super) fn indexed(&mut self, indexing: Indexing, offset: i64, access: impl FnOnce(&mut Self, Memory)) {
+    pub(super) fn indexed(&mut self, indexing: Indexing, offset: i64, access: impl FnOnce(&mut Self, Addressing)) {
         let base = self.word.base();
         let step = |lift: &mut Self, when| {
             if indexing == when && offset != 0 {
@@ -139,14 +139,14 @@ impl Lift<'_> {
             }
         };
         step(self, Indexing::Before);
-        access(self, Memory::at(base, if indexing == Indexing::Offset { offset } else { 0 }));
+        access(self, Addressing::at(base, if indexing == Indexing::Offset { offset } else { 0 }));
         step(self, Indexing::After);
     }
 
-    pub(super) fn transfer_pair(&mut self, transfer: Transfer, numbers: [u8; 2], memory: Memory) {
+    pub(super) fn transfer_pair(&mut self, transfer: Transfer, numbers: [u8; 2], memory: Addressing) {
         let mut halves = [(numbers[0], memory), (numbers[1], displaced(memory, transfer.bytes.into()))];
         // The base must last until both halves are loaded.
-        if transfer.kind != Kind::Store && !transfer.vector && general(numbers[0]) == memory.base {
+        if transfer.kind != AccessKind::Store && !transfer.vector && general(numbers[0]) == memory.base {
             halves.reverse();
         }
         for (number, memory) in halves {
@@ -154,12 +154,12 @@ impl Lift<'_> {
         }
     }
 
-    pub(super) fn transfer(&mut self, transfer: Transfer, number: u8, memory: Memory) {
+    pub(super) fn transfer(&mut self, transfer: Transfer, number: u8, memory: Addressing) {
         let bytes = transfer.bytes;
         match (transfer.kind, transfer.vector) {
-            (Kind::Store, false) => self.store(memory, value(number), bytes),
-            (Kind::Load, false) => self.load(general(number), memory, bytes),
-            (Kind::LoadSigned(width), _) => {
+            (AccessKind::Store, false) => self.store(memory, value(number), bytes),
+            (AccessKind::Load, false) => self.load(general(number), memory, bytes),
+            (AccessKind::LoadSigned(width), _) => {
                 let to = general(number).map(|to| if width == 8 { to } else { FIRST });
                 self.push(Effect::Load { to, from: memory, extent: Extent::Bytes(bytes.into()), signed: true });
                 if width < 8 && to.is_some() {
@@ -167,14 +167,14 @@ impl Lift<'_> {
                 }
             }
             // A prefetch cannot fault, so code may give it any address.
-            (Kind::Prefetch, _) => {}
-            (Kind::Store, true) => {
+            (AccessKind::Prefetch, _) => {}
+            (AccessKind::Store, true) => {
                 self.store(memory, Operand::Register(low(number)), bytes.min(8));
                 if bytes == 16 {
                     self.store(displaced(memory, 8), Operand::Register(high(number)), 8);
                 }
             }
-            (Kind::Load, true) => {
+            (AccessKind::Load, true) => {
                 self.load(Some(low(number)), memory, bytes.min(8));
                 if bytes == 16 {
                     self.load(Some(high(number)), displaced(memory, 8), 8);

@@ -17,9 +17,8 @@ mod vectors;
 use disarm64::{Insn, InsnOpcode};
 
 use super::word::{Word, ZERO_OR_SP};
-use crate::base::register::Register;
-use crate::base::units::Address;
-use crate::isa::effect::{Effect, Extent, Flow, Instruction, Memory, Operand, Operation};
+use crate::base::{Address, Register};
+use crate::isa::{Addressing, Effect, Extent, Flow, Instruction, Operand, Operation};
 
 const NOP: u32 = 0xd503_201f;
 const FIRST: Register = Register::temporary(0);
@@ -73,8 +72,8 @@ fn require(valid: bool) -> Option<()> {
     valid.then_some(())
 }
 
-fn displaced(memory: Memory, by: i64) -> Memory {
-    Memory { displacement: memory.displacement.wrapping_add(by), ..memory }
+fn displaced(memory: Addressing, by: i64) -> Addressing {
+    Addressing { displacement: memory.displacement.wrapping_add(by), ..memory }
 }
 
 impl Lift<'_> {
@@ -142,16 +141,9 @@ impl Lift<'_> {
     }
 
     /// Computes into a temporary, and gives it as an operand.
-    fn through(
-        &mut self,
-        temporary: Register,
-        operation: Operation,
-        left: Operand,
-        right: Operand,
-        bytes: u8,
-    ) -> Operand {
-        self.set(Some(temporary), operation, left, right, bytes);
-        Operand::Register(temporary)
+    fn through(&mut self, via: Register, operation: Operation, left: Operand, right: Operand, bytes: u8) -> Operand {
+        self.set(Some(via), operation, left, right, bytes);
+        Operand::Register(via)
     }
 
     /// `to` gets the low `kept` bytes of `from`, extended to `bytes`.
@@ -166,11 +158,11 @@ impl Lift<'_> {
         self.push(Effect::Compare { left, right, bytes, masked });
     }
 
-    fn load(&mut self, to: Option<Register>, from: Memory, bytes: u8) {
+    fn load(&mut self, to: Option<Register>, from: Addressing, bytes: u8) {
         self.push(Effect::Load { to, from, extent: Extent::Bytes(bytes.into()), signed: false });
     }
 
-    fn store(&mut self, to: Memory, value: Operand, bytes: u8) {
+    fn store(&mut self, to: Addressing, value: Operand, bytes: u8) {
         self.push(Effect::Store { to, value, extent: Extent::Bytes(bytes.into()) });
     }
 }

@@ -6,9 +6,9 @@ use disarm64_defn::InsnOperandKind as Kind;
 
 use super::vectors::{Parts, accumulates, cancels, high, lane, low};
 use super::{FIRST, Lift, SECOND, general, value};
-use crate::base::register::Register;
-use crate::isa::effect::Operand::{self, Constant};
-use crate::isa::effect::{Effect, Operation};
+use crate::base::Register;
+use crate::isa::Operand::{self, Constant};
+use crate::isa::{Effect, Operation};
 
 /// The parts of Vd, Vn and Vm that an instruction involves.
 type Footprint = [Parts; 3];

@@ -5,9 +5,9 @@ use disarm64_defn::InsnOperandKind as Kind;
 
 use super::vectors::{Parts, accumulates, cancels, lane, low};
 use super::{Lift, general, value};
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::isa::aarch64::operands::Scalable;
-use crate::isa::effect::{Effect, Operand, Operation};
+use crate::isa::{Effect, Operand, Operation};
 
 /// The pattern that selects every element.
 const ALL: u32 = 31;

@@ -6,9 +6,9 @@ use disarm64_defn::InsnOperandQualifier as Qualifier;
 
 use super::vectors::{Parts, low};
 use super::{FIRST, Lift, displaced, general};
-use crate::base::register::Register;
+use crate::base::Register;
 use crate::isa::aarch64::operands::{Scalable, element_size};
-use crate::isa::effect::{Effect, Extent, Index, Memory, Operand, Space};
+use crate::isa::{Addressing, Effect, Extent, Index, Operand, Space};
 
 /// A vector's size in the units of [`Space::Scalable`].
 const VECTOR: i64 = 8;
@@ -16,8 +16,8 @@ const VECTOR: i64 = 8;
 /// The memory that an access may touch.
 enum Reach {
     /// This many units of [`Space::Scalable`].
-    Scalable(Memory, i64),
-    Fixed(Memory, Extent),
+    Scalable(Addressing, i64),
+    Fixed(Addressing, Extent),
 }
 
 impl Lift<'_> {
@@ -64,14 +64,14 @@ impl Lift<'_> {
     }
 
     fn whole(&mut self, loads: bool, register: Register, displacement: i64, extent: Extent) {
-        let memory = Memory { space: Space::Scalable, ..Memory::at(self.word.base(), displacement) };
+        let memory = Addressing { space: Space::Scalable, ..Addressing::at(self.word.base(), displacement) };
         self.push(match loads {
             true => Effect::Load { to: Some(register), from: memory, extent, signed: false },
             false => Effect::Store { to: memory, value: Operand::Register(register), extent },
         });
     }
 
-    fn touches(&mut self, loads: bool, memory: Memory, extent: Extent) {
+    fn touches(&mut self, loads: bool, memory: Addressing, extent: Extent) {
         self.push(match loads {
             true => Effect::Load { to: None, from: memory, extent, signed: false },
             false => Effect::Store { to: memory, value: Operand::Unknown, extent },
@@ -80,15 +80,16 @@ impl Lift<'_> {
 
     fn reach(&mut self, definition: &Insn, data: Scalable, address: Kind) -> Reach {
         let (word, mnemonic) = (self.word, definition.mnemonic);
-        let at = |displacement| Memory::at(word.base(), displacement);
+        let at = |displacement| Addressing::at(word.base(), displacement);
         let element = element_size(mnemonic);
         let name: &str = address.into();
         let form = name.trim_start_matches("SVE_ADDR_");
         let mut memory = match form.get(..2).unwrap_or_default() {
             "RI" => at(0),
-            "RR" | "RX" | "RM" => {
-                Memory { index: general(word.m()).map(|register| Index { register, shift: element as u8 }), ..at(0) }
-            }
+            "RR" | "RX" | "RM" => Addressing {
+                index: general(word.m()).map(|register| Index { register, shift: element as u8 }),
+                ..at(0)
+            },
             "RZ" => {
                 self.uses_vector(word.m(), Parts::SCALABLE);
                 return Reach::Fixed(at(0), Extent::Unbounded);
@@ -99,7 +100,7 @@ impl Lift<'_> {
                     self.uses(word.m());
                 }
                 self.push(Effect::Clobber(FIRST));
-                return Reach::Fixed(Memory::at(FIRST, 0), Extent::Unbounded);
+                return Reach::Fixed(Addressing::at(FIRST, 0), Extent::Unbounded);
             }
             _ => return Reach::Fixed(at(0), Extent::Unbounded),
         };

@@ -1,8 +1,8 @@
 //! Reading and writing vector registers part by part.
 
 use super::Lift;
-use crate::base::register::{Part, Register};
-use crate::isa::effect::{Effect, Operand};
+use crate::base::{Part, Register};
+use crate::isa::{Effect, Operand};
 
 /// Some parts of a vector register.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use disarm64::{InsnDisplay, InsnOpcode};
 use disarm64_defn::InsnOperandKind as Kind;
 
 use super::word::Word;
-use crate::base::units::Address;
+use crate::base::Address;
 
 /// An instruction's mnemonic and operands, on their way to their usual spelling.
 struct Text {
@@ -15,7 +15,7 @@ struct Text {
     operands: Vec<String>,
 }
 
-pub fn disassemble(word: Word, pc: Address, name: &dyn Fn(Address) -> Option<String>) -> Option<String> {
+pub fn disassemble(word: Word, pc: Address, name: crate::isa::Namer) -> Option<String> {
     let opcode = word.opcode()?;
     let definition = opcode.definition();
     let mut text = match word.bits(28, 25) {

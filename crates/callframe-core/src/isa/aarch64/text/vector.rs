@@ -7,7 +7,7 @@ use disarm64_defn::InsnOperandKind as Kind;
 use disarm64_defn::InsnOperandQualifier as Qualifier;
 
 use super::{Text, general_name};
-use crate::isa::aarch64::operands::{Scalable, Shape, Structure, element_size};
+use crate::isa::aarch64::operands::{OperandShape, Scalable, Structure, element_size};
 use crate::isa::aarch64::word::Word;
 
 const SIZES: [&str; 5] = ["b", "h", "s", "d", "q"];
@@ -19,10 +19,10 @@ pub fn structure(word: Word) -> Option<Text> {
     let size = word.bits(11, 10) as usize;
     let arrangement = format!("{}{}", (8 << word.bits(30, 30)) >> size, SIZES[size]);
     let (suffix, lanes, index) = match shape {
-        Shape::Whole => ("1".into(), arrangement, String::new()),
-        Shape::Interleaved => (registers.to_string(), arrangement, String::new()),
-        Shape::Replicated => (format!("{registers}r"), arrangement, String::new()),
-        Shape::Lane { offset } => {
+        OperandShape::Whole => ("1".into(), arrangement, String::new()),
+        OperandShape::Interleaved => (registers.to_string(), arrangement, String::new()),
+        OperandShape::Replicated => (format!("{registers}r"), arrangement, String::new()),
+        OperandShape::Lane { offset } => {
             (registers.to_string(), SIZES[bytes_each.ilog2() as usize].into(), format!("[{}]", offset / bytes_each))
         }
     };

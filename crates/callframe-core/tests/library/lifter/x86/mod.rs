@@ -10,7 +10,7 @@ use callframe_core::base::register::{Bank, Register, RegisterSet};
 use callframe_core::base::target::Arch;
 use callframe_core::base::units::Address;
 use callframe_core::base::units::CodeAddress;
-use callframe_core::isa::effect::{Condition, Effect, Extent, Flow, Instruction, Memory, Operand, StateChange};
+use callframe_core::isa::effect::{Addressing, Condition, Effect, Extent, Flow, Instruction, Operand, StateChange};
 use callframe_core::isa::{self, Isa};
 use fastrand::Rng;
 
@@ -143,7 +143,7 @@ fn wrong_result(isa: &dyn Isa, case: &Case, before: &State, after: &State, read:
         let (value, extent) = (Operand::Constant(next as i64), Extent::Bytes(word.into()));
         effects.extend([
             Effect::add(RSP, RSP, -i64::from(word), word),
-            Effect::Store { to: Memory::at(RSP, 0), value, extent },
+            Effect::Store { to: Addressing::at(RSP, 0), value, extent },
         ]);
     }
 

@@ -3,14 +3,12 @@
 //! A compiler may put another path's code straight after a call that never returns. If both have the same sp, the
 //! function itself does not show it, and registers would seem to be used across the call.
 
-use super::report::Doubt;
-use super::subject::{Site, Subject};
 use crate::analysis::{ComesBack, Edge, EdgeKind, known};
-use crate::image::Producer;
-use crate::image::demangle;
+use crate::check::{Doubt, DoubtReason, Site, Subject};
+use crate::image::{Producer, demangle};
 
 /// Words in the names of functions that commonly never return.
-const LAST_WORDS: &str = "abort fatal panic die fail throw raise assert error exit unreachable terminate bug oom";
+const NORETURN_WORDS: &str = "abort fatal panic die fail throw raise assert error exit unreachable terminate bug oom";
 
 impl Subject<'_> {
     /// The calls that are taken never to return only because sp would be wrong if they did. A compiler means that, but
@@ -19,22 +17,16 @@ impl Subject<'_> {
         let is_doubtful = |site: &Site| {
             site.call.comes_back == ComesBack::Contradicted
                 && self.lacks_expected_record(site.address)
-                && !self.sounds_final(*site)
+                && !self.name_suggests_noreturn(*site)
         };
-        self.sites().filter(is_doubtful).map(|site| Doubt {
-            address: site.address,
-            reason: format!(
-                "if {} returns, {} is wrong; if it never does, declare that",
-                self.callee_name(site.call),
-                self.sp_name()
-            ),
-        })
+        let reason = |site: Site| DoubtReason::MayReturn { callee: self.callee_name(site.call), sp: self.sp_name() };
+        self.sites().filter(is_doubtful).map(move |site| reason(site).at(site.address))
     }
 
     /// Whether the edge follows a call in compiled code that may never return.
-    pub fn may_be_no_way_back(&self, edge: &Edge) -> bool {
+    pub fn follows_possible_noreturn(&self, edge: &Edge) -> bool {
         let site =
-            self.site(edge.from).filter(|_| edge.kind == EdgeKind::AfterCall && self.origin == Producer::Compiler);
+            self.site(edge.from).filter(|_| edge.kind == EdgeKind::AfterCall && self.producer == Producer::Compiler);
         site.is_some_and(|site| site.call.callee.helper.is_none() && !self.surely_comes_back(site))
     }
 
@@ -47,17 +39,17 @@ impl Subject<'_> {
             || self.callee_symbol(site.call).is_some_and(known::is_ordinary);
         let is_shown_elsewhere = || {
             let mut same = self.sites().filter(|other| !other.is_tail && other.call.callee.address == callee.address);
-            self.link.definition(self.unit, callee).is_some() || same.any(|other| self.has_own_sequel(other))
+            self.files.definition(self.unit, callee).is_some() || same.any(|other| self.has_own_sequel(other))
         };
-        match (self.origin, callee.address) {
-            (Producer::Compiler, _) | (Producer::Either, None) => is_shown && !self.sounds_final(site),
-            _ => is_shown || !self.sounds_final(site) || is_shown_elsewhere(),
+        match (self.producer, callee.address) {
+            (Producer::Compiler, _) | (Producer::Either, None) => is_shown && !self.name_suggests_noreturn(site),
+            _ => is_shown || !self.name_suggests_noreturn(site) || is_shown_elsewhere(),
         }
     }
 
     /// Whether the code after the call, past any padding, is reached in no other way.
     fn has_own_sequel(&self, site: Site) -> bool {
-        let graph = &self.analysis.graph;
+        let graph = self.graph;
         let Some(edge) = graph.outgoing(site.block).find(|edge| edge.kind == EdgeKind::AfterCall) else { return false };
         let is_padding = graph.instructions(edge.to).iter().all(|decoded| decoded.instruction.is_padding);
         let next = graph.outgoing(edge.to).next().filter(|_| is_padding).unwrap_or(edge).to;
@@ -65,11 +57,11 @@ impl Subject<'_> {
     }
 
     /// Whether the callee's name suggests that it never returns.
-    fn sounds_final(&self, site: Site) -> bool {
+    fn name_suggests_noreturn(&self, site: Site) -> bool {
         let symbol = self.callee_symbol(site.call).filter(|symbol| !known::is_ordinary(symbol));
         let Some(name) = symbol.map(demangle) else { return false };
         let name = name.split('(').next().unwrap_or(&name).to_lowercase();
         let has_part = |word| name.split(['_', ':']).any(|part| part == word);
-        LAST_WORDS.split(' ').any(|word| if word.len() > 3 { name.contains(word) } else { has_part(word) })
+        NORETURN_WORDS.split(' ').any(|word| if word.len() > 3 { name.contains(word) } else { has_part(word) })
     }
 }

@@ -2,24 +2,19 @@
 
 use rustc_hash::FxHashSet;
 
-use super::subject::{Moment, Subject};
 use crate::analysis::{BlockId, Exit, State, Value};
-use crate::base::target::Platform;
-use crate::base::units::Address;
+use crate::base::Address;
+use crate::check::{InstructionFacts, Subject};
 use crate::image::{Binding, CfaRule, Coverage, ImageKind};
-use crate::isa::effect::{Effect, StateChange};
+use crate::isa::{Effect, StateChange};
 
 impl Subject<'_> {
     /// Where a new thread starts after a system call, and the blocks from there.
     pub fn new_thread(&self) -> Option<(Address, FxHashSet<BlockId>)> {
         self.effects().find(|(_, effect)| is_system_call(effect))?;
-        let graph = &self.analysis.graph;
+        let graph = self.graph;
         let start = self.gives_up_frame_pointer().or_else(|| self.pops_function_and_exits())?;
-        let first = graph.instruction_at(start)?.block();
-        let (mut pending, mut thread) = (vec![first], FxHashSet::from_iter([first]));
-        while let Some(block) = pending.pop() {
-            pending.extend(graph.outgoing(block).map(|edge| edge.to).filter(|&to| thread.insert(to)));
-        }
+        let thread: FxHashSet<BlockId> = graph.reachable(graph.instruction_at(start)?.block(), |_| true).collect();
         let follows = self.blocks.iter().any(|&block| !thread.contains(&block) && self.enters_kernel(block));
         (follows && thread.iter().any(|&block| self.calls_pointer(block))).then_some((start, thread))
     }
@@ -36,13 +31,13 @@ impl Subject<'_> {
 
     /// The start of a block between two system calls that pops a function from its new stack, and calls it.
     fn pops_function_and_exits(&self) -> Option<Address> {
-        let graph = &self.analysis.graph;
-        let pops = |moment: Moment| {
-            moment.sp_after.offset() > moment.sp_before.offset() && moment.accesses.iter().any(|it| !it.is_store)
+        let graph = self.graph;
+        let pops = |facts: InstructionFacts| {
+            facts.sp_after.offset() > facts.sp_before.offset() && facts.accesses.iter().any(|it| !it.is_store)
         };
         let is_start = |&&block: &&BlockId| {
             self.calls_pointer(block)
-                && self.moments(block).any(pops)
+                && self.facts_in(block).any(pops)
                 && graph.incoming(block).all(|edge| self.enters_kernel(edge.from))
                 && graph.outgoing(block).any(|edge| self.enters_kernel(edge.to))
         };
@@ -50,7 +45,7 @@ impl Subject<'_> {
     }
 
     fn enters_kernel(&self, block: BlockId) -> bool {
-        self.moments(block).flat_map(|moment| moment.effects).any(is_system_call)
+        self.facts_in(block).flat_map(|facts| facts.effects).any(is_system_call)
     }
 
     fn calls_pointer(&self, block: BlockId) -> bool {
@@ -60,14 +55,12 @@ impl Subject<'_> {
     /// Whether it is local and its own unwind record starts with more on the stack than a call leaves, as that of a
     /// lazy-binding trampoline does.
     pub fn is_entered_with_a_frame(&self) -> bool {
-        let (image, function) = (self.program.image(), self.analysis.function);
+        let (image, function) = (self.image, self.function);
         let usual = -State::entry_sp(self.roles).offset();
         // In an object file, a return that suits a call shows that it is the record that is wrong.
-        let returns = |&block: &BlockId| {
-            matches!(self.analysis.graph.block(block).exit, Exit::Return { to: Value::RETURN_ADDRESS, .. })
-        };
+        let returns = |exit: &Exit| matches!(exit, Exit::Return { to: Value::RETURN_ADDRESS, .. });
         let is_local = function.binding != Some(Binding::Exported)
-            && (image.kind() != ImageKind::Object || !self.blocks.iter().any(returns));
+            && (image.kind() != ImageKind::Object || !self.graph.exits().any(returns));
         let unwind =
             image.unwind_range_at(function.address).filter(|unwind| is_local && unwind.range.start == function.address);
         let rows = unwind.and_then(|unwind| image.unwind_rows(unwind).ok()).unwrap_or_default();
@@ -79,10 +72,9 @@ impl Subject<'_> {
 
     /// Whether the system starts a process here, with no return address and an sp that no call has moved.
     pub fn is_process_entry(&self) -> bool {
-        let (image, address) = (self.program.image(), self.analysis.function.address);
-        let is_unix = image.target().platform == Platform::Linux;
-        let never_returns =
-            || !self.blocks.iter().any(|&block| matches!(self.analysis.graph.block(block).exit, Exit::Return { .. }));
+        let (image, address) = (self.image, self.function.address);
+        let is_unix = image.system().jumps_to_entry_point;
+        let never_returns = || !self.graph.exits().any(|exit| matches!(exit, Exit::Return { .. }));
         is_unix
             && (image.entry_point() == Some(address) || self.program.symbol_at(address) == Some("_start"))
             && never_returns()

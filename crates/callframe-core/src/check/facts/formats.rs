@@ -1,7 +1,7 @@
 //! The printf and scanf families, and their format strings.
 
 use crate::analysis::{Call, Value};
-use crate::check::subject::Subject;
+use crate::check::Subject;
 
 const LONGEST_FORMAT: usize = 4096;
 
@@ -34,7 +34,7 @@ impl Subject<'_> {
 
     /// The text that a value points at, if it is the address of a string in the image.
     pub fn string_at(&self, value: Value) -> Option<&[u8]> {
-        let bytes = self.program.image().bytes_at(value.as_address()?)?;
+        let bytes = self.image.bytes_at(value.as_address()?)?;
         let text = &bytes[..bytes.iter().take(LONGEST_FORMAT).position(|&byte| byte == 0)?];
         let is_text = |&byte: &u8| byte >= b' ' || matches!(byte, b'\n' | b'\r' | b'\t' | 0x1b);
         (!text.is_empty() && text.iter().all(is_text)).then_some(text)

@@ -1,11 +1,12 @@
 //! Which registers hold nothing of use because a call has been made since they were written.
 
-use crate::abi::Convention;
+use rustc_hash::FxHashSet;
+
 use crate::analysis::{BlockId, Call, CalleeSource, Exit, known};
-use crate::base::register::{Bank, Part, Register, RegisterSet};
-use crate::check::dataflow::Fact;
-use crate::check::subject::{Moment, Subject};
-use crate::isa::effect::{Effect, Extent, Flow, Operand, Operation};
+use crate::base::{Bank, Part, Register, RegisterSet};
+use crate::check::facts::dataflow::{Fact, is_proven};
+use crate::check::{InstructionFacts, Site, Subject};
+use crate::isa::{Effect, Extent, Flow, Operand, Operation};
 
 /// What is known of the registers at one point.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -61,7 +62,7 @@ impl Freshness {
             | RegisterSet::vectors(0, convention.vector_arguments.len().saturating_sub(1) as u8, Part::Rest);
         // A compiler passes arguments to its own functions in any convention's registers.
         let is_named_import = !call.callee.source.is_in_image() && call.callee.address.is_some();
-        let others = Convention::available_on(subject.program.image().target()).iter().filter(|_| !is_named_import);
+        let others = subject.conventions().filter(|_| !is_named_import);
         let arguments = others.fold(arguments, |all, other| all | RegisterSet::of(other.integer_arguments));
         self.maybe_stale = (self.maybe_stale - changed) | spoiled;
         self.surely_stale = (self.surely_stale - changed) | spoiled;
@@ -72,11 +73,11 @@ impl Freshness {
 }
 
 /// Whether an effect surely depends on the register. Compilers also push, spill and copy ones that hold nothing.
-pub fn depends_on(effect: &Effect, moment: &Moment, register: Register) -> bool {
+pub fn depends_on(effect: &Effect, facts: &InstructionFacts, register: Register) -> bool {
     match *effect {
         _ if matches!(register.bank(), Bank::Vector(_, Part::High | Part::Rest)) => false,
         Effect::Store { to, value: Operand::Register(stored), .. } if stored == register => {
-            moment.accesses.is_empty() || to.registers().any(|used| used == register)
+            facts.accesses.is_empty() || to.registers().any(|used| used == register)
         }
         Effect::Set { operation: Operation::Select, .. } => false,
         _ => true,
@@ -91,7 +92,7 @@ impl Staleness {
         Self::with(subject, &|call| at_worst(subject, call))
     }
 
-    pub fn with(subject: &Subject, spoiled: &dyn Fn(&Call) -> RegisterSet) -> Self {
+    pub fn with(subject: &Subject, spoiled: Spoiled) -> Self {
         let has_calls = subject.sites().next().is_some();
         let through = |block, freshness: &mut Freshness| subject.run_freshness(block, freshness, spoiled, |_, _, _| {});
         Self(if has_calls { subject.solve(Freshness::default(), through) } else { Vec::new() })
@@ -115,25 +116,25 @@ impl Subject<'_> {
         &self,
         block: BlockId,
         freshness: &mut Freshness,
-        spoiled: &dyn Fn(&Call) -> RegisterSet,
-        mut visit: impl FnMut(&Moment, &Effect, &Freshness),
+        spoiled: Spoiled,
+        mut visit: impl FnMut(&InstructionFacts, &Effect, &Freshness),
     ) {
-        for moment in self.moments(block) {
-            for effect in moment.effects {
-                visit(&moment, effect, freshness);
+        for facts in self.facts_in(block) {
+            for effect in facts.effects {
+                visit(&facts, effect, freshness);
                 freshness.apply(effect);
             }
-            if let Flow::CallTo { target, .. } | Flow::JumpTo(target) = moment.decoded.instruction.flow {
-                visit(&moment, &Effect::Use(target), freshness);
+            if let Flow::CallTo { target, .. } | Flow::JumpTo(target) = facts.decoded.instruction.flow {
+                visit(&facts, &Effect::Use(target), freshness);
             }
-            if let Some(call) = moment.call {
+            if let Some(call) = facts.call {
                 let stale = freshness.surely_stale;
                 let arguments = self.convention.integer_arguments.iter().enumerate();
                 for (nth, &register) in arguments.filter(|(_, register)| stale.contains(**register)).take(1) {
                     let name =
                         self.callee_symbol(call).filter(|_| nth < 3 && call.callee.source == CalleeSource::Unseen);
                     if name.is_some_and(|name| nth < known::integer_arguments(name)) {
-                        visit(&moment, &Effect::Use(register), freshness);
+                        visit(&facts, &Effect::Use(register), freshness);
                     }
                 }
                 freshness.finish_call(self, call, spoiled(call));
@@ -143,11 +144,11 @@ impl Subject<'_> {
 
     /// The registers that are stale at every exit, with callees followed to `depth`.
     pub fn stale_at_exits(&self, depth: u8) -> RegisterSet {
-        let spoiled = |call: &Call| self.link.spoiled_within(self.unit, &call.callee, depth);
+        let spoiled = |call: &Call| self.files.spoiled_within(self.unit, &call.callee, depth);
         let mut stale = None;
         for (block, mut freshness) in Staleness::with(self, &spoiled).0 {
             self.run_freshness(block, &mut freshness, &spoiled, |_, _, _| {});
-            match &self.analysis.graph.block(block).exit {
+            match &self.graph.block(block).exit {
                 Exit::TailCall(call) if call.callee.returns => freshness.finish_call(self, call, spoiled(call)),
                 Exit::Return { .. } => {}
                 _ => continue,
@@ -156,4 +157,24 @@ impl Subject<'_> {
         }
         stale.unwrap_or_default()
     }
+}
+
+pub type Spoiled<'a> = &'a dyn Fn(&Call) -> RegisterSet;
+
+/// The calls that spoil `register` with no write between them and the start of `block`, nearest first.
+pub fn spoilers<'a>(subject: &'a Subject, block: BlockId, register: Register, spoiled: Spoiled) -> Vec<Site<'a>> {
+    let (graph, mut found) = (subject.graph, Vec::new());
+    let (mut pending, mut seen) = (std::collections::VecDeque::from([block]), FxHashSet::default());
+    while let Some(block) = pending.pop_front() {
+        for from in graph.incoming(block).filter(is_proven).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
+            let site = subject.site(from).filter(|site| !site.is_tail && site.call.callee.clobbers.contains(register));
+
+            match site {
+                Some(site) => found.extend(Some(site).filter(|site| spoiled(site.call).contains(register))),
+                None if subject.last_write(from, register).is_none() => pending.push_back(from),
+                None => {}
+            }
+        }
+    }
+    found
 }

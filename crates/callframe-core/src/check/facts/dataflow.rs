@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::subject::Subject;
 use crate::analysis::{BlockId, Edge, EdgeKind};
+use crate::check::Subject;
 
 pub trait Fact: Clone + PartialEq {
     /// Takes in what another path brings.
@@ -19,7 +19,7 @@ impl Subject<'_> {
     /// The fact at the start of each block that proven edges reach, in address order.
     pub fn solve<F: Fact>(&self, entry: F, mut through: impl FnMut(BlockId, &mut F)) -> Vec<(BlockId, F)> {
         const MOST_VISITS: usize = 64;
-        let graph = &self.analysis.graph;
+        let graph = self.graph;
         let mut order = vec![0; graph.block_count()];
         self.blocks.iter().enumerate().for_each(|(position, block)| order[block.index()] = position);
         let mut facts: Vec<Option<F>> = vec![None; self.blocks.len()];

@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use crate::analysis::{Access, Call, Value};
-use crate::base::register::Register;
-use crate::base::units::Address;
-use crate::check::dataflow::Fact;
-use crate::check::subject::{Moment, Site, Subject};
-use crate::isa::effect::{Effect, Extent};
+use crate::base::{Address, Register};
+use crate::check::facts::dataflow::Fact;
+use crate::check::{InstructionFacts, Site, Subject};
+use crate::isa::{Effect, Extent};
 
 const MOST_TRACKED: usize = 128;
 
@@ -97,34 +96,34 @@ pub fn find(subject: &Subject) -> Vec<Exposure> {
     };
     let mut found = Vec::new();
     let facts = subject.solve(Data::default(), |block, data| {
-        subject.moments(block).for_each(|moment| step(subject, &moment, data, &is_watched, &mut Vec::new()))
+        subject.facts_in(block).for_each(|facts| step(subject, &facts, data, &is_watched, &mut Vec::new()))
     });
     for (block, mut data) in facts {
-        subject.moments(block).for_each(|moment| step(subject, &moment, &mut data, &is_watched, &mut found));
+        subject.facts_in(block).for_each(|facts| step(subject, &facts, &mut data, &is_watched, &mut found));
     }
     found
 }
 
 fn step(
     subject: &Subject,
-    moment: &Moment,
+    facts: &InstructionFacts,
     Data(data): &mut Data,
     is_watched: &impl Fn(&Datum) -> bool,
     found: &mut Vec<Exposure>,
 ) {
-    let address = moment.decoded.address;
+    let address = facts.decoded.address;
     let expose = |data: &mut Vec<Datum>, sp: Value, bytes: Range<i64>, hazard: Hazard| {
         for datum in data.iter_mut().filter(|datum| datum.exposed.is_none() && datum.overlaps(sp, bytes.clone())) {
             datum.exposed = Some((hazard, address, sp.offset() - datum.at.offset()));
         }
     };
-    let is_push = moment.sp_after.has_base_of(moment.sp_before) && moment.sp_after.offset() < moment.sp_before.offset();
-    for (access, bytes) in moment.accesses.iter().filter_map(|access| Some((access, bytes_of(access)?))) {
+    let is_push = facts.sp_after.has_base_of(facts.sp_before) && facts.sp_after.offset() < facts.sp_before.offset();
+    for (access, bytes) in facts.accesses.iter().filter_map(|access| Some((access, bytes_of(access)?))) {
         let is_below = access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
         let hit = |datum: &Datum| datum.overlaps(access.at, bytes.clone());
         if !access.is_store {
             // A pop wants what was pushed. Another load wants what the push overwrote, if nothing has read that yet.
-            let is_pop = moment.sp_after != moment.sp_before;
+            let is_pop = facts.sp_after != facts.sp_before;
             for datum in data.iter_mut().filter(|datum| hit(datum)) {
                 let is_wanted = is_below || !(is_pop || datum.is_read);
                 datum.is_read = true;
@@ -136,34 +135,24 @@ fn step(
             }
         } else if is_push && data.iter().any(|datum| hit(datum) && datum.is_loose) {
             data.retain(|datum| !hit(datum) || datum.is_loose);
-            expose(data, moment.sp_before, bytes, Hazard::Push);
+            expose(data, facts.sp_before, bytes, Hazard::Push);
         } else {
             data.retain(|datum| !hit(datum));
-            let datum = Datum {
-                at: access.at,
-                size: bytes.end - bytes.start,
-                stored: address,
-                is_loose: is_below,
-                is_read: false,
-                exposed: None,
-            };
+            let (at, size) = (access.at, bytes.end - bytes.start);
+            let datum = Datum { at, size, stored: address, is_loose: is_below, is_read: false, exposed: None };
             if data.len() < MOST_TRACKED && is_watched(&datum) {
                 data.push(datum);
             }
         }
     }
-    if let Some(call) = moment.call.filter(|call| call.callee.helper.is_none()) {
-        if subject.roles.link == crate::isa::Link::Stack || !call.callee.source.is_in_image() {
+    if let Some(call) = facts.call.filter(|call| call.callee.helper.is_none()) {
+        if subject.roles.pushed_by_call() > 0 || !call.callee.source.is_in_image() {
             expose(data, call.sp, i64::MIN..call.sp.offset(), Hazard::Call);
         }
         expose(data, call.sp, call.sp.offset()..call.sp.offset() + subject.home_area_for(call), Hazard::HomeArea);
     }
-    expose(
-        data,
-        moment.sp_after,
-        i64::MIN..moment.sp_after.offset() - subject.convention.red_zone.0 as i64,
-        Hazard::Signal,
-    );
+    let floor = facts.sp_after.offset() - subject.convention.red_zone.0 as i64;
+    expose(data, facts.sp_after, i64::MIN..floor, Hazard::Signal);
 }
 
 /// A pointer to the function's own data that is passed to a callee, which may also use those bytes as its own.
@@ -187,7 +176,7 @@ pub fn find_loan<'a>(subject: &'a Subject, bytes: Range<i64>, applies: impl Fn(&
         }
         // A pointer that is left over from earlier work is no argument.
         let names = |effect: &Effect| effect.written() == Some(register) || effect.read().any(|read| read == register);
-        let last = subject.moments(site.block).rfind(|moment| moment.effects.iter().any(names))?;
+        let last = subject.facts_in(site.block).rfind(|facts| facts.effects.iter().any(names))?;
         let is_made = last.accesses.is_empty() && last.effects.iter().any(|it| it.written() == Some(register));
         is_made.then_some(Loan { site, register, made: last.decoded.address, offset })
     };
@@ -202,8 +191,8 @@ impl Subject<'_> {
         if size == 0 || !self.keeps_own_convention(call) {
             return 0;
         }
-        let private = self.link.definition(self.unit, &call.callee).filter(|&it| !self.link.is_global(it));
-        private.map_or(size, |definition| self.link.inputs(definition).home_area_taken)
+        let private = self.files.definition(self.unit, &call.callee).filter(|&it| !self.files.is_global(it));
+        private.map_or(size, |definition| self.files.inputs(definition).home_area_taken)
     }
 
     fn keeps_own_convention(&self, call: &Call) -> bool {

@@ -1,27 +1,24 @@
-//! Where a function goes on after one of its `catch` funclets, in the two formats of Microsoft's x64 C++ runtime.
+//! Where a function goes on after one of its `catch` funclets, in the two formats of Microsoft's 64-bit C++ runtime.
 //!
 //! Code is divided into numbered states, and a `try` block is a run of states. A funclet is called with the stack
 //! intact and returns an address in its parent. To the parent, that address is a landing pad.
 
 use std::ops::RangeInclusive;
 
-use super::CallSite;
-use super::windows::Handlers;
+use super::{CallSite, Handlers, format};
+use crate::base::Address;
 use crate::base::bytes::{signed, unsigned};
-use crate::base::units::Address;
 use crate::image::Image;
 
 /// The most entries that are read for one function, over all its tables.
 const MOST_ENTRIES: u64 = 1 << 16;
-/// `lea rax, [rip + distance]`, with which a funclet forms its result.
-const LOAD_RESULT: [u8; 3] = [0x48, 0x8d, 0x05];
 
 /// The states of a `try` block, and one address at which the function goes on after it has caught something.
 type Continuation = (RangeInclusive<i64>, Address);
 /// The address at which each state begins.
 type States = Vec<(Address, i64)>;
 
-struct Reader<'a> {
+struct CatchReader<'a> {
     image: &'a Image,
     at: Address,
     entries_left: u64,
@@ -30,22 +27,22 @@ struct Reader<'a> {
 
 /// Reads the `FuncInfo` at `info`, for the function at `function`.
 pub fn handlers(image: &Image, info: Address, function: Address) -> Option<Handlers> {
-    let mut reader = Reader { image, at: info, entries_left: MOST_ENTRIES, funclets: Vec::new() };
+    let mut reader = CatchReader { image, at: info, entries_left: MOST_ENTRIES, funclets: Vec::new() };
     let is_version_3 = matches!(image.unsigned_at(info, 4)? & 0x1fff_ffff, 0x1993_0520..=0x1993_0522);
     let (continuations, states) = if is_version_3 { reader.version_3()? } else { reader.version_4(function)? };
     reader.count(continuations.len() as u64 * states.len() as u64 / 16)?;
     let mut sites = Vec::new();
     for (index, &(start, state)) in states.iter().enumerate() {
         let end = states.get(index + 1).map(|next| next.0).or(image.unwind_range_at(start).map(|at| at.range.end));
-        // The runtime looks up a call by its return address, which is one past the call's last byte.
-        let range = start.offset(-1)..end.unwrap_or(start).offset(-1);
+        let lag = format(image)?.state_lag;
+        let range = start.offset(-lag)..end.unwrap_or(start).offset(-lag);
         let caught = continuations.iter().filter(|(states, _)| states.contains(&state));
         sites.extend(caught.map(|&(_, landing_pad)| CallSite { range: range.clone(), landing_pad }));
     }
     Some(Handlers { sites, funclets: reader.funclets })
 }
 
-impl Reader<'_> {
+impl CatchReader<'_> {
     fn fixed(&mut self, size: u8) -> Option<i64> {
         let value = signed(self.image.bytes_at(self.at)?, 0, size);
         self.at = self.at + size.into();
@@ -139,13 +136,12 @@ impl Reader<'_> {
         }
     }
 
-    /// The addresses of code that a funclet puts in rax, other than its own.
+    /// The addresses of code that a funclet returns, other than its own.
     fn results_of(&mut self, funclet: Address) -> Option<Vec<Address>> {
         let range = &self.image.unwind_range_at(funclet)?.range;
         let code = self.image.bytes_at(funclet)?.get(..(range.end - funclet) as usize)?;
         self.count(code.len() as u64 / 256)?;
-        let loads = code.windows(7).zip(7..).filter(|(bytes, _)| bytes.starts_with(&LOAD_RESULT));
-        let results = loads.filter_map(|(bytes, end)| Some((funclet + end).offset(signed(bytes, 3, 4)?)));
+        let results = (format(self.image)?.funclet_results)(code, funclet).into_iter();
         let is_inside_code =
             |at: &Address| self.image.unwind_range_at(*at).is_some_and(|outer| outer.range.start != *at);
         Some(results.filter(|at| !range.contains(at)).filter(is_inside_code).collect())

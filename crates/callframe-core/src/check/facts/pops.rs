@@ -1,11 +1,9 @@
 //! Doubts about what unseen callees pop, which the analysis has to infer from their caller.
 
-use super::report::Doubt;
-use super::subject::{Site, Subject};
 use crate::abi::convention::Cleanup;
 use crate::analysis::{CalleeSource, ComesBack};
-use crate::base::target::Platform;
-use crate::base::units::Address;
+use crate::base::Address;
+use crate::check::{Doubt, DoubtReason, Site, Subject};
 use crate::image::CfaRule;
 
 impl Subject<'_> {
@@ -18,22 +16,17 @@ impl Subject<'_> {
             callee.pops.is_none()
                 && i64::from(site.call.popped) > self.word
                 && convention.cleanup != Cleanup::Callee
-                && self.program.image().target().platform == Platform::Linux
+                && !self.image.system().callees_often_pop
                 && self.lacks_expected_record(site.address)
         };
-        self.sites().filter(is_doubtful).map(|site| Doubt {
-            address: site.address,
-            reason: format!(
-                "the stack balances only if {} pops {} bytes; check its file too, or declare its convention",
-                self.callee_name(site.call),
-                site.call.popped
-            ),
-        })
+        let reason =
+            |site: Site| DoubtReason::MayNotPop { callee: self.callee_name(site.call), bytes: site.call.popped };
+        self.sites().filter(is_doubtful).map(move |site| reason(site).at(site.address))
     }
 
     /// A call whose unseen callee pops another amount by the unwind table than by the code around it.
     pub fn disputed_pop(&self) -> Option<Address> {
-        let (image, sp) = (self.program.image(), self.program.isa().dwarf_number(self.roles.stack_pointer));
+        let (image, sp) = (self.image, self.program.isa().dwarf_number(self.roles.stack_pointer));
         let mut guessed = self.sites().filter(|site| !site.is_tail && site.call.callee.pops.is_none()).peekable();
         let rows = image.unwind_rows(image.unwind_range_at(guessed.peek()?.address)?).ok()?;
         let depth = |address: Address| match rows.iter().find(|row| row.range.contains(&address))?.cfa {
@@ -41,8 +34,7 @@ impl Subject<'_> {
             _ => None,
         };
         let is_disputed = |site: &Site| {
-            let popped =
-                self.analysis.graph.last(site.block).and_then(|call| Some(depth(call.address)? - depth(call.end())?));
+            let popped = self.graph.last(site.block).and_then(|call| Some(depth(call.address)? - depth(call.end())?));
             site.call.comes_back == ComesBack::Yes && popped.is_some_and(|popped| popped != i64::from(site.call.popped))
         };
         // A callee in sight that the table is wrong about is the real cause, and the guess only made up for it.

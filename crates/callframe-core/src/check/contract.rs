@@ -1,0 +1,147 @@
+//! What a function owes whoever enters it. The rest of its image decides that, before any rule is judged.
+
+use rustc_hash::FxHashSet;
+
+use super::{Rule, Subject};
+use crate::analysis::{Exit, Function, Program, Surveyed, Value};
+use crate::base::{Address, ByteSize};
+use crate::image::{Binding, ImageKind};
+
+/// So many functions that pop their own arguments, within this distance of a function, show generated code.
+const LEAST_POPPERS: usize = 8;
+const NEAR: ByteSize = ByteSize(1 << 19);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Contract {
+    /// Any caller may rely on the convention.
+    Public,
+    /// Only this image enters it, and its summary carries what it changes to those callers.
+    Private { is_called: bool, is_entered_misaligned: bool },
+    /// Its effects are run in each caller, or its code in each function that jumps into it.
+    Fragment,
+    /// It may keep a private convention with callers that are out of sight.
+    Unknown,
+    /// A runtime's own generator made it, with a convention of its own.
+    Generated,
+    /// Public, unless it takes arguments as only a helper would: it is used here too, or nothing exports it.
+    Shared,
+}
+
+impl Contract {
+    /// Whether the function answers for the rule itself. Otherwise its callers do.
+    pub fn owes(self, rule: Rule) -> bool {
+        use Rule::*;
+        match (self, rule) {
+            (Self::Fragment, _) => rule == ReservedRegister,
+            (Self::Private { .. }, ClobberedRegister | DirectionFlag | FpuState | ControlRegister) => false,
+            (Self::Private { is_entered_misaligned, .. }, MisalignedCall | MisalignedBase) => !is_entered_misaligned,
+            _ => true,
+        }
+    }
+}
+
+/// What one function shows of the others' contracts, and of its own.
+pub struct FunctionTraits {
+    /// The functions of its image that it calls or tail-calls.
+    pub callees: Vec<Address>,
+    tails: Vec<Address>,
+    /// The functions whose code it continues in with its own frame.
+    shares: Vec<Address>,
+    /// The functions that it calls with sp misaligned.
+    misaligns: Vec<Address>,
+    calls_through_pointer: bool,
+    /// Whether it pops its own arguments, which no convention of its instruction set does.
+    is_popper: bool,
+    /// Whether a compiler made it, by its file and its unwind record, and it makes a call.
+    pub is_compiled_caller: bool,
+}
+
+impl FunctionTraits {
+    pub fn of(subject: &Subject) -> Self {
+        let alignment = subject.convention.stack_alignment.0;
+        let in_image = || subject.sites().filter(|site| site.call.callee.source.is_in_image());
+        let misaligned =
+            in_image().filter(|site| !site.is_tail && subject.misalignment(site.call.sp, alignment) != Some(0));
+        let pops = |exit: &Exit| match exit {
+            Exit::Return { to: Value::RETURN_ADDRESS, sp } => sp.as_cfa_offset().is_some_and(|sp| sp.0 > 0),
+            _ => false,
+        };
+        Self {
+            callees: in_image().filter_map(|site| site.call.callee.address).collect(),
+            tails: in_image().filter(|site| site.is_tail).filter_map(|site| site.call.callee.address).collect(),
+            shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
+            misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
+            calls_through_pointer: subject.calls_through_pointer(),
+            is_popper: !subject.program.callees_may_pop() && subject.graph.exits().any(pops),
+            is_compiled_caller: subject.is_surely_compiled() && subject.sites().any(|site| !site.is_tail),
+        }
+    }
+}
+
+/// How the functions of one image use each other.
+pub struct Uses<'a> {
+    program: &'a Program<'a>,
+    tails: FxHashSet<Address>,
+    shared: FxHashSet<Address>,
+    misaligned: FxHashSet<Address>,
+    /// In address order.
+    poppers: Vec<Address>,
+}
+
+impl<'a> Uses<'a> {
+    pub fn gather(program: &'a Program<'a>, survey: &[Surveyed<FunctionTraits>]) -> Self {
+        let all = |list: fn(&FunctionTraits) -> &Vec<Address>| {
+            survey.iter().flat_map(|it| list(&it.result)).copied().collect()
+        };
+        let poppers = survey.iter().filter(|entry| entry.result.is_popper && is_inner(program, entry.function));
+        let poppers = poppers.map(|entry| entry.function.address).collect();
+        let (tails, shared) = (all(|it| &it.tails), all(|it| &it.shares));
+        Self { program, tails, shared, misaligned: all(|it| &it.misaligns), poppers }
+    }
+
+    pub fn contract_of(&self, entry: &Surveyed<FunctionTraits>) -> Contract {
+        let Surveyed { function, is_called, result: ref traits } = *entry;
+        let (program, image, address) = (self.program, self.program.image(), function.address);
+        let (is_used, is_helper) =
+            (is_called || self.tails.contains(&address), program.callee(address).helper.is_some());
+        let before = |limit: u64| self.poppers.partition_point(|popper| popper.0 < limit);
+        let near = before(address.0.saturating_add(NEAR.0)) - before(address.0.saturating_sub(NEAR.0));
+        // With no symbols, few such functions are found, since nothing calls them directly.
+        let is_generated =
+            is_inner(program, function) && (near >= LEAST_POPPERS || traits.is_popper && function.binding.is_none());
+        match function.binding {
+            // The kernel exports its helpers to modules, which call them from inline assembly.
+            _ if is_helper && (image.system().is_kernel || takes_own_address(program, function)) => Contract::Fragment,
+            None | Some(Binding::Local) if is_helper && is_called => Contract::Fragment,
+            // Assembly hands its helpers pointers to other helpers, whose convention nothing shows.
+            None if traits.calls_through_pointer && image.table_leaves_out(address) => Contract::Unknown,
+            None | Some(Binding::Local) if !is_used && self.shared.contains(&address) => Contract::Fragment,
+            None if !is_used && image.unwind_range_at(address).is_none() => Contract::Unknown,
+            _ if is_generated => Contract::Generated,
+            None | Some(Binding::Local) if is_used => {
+                Contract::Private { is_called, is_entered_misaligned: self.misaligned.contains(&address) }
+            }
+            Some(Binding::Hidden) if is_called => Contract::Unknown,
+            Some(Binding::Exported | Binding::Hidden) if !is_used => Contract::Public,
+            _ => Contract::Shared,
+        }
+    }
+}
+
+/// Whether it is inside a linked file, with no unwind record.
+fn is_inner(program: &Program, function: Function) -> bool {
+    let image = program.image();
+    image.kind() != ImageKind::Object
+        && function.binding != Some(Binding::Exported)
+        && image.unwind_range_at(function.address).is_none()
+}
+
+/// Whether the function returns its own return address in a register, which is how i386 code finds itself.
+fn takes_own_address(program: &Program, function: Function) -> bool {
+    let (analysis, mut found) = (program.analyse(function), false);
+    program.replay(&analysis, |step| {
+        let holder = step.after.register_holding(Value::RETURN_ADDRESS);
+        found |= holder.is_some_and(|register| analysis.convention.preserved.contains(register));
+    });
+    found
+}

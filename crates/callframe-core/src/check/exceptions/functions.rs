@@ -1,0 +1,80 @@
+//! The exceptions that are about a whole function.
+
+use crate::base::{Address, Register};
+use crate::check::{Contract, Doubt, DoubtReason, Finding, Rule, Subject, rules};
+use crate::image::SymbolKind;
+
+/// Takes out the findings that are `doubted`, if there are any and `place` finds the cause.
+fn withdraw(
+    findings: &mut Vec<Finding>,
+    doubted: impl Fn(&Finding) -> bool,
+    place: impl FnOnce() -> Option<Address>,
+    reason: &'static str,
+) -> Option<Doubt> {
+    let address = findings.iter().any(&doubted).then(place)??;
+    findings.retain(|finding| !doubted(finding));
+    Some(DoubtReason::Stated(reason).at(address))
+}
+
+/// The child of `clone` goes on in the same code, on a stack of its own.
+pub fn new_thread(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let (start, thread) = subject.new_thread()?;
+    findings.retain(|it| subject.graph.instruction_at(it.address).is_none_or(|it| !thread.contains(&it.block())));
+    Some(DoubtReason::Stated("a new thread starts here, on a stack of its own").at(start))
+}
+
+/// Every finding rests on sp, and so on the guess at what an unseen callee pops.
+pub fn disputed_pop(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let reason = "the code and the unwind table disagree on what this callee pops";
+    withdraw(findings, |_| true, || subject.disputed_pop(), reason)
+}
+
+/// A compiler sends a case that cannot happen to an empty cold part, and so into whatever follows that.
+pub fn stray_branch(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let reason = "this branch leads into another function's frame, if it is ever taken";
+    withdraw(findings, |it| !subject.function.extent().contains(&it.address), || rules::stray_branch(subject), reason)
+}
+
+pub fn entered_with_a_frame(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let entry = || subject.is_entered_with_a_frame().then_some(subject.function.address);
+    withdraw(findings, |_| true, entry, "its unwind record says that it is not entered by a call")
+}
+
+/// `SYM_CODE_START` gives no function's symbol to code that is not called from C.
+pub fn kernel_code(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let (image, entry) = (subject.image, subject.function.address);
+    let is_marked = || image.symbols_at(entry).iter().any(|symbol| symbol.kind == SymbolKind::Function);
+    let reason = "it departs from the convention, and the kernel does not mark it as a function";
+    withdraw(findings, |_| true, || (image.system().is_kernel && !is_marked()).then_some(entry), reason)
+}
+
+/// Without a name, nothing is owed for sure. With one, all but the preserved registers is.
+pub fn private_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let (convention, entry, is_nameless) =
+        (subject.convention, subject.function.address, subject.function.binding.is_none());
+    let breaks = |rule| findings.iter().any(|finding| finding.rule == rule);
+    let is_no_argument = |register: Register| {
+        convention.preserved.contains(register)
+            || register.is_general()
+                && !subject.is_argument_register(register)
+                && convention.hidden_arguments.first() != Some(&register)
+    };
+    let is_private = match subject.contract {
+        Contract::Unknown => true,
+        // Apple's linker lists assembly's labels as functions, so a jump to one looks like a tail call.
+        Contract::Private { is_called: false, .. } if is_nameless && subject.image.table_leaves_out(entry) => true,
+        Contract::Private { .. } => {
+            is_nameless && breaks(Rule::StaleRegister) && subject.calls_through_pointer() && !subject.has_record(entry)
+        }
+        Contract::Shared => breaks(Rule::ClobberedRegister) && subject.inputs().possible.iter().any(is_no_argument),
+        _ => false,
+    };
+    let reason = "it seems to keep a private convention, and not all its callers are known";
+    withdraw(findings, |it| is_nameless || it.rule == Rule::ClobberedRegister, || is_private.then_some(entry), reason)
+}
+
+/// A language's runtime, such as a JavaScript engine, links in code from its own generator.
+pub fn generated_code(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let entry = || (subject.contract == Contract::Generated).then_some(subject.function.address);
+    withdraw(findings, |_| true, entry, "it seems to be generated code, with a convention of its own")
+}

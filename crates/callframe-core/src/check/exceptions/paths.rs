@@ -1,0 +1,101 @@
+//! The exceptions that are about one faulty path.
+
+use crate::analysis::{AnchorKind, Value};
+use crate::check::facts::dataflow::is_proven;
+use crate::check::paths::{Fault, WitnessPath, WitnessStep};
+use crate::check::{Doubt, DoubtReason};
+use crate::image::{ImageKind, Producer};
+use crate::isa::{Effect, Link};
+
+const ADDRESS: Value = Value::RETURN_ADDRESS;
+
+fn doubt_if(path: &WitnessPath, holds: bool, reason: &'static str) -> Option<Doubt> {
+    holds.then(|| DoubtReason::Stated(reason).at(path.last().address))
+}
+
+/// A compiler puts another path's code straight after a call that never returns.
+pub fn call_may_not_return(path: &WitnessPath) -> Option<Doubt> {
+    let holds = path.edges.iter().any(|edge| path.subject.follows_possible_noreturn(edge));
+    doubt_if(path, holds, "a path looks wrong, unless a call on it never returns")
+}
+
+pub fn unproven_edge(path: &WitnessPath) -> Option<Doubt> {
+    doubt_if(path, !path.edges.iter().all(is_proven), "a path through an exception or an unchecked table looks wrong")
+}
+
+/// In a linked 32-bit Windows file, unseen callees pop any amount, and dead code follows calls that never return.
+pub fn guessed_pops(path: &WitnessPath) -> Option<Doubt> {
+    let image = path.subject.image;
+    let is_guessed = image.system().callees_often_pop
+        && image.kind() != ImageKind::Object
+        && path.steps.iter().any(|step| step.call.is_some());
+    let rests_on_sp = !matches!(path.fault, Fault::Direction | Fault::Control(_));
+    doubt_if(path, is_guessed && rests_on_sp, "what its callees pop, or whether they return, is not certain")
+}
+
+/// A compiler unrolls a loop beyond the end of its array, for counts that the program never has.
+pub fn unrolled_overrun(path: &WitnessPath) -> Option<Doubt> {
+    let address =
+        path.compiled_overrun().filter(|_| matches!(path.fault, Fault::ReturnAddress | Fault::Clobbered(_)))?;
+    Some(DoubtReason::Stated("this store overruns a local variable, if it is ever reached").at(address))
+}
+
+/// Codecs allocate a row for each turn, and use sp itself to walk through the rows.
+pub fn loop_releases_allocation(path: &WitnessPath) -> Option<Doubt> {
+    let allocates = |step: &WitnessStep| {
+        let anchor =
+            step.after.get(path.subject.roles.stack_pointer).anchor().map(|id| path.subject.analysis.terms.anchor(id));
+        anchor.is_some_and(|anchor| anchor.site == step.address && matches!(anchor.kind, AnchorKind::Dynamic { .. }))
+    };
+    let holds = matches!(path.fault, Fault::Drift { by: 1.. }) && path.steps.iter().any(allocates);
+    doubt_if(path, holds, "a loop releases an allocation of run-time size, and its turns are not counted")
+}
+
+pub fn return_address_kept_elsewhere(path: &WitnessPath) -> Option<Doubt> {
+    let holds = *path.fault == Fault::ReturnAddress && path.loses_track_of(ADDRESS);
+    doubt_if(path, holds, "the return address is kept outside the frame, as in a switch of context")
+}
+
+/// Text after a call is skipped by returning past it.
+pub fn return_address_adjusted(path: &WitnessPath) -> Option<Doubt> {
+    let adjusts = |step: &WitnessStep| {
+        let mut results = step
+            .effects
+            .iter()
+            .filter(|it| matches!(it, Effect::Set { .. }))
+            .filter_map(|it| Some(step.after.get(it.written()?)));
+        results.any(|value| value.has_base_of(ADDRESS) && value != ADDRESS && step.after.slot_holding(value).is_some())
+    };
+    let holds = *path.fault == Fault::ReturnAddress && path.steps.iter().any(adjusts);
+    doubt_if(path, holds, "the function adjusts its return address")
+}
+
+/// Assembly keeps it in a scratch register across helpers, which may call others of their kind through a pointer.
+pub fn return_address_in_scratch(path: &WitnessPath) -> Option<Doubt> {
+    let subject = path.subject;
+    let loses_a_copy = |step: &WitnessStep| {
+        let mut scratch = subject.roles.general().filter(|&it| subject.roles.link != Link::Register(it));
+        step.call.is_some_and(|call| call.callee.source.is_in_image() && call.callee.helper.is_none())
+            && scratch.any(|it| step.before.get(it) == ADDRESS && step.after.get(it) != ADDRESS)
+    };
+    let holds = *path.fault == Fault::ReturnAddress
+        && subject.producer == Producer::Compiler
+        && path.steps.iter().any(loses_a_copy);
+    doubt_if(path, holds, "whether a callee keeps the register that holds the return address is not certain")
+}
+
+pub fn restored_unseen(path: &WitnessPath) -> Option<Doubt> {
+    let Fault::Clobbered(registers) = *path.fault else { return None };
+    let reason = || DoubtReason::MayBeRestored(path.subject.register_list(registers)).at(path.last().address);
+    path.surely_lost(registers).is_empty().then(reason)
+}
+
+/// A callee's summary also has the registers that a join lost track of.
+pub fn callee_may_preserve(path: &WitnessPath) -> Option<Doubt> {
+    let (Fault::Clobbered(registers), subject) = (path.fault, path.subject) else { return None };
+    let lost = path.surely_lost(*registers);
+    let call =
+        path.culprit(lost.iter().next()?).filter(|call| !subject.files.really_clobbers(subject.unit, &call.callee))?;
+    let (callee, registers) = (subject.callee_name(call), subject.register_list(lost));
+    Some(DoubtReason::CalleeMayPreserve { callee, registers }.at(path.last().address))
+}

@@ -1,0 +1,11 @@
+//! What several rules and exceptions need to know of a function. Nothing here accuses.
+
+pub mod dataflow;
+pub mod exposure;
+pub mod formats;
+pub mod kernel;
+mod outermost;
+mod pops;
+mod returning;
+mod stack;
+pub mod staleness;

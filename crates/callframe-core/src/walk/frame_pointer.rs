@@ -1,0 +1,46 @@
+//! A step along the chain of saved frame pointers.
+
+use super::link::CallMatch;
+use super::stack::{End, FoundBy};
+use super::step::{Cursor, Step, Stepped, Stepper};
+use crate::base::Address;
+
+impl Stepper<'_, '_> {
+    pub fn frame_pointer_step(&self, cursor: &Cursor) -> Stepped {
+        let (forced, word) = (self.only.is_some(), u64::from(self.arch.word_size()));
+        let record = cursor.registers.get(self.roles.frame_pointer);
+        // On AArch64 the last caller's sp is only known to lie above the record.
+        let floor = cursor.frame_pointer_slot.map(|slot| slot + 1).max(cursor.registers.sp(self.arch));
+        let is_record = |&record: &u64| record % word == 0 && Some(Address(record)) >= floor;
+        let applied = record.filter(is_record).map(|record| {
+            self.context(&cursor.registers).through_frame_record(Address(record), self.convention.frame_record)
+        });
+        let Some(Ok(applied)) = applied else {
+            return Stepped::Stuck(if forced { End::EndOfChain } else { self.lack_of_rule(cursor) });
+        };
+        let mut step = self.checked(cursor, FoundBy::FramePointer, applied);
+        if self.convention.frame_record.cfa.is_none() {
+            self.settle_stack_pointer(&mut step);
+        }
+        match step.link {
+            CallMatch::Proven | CallMatch::Signal => Stepped::Caller(step),
+            CallMatch::Possible | CallMatch::Unchecked | CallMatch::Elsewhere if forced => Stepped::Caller(step),
+            _ => Stepped::Refused(step),
+        }
+    }
+
+    /// An AArch64 frame record may be anywhere in its frame, so only the caller's own record says where sp was.
+    fn settle_stack_pointer(&self, step: &mut Step) {
+        let registers = &mut step.caller.registers;
+        let site = self.code.site(registers.pc.offset(-1));
+        let distance = if step.link == CallMatch::Signal { None } else { site.frame_pointer_above_sp };
+        match registers.get(self.roles.frame_pointer).zip(distance) {
+            Some((record, distance)) => step.cfa = Address(record).offset(-distance),
+            None if step.link == CallMatch::Signal => {
+                step.cfa = self.signal_frame_above(step.cfa, registers).unwrap_or(step.cfa)
+            }
+            None => return registers.forget(self.roles.stack_pointer),
+        }
+        registers.set(self.roles.stack_pointer, step.cfa.0);
+    }
+}
