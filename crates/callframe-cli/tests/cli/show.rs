@@ -37,8 +37,16 @@ fn steps_follow_sp_from_the_call_to_the_return() {
     let shown = json("show", &[&"--steps", &"--target=i686-linux-gnu", &scratch.write("add.s", CDECL)]);
     let steps = items(&shown["frames"][0]["steps"]);
     assert_eq!(steps.iter().map(|step| number(&step["sp"])).collect::<Vec<_>>(), [0, -4, -8, -8, -16, -16, -4, 0]);
-    let words =
-        ["on the stack", "call pushes", "Pushes ebp", "frame pointer", "8 bytes", "Stores eax", "restores ebp", "Pops"];
+    let words = [
+        "on the stack",
+        "call pushes",
+        "Saves the caller's ebp",
+        "frame pointer",
+        "8 bytes",
+        "Stores eax",
+        "restores ebp",
+        "Pops",
+    ];
     for (step, words) in steps.iter().zip(words) {
         assert!(step["sentence"].as_str().unwrap().contains(words), "{step}");
     }

@@ -31,7 +31,7 @@ pub use rule::{Rule, Severity};
 use crate::analysis::{Analysis, Options, Progress, Surveyed};
 use crate::image::Image;
 use contract::{Contract, FunctionTraits, Uses};
-use link::LinkedFiles;
+use link::{CALLEE_DEPTH, LinkedFiles};
 use subject::{InstructionFacts, Site, Subject};
 
 /// One image of a link.

@@ -187,8 +187,8 @@ impl<'a> RuleReader<'a> {
         if from_cfa && anchor == AnchorId::CFA {
             return Some(StackAddress { register: None, offset: at.offset(), granules });
         }
-        // The frame pointer moves less often than sp does.
-        let (sp_and_frame_pointer, others) = self.general.split_at(2);
+        // The frame pointer moves less often than sp does, but a walk is likelier to have lost it.
+        let (sp_and_frame_pointer, others) = self.general.split_at(if self.gives_all { 0 } else { 2 });
         sp_and_frame_pointer.iter().rev().chain(others).find_map(|&(register, name)| {
             let base = state.get(register);
             let (_, base_granules) = self.unscaled(base).filter(|base| base.0 == anchor)?;

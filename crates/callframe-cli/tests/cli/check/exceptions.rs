@@ -19,7 +19,7 @@ const INPUTS: &[(&str, &str, &str)] = &[
         ".globl _f; _f: call *%eax; mov %eax, %ebx; ret",
     ),
     ("unrolled-overrun", "gcc -c $CASES/sysv_compiled.S -o out", ""),
-    ("loop-releases-allocation", "gcc -c $CASES/sysv_stack.S -o out", ""),
+    ("loop-releases-allocation", "aarch64-linux-gnu-gcc -c $CASES/aapcs64.S -o out", ""),
     ("return-address-kept-elsewhere", OBJECT, "mov (%rsp), %rax; mov %rax, (%rdi); mov (%rsi), %rax; mov %rax, (%rsp); ret"),
     ("return-address-adjusted", OBJECT, "addq $4, (%rsp); ret"),
     (
@@ -32,7 +32,7 @@ const INPUTS: &[(&str, &str, &str)] = &[
         "callee-may-preserve",
         OBJECT,
         "push %rax; call g; pop %rcx; ret; .type g, @function
-         g: test %edi, %edi; jz 1f; mov %rbx, %rcx; mov $1, %ebx; 1: test %edi, %edi; jz 2f; mov %rcx, %rbx; 2: ret",
+         g: test %edi, %edi; jz 1f; mov %rbx, (%rdi); mov %rsi, %rbx; mov (%rdi), %rbx; 1: ret",
     ),
     ("new-thread", "gcc -c $CASES/sysv_stack.S -o out", ""),
     (
@@ -44,7 +44,7 @@ const INPUTS: &[(&str, &str, &str)] = &[
         "stray-branch",
         LIBRARY,
         ".cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; test %edi, %edi; js 1f; pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc
-         .size f, . - f; ud2; 1: .cfi_startproc; .cfi_def_cfa_offset 32; call abort; .cfi_endproc",
+         .size f, . - f; ud2; 1: .cfi_startproc; .cfi_def_cfa_offset 32; add $24, %rsp; ret; .cfi_endproc",
     ),
     ("entered-with-a-frame", "gcc -c $CASES/sysv_stack.S -o out", ""),
     ("kernel-code", OBJECT, "ret; .globl g; g: mov %rdi, %rbx; ret; .section .modinfo; .byte 0"),

@@ -7,7 +7,8 @@ use super::{address_of, only_image};
 use crate::support::{Scratch, items, json};
 
 const CLANG: &str = "clang-19 --target=aarch64-pc-windows-msvc -Qunused-arguments";
-const RUNTIME: &str = "int _fltused, __security_cookie; void __chkstk(void) {} void __security_check_cookie(void) {}
+const RUNTIME: &str =
+    "int _fltused; long long __security_cookie; void __chkstk(void) {} void __security_check_cookie(void) {}
     void *__guard_check_icall_fptr; double use(void *p, ...) { return 0; }";
 
 /// Functions that keep each count of general and floating-point values across a call, in frames of many sizes.

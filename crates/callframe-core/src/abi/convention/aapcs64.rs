@@ -171,8 +171,9 @@ pub(in crate::abi) fn place(site: &mut Placing) -> Placements {
 fn argument(site: &mut Placing, Argument { ty, extra }: Argument, next: &mut Next) -> ValuePlace {
     let (model, size) = (site.model, site.model.size(ty));
     let apple = model.0.platform == Platform::Apple;
+    let is_ignored = !model.is_standard_arm() && ty.is_empty_record();
     let vector = vector_step(site, ty).filter(|_| !next.only_general || matches!(ty.kind, Kind::Vector { .. }));
-    if ty.is_nontrivial() || (size > 16 && vector.is_none() && !(apple && ty.is_empty_record())) {
+    if ty.is_nontrivial() || (size > 16 && vector.is_none() && !is_ignored) {
         let reason = if ty.is_nontrivial() { NONTRIVIAL } else { "over 16 bytes and not homogeneous, so in memory" };
         return argument(site, Argument { ty: &Placing::pointer(), extra }, next).referenced(reason);
     }
@@ -182,7 +183,7 @@ fn argument(site: &mut Placing, Argument { ty, extra }: Argument, next: &mut Nex
     {
         site.clang_differs("gives no place to a structure that has only unnamed bit-fields");
     }
-    if size == 0 || (apple && ty.is_empty_record()) {
+    if size == 0 || is_ignored {
         return ValuePlace::empty();
     }
     let is_composite = matches!(ty.kind, Kind::Record(_) | Kind::Complex(_));

@@ -72,10 +72,8 @@ impl Fixpoint<'_> {
             Flow::Return(register) => {
                 let to = state.get(register);
                 // A pushed address makes this a jump. One left in the link register by a call is a fault.
-                match to
-                    .as_address()
-                    .filter(|&to| self.program.image.is_code(to) && self.program.roles.link == Link::Stack)
-                {
+                let is_pushed = |&to: &_| self.program.image.is_code(to) && self.program.roles.link == Link::Stack;
+                match to.as_address().filter(is_pushed) {
                     Some(target) => self.jump(tail, self.program.isa.code_address(target), EdgeKind::Taken, state),
                     None => self.returning(to, self.machine.sp(state)),
                 }

@@ -54,10 +54,8 @@ impl Fixpoint<'_> {
         self.note_red_zone_arrays();
         let terms = &self.machine.terms;
         let deepest = |lowest: &Lowest| {
-            let outside_probes = lowest
-                .0
-                .iter()
-                .filter(|value| !value.anchor().is_some_and(|id| terms.is_probe(id) && value.offset() < 0));
+            let is_probe = |value: &Value| value.anchor().is_some_and(|id| terms.is_probe(id) && value.offset() < 0);
+            let outside_probes = lowest.0.iter().filter(|value| !is_probe(value));
             outside_probes.filter_map(|&value| terms.position(value)).map(|at| at.offset.0).min().unwrap_or(0).min(0)
         };
         let is_dynamic = |&sp: &Value| terms.position(sp).is_some_and(|at| at.base_kind == BaseKind::Dynamic);

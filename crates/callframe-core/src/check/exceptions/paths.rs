@@ -3,7 +3,7 @@
 use crate::analysis::{AnchorKind, Value};
 use crate::check::facts::dataflow::is_proven;
 use crate::check::paths::{Fault, WitnessPath, WitnessStep};
-use crate::check::{Doubt, DoubtReason};
+use crate::check::{CALLEE_DEPTH, Doubt, DoubtReason};
 use crate::image::{ImageKind, Producer};
 use crate::isa::{Effect, Link};
 
@@ -94,8 +94,9 @@ pub fn restored_unseen(path: &WitnessPath) -> Option<Doubt> {
 pub fn callee_may_preserve(path: &WitnessPath) -> Option<Doubt> {
     let (Fault::Clobbered(registers), subject) = (path.fault, path.subject) else { return None };
     let lost = path.surely_lost(*registers);
-    let call =
-        path.culprit(lost.iter().next()?).filter(|call| !subject.files.really_clobbers(subject.unit, &call.callee))?;
+    let call = path
+        .culprit(lost.iter().next()?)
+        .filter(|call| !subject.files.really_clobbers(subject.unit, &call.callee, CALLEE_DEPTH))?;
     let (callee, registers) = (subject.callee_name(call), subject.register_list(lost));
     Some(DoubtReason::CalleeMayPreserve { callee, registers }.at(path.last().address))
 }

@@ -10,6 +10,10 @@ pub trait Fact: Clone + PartialEq {
     fn join(&mut self, other: &Self);
 }
 
+impl Fact for () {
+    fn join(&mut self, _: &Self) {}
+}
+
 /// Whether control surely can take the edge, so that a fault along it is real. Not every call with a pad can throw.
 pub fn is_proven(edge: &Edge) -> bool {
     !matches!(edge.kind, EdgeKind::Table { checked: false } | EdgeKind::LandingPad { .. })

@@ -144,7 +144,7 @@ impl Subject<'_> {
 
     /// The registers that are stale at every exit, with callees followed to `depth`.
     pub fn stale_at_exits(&self, depth: u8) -> RegisterSet {
-        let spoiled = |call: &Call| self.files.spoiled_within(self.unit, &call.callee, depth);
+        let spoiled = |call: &Call| self.files.spoiled(self.unit, &call.callee, depth);
         let mut stale = None;
         for (block, mut freshness) in Staleness::with(self, &spoiled).0 {
             self.run_freshness(block, &mut freshness, &spoiled, |_, _, _| {});

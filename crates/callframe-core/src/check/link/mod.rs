@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-pub use inputs::Inputs;
+pub use {inputs::Inputs, needs::CALLEE_DEPTH};
 
 use super::{Contract, Subject, Unit};
 use crate::analysis::{Callee, CalleeSource, Function, Options, Program};

@@ -10,13 +10,13 @@ use crate::check::{Contract, Subject};
 use crate::image::{Binding, Producer};
 
 /// How many calls deep these questions are followed. Nothing deeper accuses anyone.
-const DEPTH: u8 = 3;
+pub const CALLEE_DEPTH: u8 = 3;
 const ANY: u16 = u16::MAX;
 
 impl LinkedFiles<'_> {
     /// Whether a callee of `unit` is content with an sp that is `misalignment` bytes past a boundary at the call.
     pub fn tolerates(&self, unit: usize, callee: &Callee, misalignment: i64) -> bool {
-        self.tolerated(unit, callee, DEPTH) >> (misalignment & 15) & 1 == 1
+        self.tolerated(unit, callee, CALLEE_DEPTH) >> (misalignment & 15) & 1 == 1
     }
 
     /// A bit for each misalignment that the callee is content with.
@@ -30,32 +30,24 @@ impl LinkedFiles<'_> {
 
     /// Whether some single path through a callee of `unit` changes a preserved register. Its summary says so already
     /// if a join has lost track of one.
-    pub fn really_clobbers(&self, unit: usize, callee: &Callee) -> bool {
-        self.really_clobbers_within(unit, callee, DEPTH)
-    }
-
-    fn really_clobbers_within(&self, unit: usize, callee: &Callee, depth: u8) -> bool {
+    pub fn really_clobbers(&self, unit: usize, callee: &Callee, depth: u8) -> bool {
         let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
         let Some(function) = self.function(definition) else { return false };
         let analysis = self.program(definition.unit).analyse_thoroughly(function);
         let subject = Subject::new(self, definition.unit, &analysis, Contract::Public);
-        let is_real = |call: &Call| depth == 0 || self.really_clobbers_within(definition.unit, &call.callee, depth - 1);
+        let is_real = |call: &Call| depth == 0 || self.really_clobbers(definition.unit, &call.callee, depth - 1);
         paths::search(&subject).witnesses.iter().any(|witness| {
             let (Fault::Clobbered(lost), Some(path)) = (&witness.fault, WitnessPath::of(&subject, witness)) else {
                 return false;
             };
             path.edges.iter().all(|edge| is_proven(edge) && !subject.follows_possible_noreturn(edge))
                 && path.compiled_overrun().is_none()
-                && lost.iter().next().and_then(|it| path.culprit(it)).is_none_or(is_real)
+                && path.surely_lost(*lost).iter().next().is_some_and(|it| path.culprit(it).is_none_or(is_real))
         })
     }
 
     /// The registers that a callee of `unit` may leave with nothing of use in them.
-    pub fn spoiled(&self, unit: usize, callee: &Callee) -> RegisterSet {
-        self.spoiled_within(unit, callee, DEPTH)
-    }
-
-    pub(in crate::check) fn spoiled_within(&self, unit: usize, callee: &Callee, depth: u8) -> RegisterSet {
+    pub fn spoiled(&self, unit: usize, callee: &Callee, depth: u8) -> RegisterSet {
         let program = self.program(unit);
         let convention = callee.address.map_or(program.convention(), |address| program.convention_at(address));
         let Some(definition) = self.definition(unit, callee) else {

@@ -1,7 +1,7 @@
 //! Ways in which a value may come back on a path, though the analysis has lost it.
 
 use super::{WitnessPath, WitnessStep};
-use crate::analysis::Value;
+use crate::analysis::{Access, Value};
 use crate::base::{Register, RegisterSet};
 use crate::isa::{Effect, Extent, Operand, Operation};
 
@@ -36,18 +36,10 @@ fn may_come_back(path: &WitnessPath, register: Register) -> bool {
     let loads = last.effects.iter().any(|effect| matches!(effect, Effect::Load { .. }));
     let reads_own = |step: &WitnessStep| step.effects.iter().any(|effect| effect.read().any(|read| read == register));
     // Saved in a structure, or by a pointer that was lost, and loaded from somewhere as unknown.
-    let is_unplaced = last
-        .accesses
-        .iter()
-        .all(|access| access.indexed || access.at.is_presumed() || access.at.as_cfa_offset().is_none());
-    let through_memory = loads
-        && (path.loses_track_of(entry)
-            || (is_unplaced
-                && !last.accesses.is_empty()
-                && last
-                    .before
-                    .slot_holding(entry)
-                    .is_some_and(|slot| last.accesses.iter().all(|access| !access.at.has_base_of(slot)))));
+    let is_unplaced = |it: &Access| it.indexed || it.at.is_presumed() || it.at.as_cfa_offset().is_none();
+    let is_apart = |slot| last.accesses.iter().all(|access| is_unplaced(access) && !access.at.has_base_of(slot));
+    let misses_save = !last.accesses.is_empty() && last.before.slot_holding(entry).is_some_and(is_apart);
+    let through_memory = loads && (path.loses_track_of(entry) || misses_save);
     // Packed into another register by an instruction that is not modelled, and taken out by one.
     let is_packed = |step: &WitnessStep| {
         step.before.get(register) == entry && !step.writes(register) && step.effects.contains(&Effect::Use(register))
@@ -63,16 +55,11 @@ fn may_come_back(path: &WitnessPath, register: Register) -> bool {
             _ => None,
         })
     };
+    let is_mixed_away = |it: &WitnessStep| it.before.get(register) == entry && !it.writes(register) && reads_own(it);
     let undoes = match (operation(writers[0]), operation(last)) {
         (Some((Operation::Add, a)), Some((Operation::Subtract, b)))
         | (Some((Operation::Subtract, a)), Some((Operation::Add, b))) => a == b,
-        (Some((Operation::Xor, a)), Some((Operation::Xor, b))) => {
-            a == b
-                || path
-                    .steps
-                    .iter()
-                    .any(|step| step.before.get(register) == entry && !step.writes(register) && reads_own(step))
-        }
+        (Some((Operation::Xor, a)), Some((Operation::Xor, b))) => a == b || path.steps.iter().any(is_mixed_away),
         (None, None) => register.is_general() && writers.len() == 2,
         _ => false,
     };

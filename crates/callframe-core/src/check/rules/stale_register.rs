@@ -8,7 +8,7 @@ use crate::analysis::{BlockId, Call};
 use crate::base::{Address, Bank, Part, Register, RegisterSet};
 use crate::check::facts::dataflow::is_proven;
 use crate::check::facts::staleness::{Spoiled, Staleness, at_worst, depends_on, spoilers};
-use crate::check::{Finding, InstructionFacts, Rule, Site, Subject};
+use crate::check::{CALLEE_DEPTH, Finding, InstructionFacts, Rule, Site, Subject};
 use crate::image::Producer;
 use crate::isa::{Effect, Operand, Operation};
 
@@ -31,7 +31,7 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
         return Vec::new();
     }
     let spoiled = |call: &Call| match suspects.contains(&call.callee.address) {
-        true => subject.files.spoiled(subject.unit, &call.callee),
+        true => subject.files.spoiled(subject.unit, &call.callee, CALLEE_DEPTH),
         false => RegisterSet::EMPTY,
     };
     let (mut findings, mut blamed) = (Vec::new(), FxHashSet::default());

@@ -50,7 +50,7 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             || subject.producer != Producer::Compiler
             || owner.is_none_or(|owner| owner.is_part)
     };
-    let proven = subject.solve(Reached, |_, _| {}).into_iter().map(|(block, _)| block).filter(is_own);
+    let proven = subject.solve((), |_, _| {}).into_iter().map(|(block, _)| block).filter(is_own);
     subject.program.replay_blocks(subject.analysis, proven, |step| {
         let is_call = matches!(step.exit, Exit::Call(call) if call.callee.helper.is_none());
         let worth_a_look =
@@ -121,13 +121,6 @@ fn columns(subject: &Subject) -> Vec<(DwarfRegister, Register)> {
     whole.filter_map(|register| Some((subject.program.isa().dwarf_number(register)?, register))).collect()
 }
 
-#[derive(Clone, PartialEq)]
-struct Reached;
-
-impl crate::check::facts::dataflow::Fact for Reached {
-    fn join(&mut self, _: &Self) {}
-}
-
 fn test(
     subject: &Subject,
     row: &TableRow,
@@ -167,7 +160,13 @@ fn test(
         columns.iter().map(|&(number, register)| (number, Some(register), Some(register), Value::entry(register)));
     places.chain([(row.return_column, None, link, Value::RETURN_ADDRESS)]).find_map(|(number, named, home, value)| {
         let real = || state.slot_holding(value).and_then(Value::as_cfa_offset).map(|at| at.0);
-        match row.rule(number) {
+        let rule = match row.rule(number) {
+            Some(&RegisterRule::AtRegister(base, by)) => {
+                Some(&RegisterRule::AtCfa(state.get(isa.dwarf_register(base)?).plus(by).as_cfa_offset()?))
+            }
+            rule => rule,
+        };
+        match rule {
             Some(&RegisterRule::AtCfa(at)) => {
                 let slot = state.read(Value::at_cfa(at));
                 // A slot that was popped and then used again no longer matters once the register is back.

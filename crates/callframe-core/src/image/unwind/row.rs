@@ -46,6 +46,8 @@ pub enum RegisterRule {
     InRegister(DwarfRegister),
     /// Saved at this offset from the CFA.
     AtCfa(CfaOffset),
+    /// Saved at this offset from another register.
+    AtRegister(DwarfRegister, i64),
     /// Saved at the address that the expression gives.
     AtExpression(Expression),
     /// The value is the CFA plus this offset.
@@ -87,6 +89,7 @@ impl RegisterRule {
             Self::Same => Recovered::Value(state.register(number)?),
             Self::InRegister(other) => Recovered::Value(state.register(other)?),
             Self::AtCfa(offset) => Recovered::SavedAt(cfa.offset(offset.0)),
+            Self::AtRegister(base, offset) => Recovered::SavedAt(Address(state.register(base)?).offset(offset)),
             Self::AtExpression(ref expression) => Recovered::SavedAt(Address(expression.evaluate(Some(cfa), state)?)),
             Self::IsCfa(offset) => Recovered::Value(cfa.offset(offset.0).0),
             Self::IsExpression(ref expression) => Recovered::Value(expression.evaluate(Some(cfa), state)?),

@@ -11,6 +11,7 @@ use crate::image::Image;
 use crate::image::bytes::{c_string, text};
 use crate::image::imports::Import;
 use crate::image::symbols::{Binding, SymbolKind};
+use std::ops::Range;
 
 /// How the names of the C runtime's libraries start. Their C functions are cdecl.
 const C_RUNTIMES: [&str; 4] = ["api-ms-win-crt-", "msvcr", "ucrtbase", "vcruntime"];
@@ -43,15 +44,17 @@ pub fn read<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) {
     }
 }
 
-/// Whether the load configuration points at the metadata of code in two instruction sets.
-pub fn is_hybrid<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &Image) -> bool {
+/// The ranges of x64 code, if the load configuration points at the metadata of code in two instruction sets.
+pub fn hybrid_x64_code<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &Image) -> Option<Vec<Range<Address>>> {
     const METADATA: u64 = 0xc8;
-    let start = file
-        .data_directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG)
-        .map(|at| image.base + at.virtual_address.get(LE).into());
-    start.is_some_and(|start| {
-        image.unsigned_at(start, 4) > Some(METADATA) && image.unsigned_at(start + METADATA, 8) > Some(0)
-    })
+    let start = image.base + file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_LOAD_CONFIG)?.virtual_address.get(LE).into();
+    let metadata =
+        Address(image.unsigned_at(start + METADATA, 8).filter(|_| image.unsigned_at(start, 4) > Some(METADATA))?);
+    let (map, count) = (image.base + image.unsigned_at(metadata + 4, 4)?, image.unsigned_at(metadata + 8, 4)?);
+    // The low bits of each start give its instruction set.
+    let entries = (0..count).map_while(|nth| image.unsigned_at(map + 8 * nth, 8)).filter(|entry| entry & 3 == 2);
+    let range = |entry: u64| image.base + (entry & 0xffff_fffc)..image.base + (entry & 0xffff_fffc) + (entry >> 32);
+    Some(entries.map(range).collect())
 }
 
 fn exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, image: &mut Image) -> Result<(), Error> {

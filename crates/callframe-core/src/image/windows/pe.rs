@@ -64,10 +64,13 @@ fn read_as<Pe: ImageNtHeaders>(data: &SharedBytes) -> Result<Image, Error> {
         symbol.address(base.0, &file.section_table()).ok().flatten().map(Address)
     });
     // An ARM64EC file passes for x64. One that says Arm64 starts with a plain Arm64 half.
-    if directories::is_hybrid(&file, &image) && header.machine.get(LE) == pe::IMAGE_FILE_MACHINE_AMD64 {
+    let x64_code = directories::hybrid_x64_code(&file, &image);
+    if x64_code.is_some() && header.machine.get(LE) == pe::IMAGE_FILE_MACHINE_AMD64 {
         return Err(refusal::instruction_set(HYBRID));
     }
     directories::read(&file, &mut image);
+    image.data_in_code = x64_code.unwrap_or_default();
+    image.function_starts.retain(|start| !image.data_in_code.iter().any(|code| code.contains(start)));
     image.symbols.sort();
     if let Some(table) = file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION) {
         let (start, size) = table.address_range();

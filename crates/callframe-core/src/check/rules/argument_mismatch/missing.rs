@@ -6,7 +6,7 @@ use crate::analysis::{Call, CalleeSource};
 use crate::base::{Register, RegisterSet};
 use crate::check::facts::staleness::{Freshness, at_worst, spoilers};
 use crate::check::link::{Definition, Inputs};
-use crate::check::{Finding, Rule, Site, Subject};
+use crate::check::{CALLEE_DEPTH, Finding, Rule, Site, Subject};
 use crate::image::Producer;
 
 /// Whether a glance at the callee's first instructions leaves room for a mismatch. Most calls end here.
@@ -90,8 +90,8 @@ pub fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inpu
 fn is_really_stale(subject: &Subject, site: Site, register: Register) -> bool {
     let worst = |call: &Call| at_worst(subject, call);
     let before = spoilers(subject, site.block, register, &worst);
-    !before.is_empty()
-        && before.iter().all(|earlier| subject.files.spoiled(subject.unit, &earlier.call.callee).contains(register))
+    let spoils = |it: &Site| subject.files.spoiled(subject.unit, &it.call.callee, CALLEE_DEPTH).contains(register);
+    !before.is_empty() && before.iter().all(spoils)
 }
 
 /// Every register, if this function is public and so is given nothing outside its convention's registers.

@@ -197,11 +197,20 @@ fn own_count(codes: &[UnwindCode]) -> usize {
     codes.iter().take_while(|code| !matches!(code, UnwindCode::Parent)).count()
 }
 
+/// How many instructions an epilogue has, with the return that follows one which leaves nothing on the stack.
+fn epilogue_count(codes: &[UnwindCode]) -> u64 {
+    (own_count(codes) + usize::from(own_count(codes) + 1 >= codes.len())) as u64
+}
+
 fn add_ranges(image: &Image, table: &Range<Address>, ranges: &mut Vec<UnwindRange>) {
     let entries =
         (table.start.0..table.end.0).step_by(8).map_while(|at| Some((relative(image, Address(at))?, Address(at) + 4)));
     for (start, at) in entries {
-        let Some(Description { length, prologue, .. }) = describe(image, at) else { continue };
+        let Some(Description { mut length, prologue, epilogues, .. }) = describe(image, at) else { continue };
+        // MSVC ends a fragment before its last return, which needs no record.
+        let is_cut =
+            epilogues.iter().any(|(start, codes)| start.is_some_and(|it| it + 4 * epilogue_count(codes) > length));
+        length += 4 * u64::from(is_cut && relative(image, at + 4) != Some(start + length));
         // A fragment does not name its function. Most go on from the record before.
         let before = ranges.last().filter(|last| last.range.end == start);
         let parent = (own_count(&prologue) < prologue.len())
@@ -211,18 +220,17 @@ fn add_ranges(image: &Image, table: &Range<Address>, ranges: &mut Vec<UnwindRang
 }
 
 fn rows(image: &Image, range: &Range<Address>, at: Address) -> Rows {
-    let Description { length, prologue, epilogues, .. } =
+    let Description { prologue, epilogues, .. } =
         describe(image, at).ok_or_else(|| Error::malformed("its unwind codes cannot be read"))?;
-    let own = own_count(&prologue);
+    let (own, length) = (own_count(&prologue), range.end - range.start);
     let mut changes: Vec<(u64, &[UnwindCode])> =
         (0..=own).map(|done| (4 * done as u64, &prologue[own - done..])).collect();
     for (start, codes) in &epilogues {
-        // `end` stands for the return, and a fragment's epilogue has none.
-        let count = own_count(codes) + usize::from(own_count(codes) == codes.len());
-        let start = start.unwrap_or(length.saturating_sub(4 * count as u64));
+        let count = epilogue_count(codes);
+        let start = start.unwrap_or(length.saturating_sub(4 * count));
         while changes.pop_if(|last| last.0 >= start).is_some() {}
-        changes.extend((0..count).map(|done| (start + 4 * done as u64, &codes[done..])));
-        changes.push((start + 4 * count as u64, &prologue));
+        changes.extend((0..count).map(|done| (start + 4 * done, &codes[done as usize..])));
+        changes.push((start + 4 * count, &prologue));
     }
     let ends = changes.iter().skip(1).map(|next| next.0.min(length)).chain([length]);
     let spans = changes.iter().zip(ends).filter(|(change, end)| change.0 < *end);
@@ -233,13 +241,19 @@ fn row(range: Range<Address>, codes: &[UnwindCode]) -> Result<TableRow, Error> {
     let by = |register, offset| CfaRule::Register { register: DwarfRegister(register), offset };
     let (mut row, mut depth, mut frame) =
         (TableRow::new(range, by(SP, 0), DwarfRegister(LR), Coverage::Everywhere), 0, None);
+    let lowered = |code: &UnwindCode| if let UnwindCode::Store { lowers, .. } = code { *lowers } else { 0 };
+    let total: i64 = codes.iter().map(lowered).sum();
     for &code in codes.iter().rev() {
         match code {
             UnwindCode::Store { lowers, at, step, registers } => {
                 depth += lowers;
                 for (register, offset) in registers.into_iter().flatten().map(DwarfRegister).zip([at, at + step]) {
-                    let first = row.rule(register).cloned();
-                    row.set(register, first.or(Some(RegisterRule::AtCfa(CfaOffset(offset - depth)))));
+                    // Once x29 is set, the body may move sp further than the codes say.
+                    let place = match frame {
+                        Some(_) => RegisterRule::AtRegister(DwarfRegister(SP), total - depth + offset),
+                        None => RegisterRule::AtCfa(CfaOffset(offset - depth)),
+                    };
+                    row.set(register, row.rule(register).cloned().or(Some(place)));
                 }
             }
             UnwindCode::SetFrame(offset) => frame = frame.or(Some(by(FP, depth - offset))),
