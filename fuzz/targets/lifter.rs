@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|code: &[u8]| {
             Some(instruction) => assert!((1..=code.len()).contains(&instruction.length.into())),
             None => assert!(effects.is_empty()),
         }
-        isa.disassemble(code, CodeAddress::usual(start), &|_| None);
+        isa.disassemble(code, CodeAddress::usual(start), &|_, _| None);
         for platform in [Platform::Linux, Platform::Windows] {
             isa.helper(platform, None, code);
         }

@@ -33,7 +33,10 @@ pub enum Measure {
 
 /// What is known of one frame's size.
 pub struct FrameSize {
+    /// With the red zone that is surely used.
     pub fixed: ByteSize,
+    /// The rest of the red zone, if a pointer or an index may reach it.
+    pub unplaced: ByteSize,
     pub dynamic: bool,
     pub complete: bool,
 }
@@ -49,7 +52,15 @@ impl Breach {
         let budget = config.frame_budget(takes, flag)?;
         let allocated = if size.dynamic { config.dynamic_limit(takes) } else { Some(ByteSize(0)) };
         let bytes = size.fixed + allocated.unwrap_or_default();
-        Self::of(function, Measure::Frame, budget, bytes, size.complete && allocated.is_some())
+        Self::of(
+            function,
+            Measure::Frame,
+            budget,
+            bytes,
+            size.complete
+                && allocated.is_some()
+                && (bytes > budget && size.unplaced.0 == 0 || bytes + size.unplaced <= budget),
+        )
     }
 }
 
@@ -57,7 +68,7 @@ impl Breach {
 pub fn report(breaches: &[Breach]) -> Outcome {
     for Breach { function, measure, budget, bytes, exceeded, is_bound } in breaches.iter().take(MOST_REPORTED) {
         let (what, doubt) = match measure {
-            Measure::Frame => ("frame", "it is dynamic or incomplete"),
+            Measure::Frame => ("frame", "it is dynamic or incomplete, or a pointer reaches into its red zone"),
             Measure::Depth => ("depth", "it has gaps"),
         };
         let function = output::plain(function);

@@ -89,6 +89,11 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
+/// Lets a gate go on to its verdict when the reader of its output has left.
+pub fn unless_closed(printed: anyhow::Result<()>) -> anyhow::Result<()> {
+    printed.or_else(|error| if is_closed_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
 pub fn report_error(error: &anyhow::Error) {
     report(ERROR, "error", format_args!("{error:#}"));
 }

@@ -26,6 +26,9 @@ pub struct ListedFunction {
     pub dynamic: bool,
     /// The bytes that are used below sp.
     pub red_zone: ByteSize,
+    /// The most that may be, where a pointer or an index may reach further.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub red_zone_at_most: Option<ByteSize>,
     /// Whether every reachable instruction was followed, and the CFA is known at each.
     pub complete: bool,
     /// Where and why the function could not be followed. Its frame may then be larger than `frame_size`.
@@ -56,6 +59,7 @@ impl ListedFunction {
         Self {
             dynamic: analysis.dynamic,
             red_zone: analysis.red_zone,
+            red_zone_at_most: Some(analysis.red_zone_at_most).filter(|&most| most > analysis.red_zone),
             complete: analysis.is_complete(),
             gaps: gaps_of(program, analysis),
             ..Self::ordinary(program, analysis.function.address, analysis.frame_size)

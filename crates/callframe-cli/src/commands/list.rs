@@ -5,7 +5,7 @@ use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
-use callframe_core::base::Arch;
+use callframe_core::base::{Arch, ByteSize};
 use callframe_core::listing::{self, ListedFunction};
 use clap::Args;
 use rayon::prelude::*;
@@ -100,17 +100,23 @@ impl List {
         }
         // The process is about to end, and freeing each name first would take a twentieth of its time.
         let listing = ManuallyDrop::new(Listing { files, breaches });
-        match self.format {
-            Format::Json => output::print_partial_json(&*listing, &failures)?,
-            Format::Text => print_table(&listing.files, &self.files, total)?,
-        }
+        output::unless_closed(match self.format {
+            Format::Json => output::print_partial_json(&*listing, &failures),
+            Format::Text => print_table(&listing.files, &self.files, total),
+        })?;
         Ok(failures.outcome().max(budget::report(&listing.breaches)))
     }
 
     fn breach(&self, function: &ListedFunction, config: &Config) -> Option<Breach> {
         let names = || [&function.name, &function.symbol].into_iter().chain(&function.aliases);
         let takes = |pattern: &Pattern| names().any(|name| pattern.matches(name));
-        let size = FrameSize { fixed: function.frame_size, dynamic: function.dynamic, complete: function.complete };
+        let unplaced = ByteSize(function.red_zone_at_most.map_or(0, |most| most.0 - function.red_zone.0));
+        let size = FrameSize {
+            fixed: function.frame_size + function.red_zone,
+            unplaced,
+            dynamic: function.dynamic,
+            complete: function.complete,
+        };
         Breach::of_frame(&function.name, size, config, &takes, self.max_frame)
     }
 }
@@ -161,7 +167,9 @@ fn print_table(files: &[ListedFile], named: &[PathBuf], total: usize) -> anyhow:
         if function.dynamic {
             write!(out, "  {DIM}[dynamic]{DIM:#}")?;
         }
-        if function.red_zone.0 > 0 {
+        if let Some(most) = function.red_zone_at_most {
+            write!(out, "  {DIM}[and up to {most} in the red zone]{DIM:#}")?;
+        } else if function.red_zone.0 > 0 {
             write!(out, "  {DIM}[and {} in the red zone]{DIM:#}", function.red_zone)?;
         }
         if let Some(gap) = function.gaps.first() {

@@ -145,6 +145,9 @@ fn print_table(out: &mut impl Write, member: &MemberFunction, named: &Path) -> s
         let style = if index == 0 { DIM } else { anstyle::Style::new() };
         writeln!(out, "{style}{}{style:#}", text.trim_end())?;
     }
+    for call in &function.assumed_not_to_return {
+        writeln!(out, "  {WARNING}this takes the call at {call} never to return{WARNING:#}")?;
+    }
     for gap in &function.gaps {
         writeln!(out, "  {WARNING}incomplete at {}: {}{WARNING:#}", gap.address, gap.reason)?;
     }

@@ -42,6 +42,12 @@ impl Triple {
         name(self.target).filter(|_| !self.mingw).map(|_| self.target)
     }
 
+    /// The types that the C library of the triple `text` declares otherwise than its platform's usual one, as C.
+    pub fn own_types(text: &str) -> &'static str {
+        const MUSL: &str = "typedef int int_fast16_t, int_fast32_t; typedef unsigned uint_fast16_t, uint_fast32_t;";
+        if text.to_ascii_lowercase().contains("musl") { MUSL } else { "" }
+    }
+
     /// x32 and Android are refused, since their types differ. An instruction set alone means Linux.
     fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_lowercase().replace("x86-64", "x86_64");

@@ -17,6 +17,7 @@ mod discover;
 mod domain;
 mod flow;
 mod functions;
+mod link;
 mod lookup;
 mod options;
 mod program;
@@ -35,6 +36,7 @@ pub use domain::{
 };
 pub use flow::{Block, BlockId, Call, ComesBack, Decoded, Edge, EdgeKind, Exit, Gap, GapReason, Graph};
 pub use functions::{Function, Functions};
+pub use link::{Definition, Definitions, Unit, link};
 pub use lookup::LookupError;
 pub use options::{Declaration, Options};
 pub use program::Program;

@@ -101,6 +101,45 @@ impl<'a> Program<'a> {
         flow::follow(self, function, RETRY_DEPTH)
     }
 
+    #[inline]
+    pub fn may_be_code(&self, address: Address) -> bool {
+        self.code.contains(&address)
+    }
+
+    /// Whether a pointer to `address` can be called.
+    pub(super) fn is_callable(&self, address: Address) -> bool {
+        self.image.is_code(address) || self.image.import_at(address).is_some()
+    }
+
+    /// Whether the function at `address` need not keep the convention: it is private, and not surely a compiler's.
+    pub fn is_private_assembly(&self, address: Address) -> bool {
+        let is_compiled = matches!(self.image.producer_of(address), image::Producer::Compiler | image::Producer::Go);
+        (!is_compiled || self.image.table_leaves_out(address))
+            && self.functions.starting_at(address).is_none_or(|it| it.binding != Some(image::Binding::Exported))
+    }
+
+    pub fn calls_helpers(&self, analysis: &Analysis) -> bool {
+        let mut callees =
+            analysis.calls().map(|(_, call)| &call.callee).filter(|it| it.source.is_in_image() && it.helper.is_none());
+        callees.any(|callee| callee.address.is_some_and(|address| self.is_private_assembly(address)))
+    }
+
+    /// The analysis with what its helpers really change, if it has any.
+    pub fn with_helpers(&self, analysis: &Analysis) -> Option<Analysis> {
+        (analysis.graph.instruction_count() > 0 && self.calls_helpers(analysis))
+            .then(|| self.analyse_thoroughly(analysis.function))
+    }
+
+    /// The calls that are taken never to return only because of what follows them, in code that nothing vouches for.
+    pub fn guessed_dead_ends<'b>(&self, analysis: &'b Analysis) -> impl Iterator<Item = (Address, &'b flow::Call)> {
+        analysis.graph.reached().filter_map(|(id, block)| match &block.exit {
+            flow::Exit::Call(call) if call.callee.returns && call.comes_back != flow::ComesBack::Yes => {
+                Some((analysis.graph.last(id)?.address, call)).filter(|(site, _)| !self.image.vouches_for(*site))
+            }
+            _ => None,
+        })
+    }
+
     /// The symbol of the function or import at `address`.
     pub fn symbol_at(&self, address: Address) -> Option<&'a str> {
         let defined = self.image.symbols_at(address).first().map(|symbol| self.image.name(symbol));
@@ -120,7 +159,17 @@ impl<'a> Program<'a> {
 
     /// The instruction at `address` as text, with a name for the function that it goes to.
     pub fn disassemble(&self, address: Address) -> Option<String> {
-        let name = |target: Address| {
+        let name = |target: Address, is_branch: bool| {
+            // An object's addresses are made up, so the number would mean nothing.
+            if !is_branch {
+                let section =
+                    self.image.place(target).section.filter(|_| self.image.kind() == image::ImageKind::Object);
+                let symbol = self
+                    .symbol_at(target)
+                    .filter(|_| self.image.kind() == image::ImageKind::Object)
+                    .map(|_| self.name_at(target).into_owned());
+                return symbol.or_else(|| Some(format!("{}+{}", section?, self.image.place(target).address)));
+            }
             let seen_through = self.image.section_at(target).filter(|section| section.stubs);
             let target = seen_through.and_then(|_| self.callee(target).address).unwrap_or(target);
             Some(match self.symbol_at(target) {

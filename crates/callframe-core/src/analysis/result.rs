@@ -21,6 +21,8 @@ pub struct Analysis {
     pub dynamic: bool,
     /// The bytes that are used below the deepest sp.
     pub red_zone: ByteSize,
+    /// The same, with all that a pointer or an index may reach.
+    pub red_zone_at_most: ByteSize,
     /// Where the analysis lost track, in address order.
     pub gaps: Vec<Gap>,
     /// The extents outside its own that the function continues in: cold parts and shared tails.

@@ -32,7 +32,7 @@ pub enum Bank {
     General(u8),
     /// Holds a value between the effects of one instruction.
     Temporary(u8),
-    /// A floating-point control register: 0 is MXCSR or FPCR, and 1 the x87 control word.
+    /// A control register: 0 is MXCSR or FPCR, 1 the x87 control word, and 3 [`Register::DIRECTION`].
     Control(u8),
     /// st0 to st7. The lifter reports x87 and MMX use as mode changes, so only conventions name these.
     X87(u8),
@@ -45,6 +45,9 @@ impl Register {
     pub const COUNT: usize = 160;
     /// General registers and temporaries come first, so that they index an array.
     pub const SCALAR_COUNT: usize = 36;
+
+    /// The flags, for the sake of the x86 direction flag. Its entry value stands for any flags in which that is clear.
+    pub const DIRECTION: Self = Self::control(3);
 
     pub const fn general(number: u8) -> Self {
         Self(number & 31)
@@ -128,6 +131,9 @@ pub struct RegisterSet([u64; 3]);
 impl RegisterSet {
     pub const EMPTY: Self = Self([0; 3]);
     pub const ALL: Self = Self([u64::MAX, u64::MAX, u32::MAX as u64]);
+
+    /// The floating-point control registers.
+    pub const CONTROL: Self = Self::span(Register::control(0), Register::control(2));
 
     pub const fn of(registers: &[Register]) -> Self {
         let (mut set, mut at) = (Self::EMPTY, 0);

@@ -5,7 +5,8 @@ use rustc_hash::FxHashSet;
 use super::{Rule, Subject};
 use crate::analysis::{Exit, Function, Program, Surveyed, Value};
 use crate::base::{Address, ByteSize};
-use crate::image::{Binding, ImageKind};
+use crate::image::{Binding, ImageKind, Producer};
+use crate::isa::Link;
 
 /// So many functions that pop their own arguments, within this distance of a function, show generated code.
 const LEAST_POPPERS: usize = 8;
@@ -16,15 +17,17 @@ pub enum Contract {
     /// Any caller may rely on the convention.
     Public,
     /// Only this image enters it, and its summary carries what it changes to those callers.
-    Private { is_called: bool, is_entered_misaligned: bool },
+    Private { is_called: bool, is_entered_misaligned: bool, is_pointed_at: bool, is_sp_relied_on: bool },
     /// Its effects are run in each caller, or its code in each function that jumps into it.
-    Fragment,
+    Fragment { is_pointed_at: bool },
+    /// The system starts a process here, with sp aligned and no return address.
+    ProcessEntry,
     /// It may keep a private convention with callers that are out of sight.
     Unknown,
     /// A runtime's own generator made it, with a convention of its own.
     Generated,
     /// Public, unless it takes arguments as only a helper would: it is used here too, or nothing exports it.
-    Shared,
+    Shared { is_entered_misaligned: bool },
 }
 
 impl Contract {
@@ -32,11 +35,22 @@ impl Contract {
     pub fn owes(self, rule: Rule) -> bool {
         use Rule::*;
         match (self, rule) {
-            (Self::Fragment, _) => rule == ReservedRegister,
+            (Self::Fragment { .. }, _) => rule == ReservedRegister,
+            (Self::ProcessEntry, _) => {
+                matches!(rule, MisalignedCall | MisalignedBase | MisalignedAccess | VariadicCount | ArgumentMismatch)
+            }
+            (Self::Shared { is_entered_misaligned }, MisalignedAccess) => !is_entered_misaligned,
             (Self::Private { .. }, ClobberedRegister | DirectionFlag | FpuState | ControlRegister) => false,
-            (Self::Private { is_entered_misaligned, .. }, MisalignedCall | MisalignedBase) => !is_entered_misaligned,
+            (Self::Private { is_entered_misaligned, .. }, MisalignedCall | MisalignedBase | MisalignedAccess) => {
+                !is_entered_misaligned
+            }
             _ => true,
         }
+    }
+
+    /// Whether it need not keep the convention, though a caller that is out of sight may reach it.
+    pub fn is_pointed_at(self) -> bool {
+        matches!(self, Self::Private { is_pointed_at: true, .. } | Self::Fragment { is_pointed_at: true })
     }
 }
 
@@ -50,9 +64,14 @@ pub struct FunctionTraits {
     /// The functions that it calls with sp misaligned.
     misaligns: Vec<Address>,
     calls_through_pointer: bool,
+    formed: Vec<Address>,
+    /// The functions that it calls and whose effect on sp it does not undo from a frame base.
+    trusts_sp_of: Vec<Address>,
+    /// Whether it must be judged with what its helpers really change.
+    pub calls_helpers: bool,
     /// Whether it pops its own arguments, which no convention of its instruction set does.
     is_popper: bool,
-    /// Whether a compiler made it, by its file and its unwind record, and it makes a call.
+    /// Whether a compiler may have made it, by its unwind record, and it makes a call.
     pub is_compiled_caller: bool,
 }
 
@@ -72,8 +91,21 @@ impl FunctionTraits {
             shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
             misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
             calls_through_pointer: subject.calls_through_pointer(),
+            formed: subject.formed.clone(),
+            trusts_sp_of: if subject.roles.link == Link::Stack {
+                Vec::new()
+            } else {
+                let has_base = subject.sets_sp_from_a_register();
+                in_image()
+                    .filter(|site| site.is_tail || !has_base)
+                    .filter_map(|site| site.call.callee.address)
+                    .collect()
+            },
+            calls_helpers: subject.program.calls_helpers(subject.analysis),
             is_popper: !subject.program.callees_may_pop() && subject.graph.exits().any(pops),
-            is_compiled_caller: subject.is_surely_compiled() && subject.sites().any(|site| !site.is_tail),
+            is_compiled_caller: subject.producer != Producer::Assembly
+                && subject.has_record(subject.function.address)
+                && subject.sites().any(|site| !site.is_tail),
         }
     }
 }
@@ -84,6 +116,8 @@ pub struct Uses<'a> {
     tails: FxHashSet<Address>,
     shared: FxHashSet<Address>,
     misaligned: FxHashSet<Address>,
+    pointed_at: FxHashSet<Address>,
+    sp_relied_on: FxHashSet<Address>,
     /// In address order.
     poppers: Vec<Address>,
 }
@@ -96,7 +130,33 @@ impl<'a> Uses<'a> {
         let poppers = survey.iter().filter(|entry| entry.result.is_popper && is_inner(program, entry.function));
         let poppers = poppers.map(|entry| entry.function.address).collect();
         let (tails, shared) = (all(|it| &it.tails), all(|it| &it.shares));
-        Self { program, tails, shared, misaligned: all(|it| &it.misaligns), poppers }
+        let (image, mut pointed_at): (_, FxHashSet<Address>) = (program.image(), all(|it| &it.formed));
+        // Unwind tables and debug information point at every function, and call none.
+        let is_data = |slot| {
+            image.section_at(slot).is_some_and(|it| {
+                !it.name.starts_with(".eh_frame") && !it.name.starts_with("__")
+                    || it.name.ends_with("const")
+                    || it.name.ends_with("data")
+            })
+        };
+        let is_private = |to| {
+            program.functions().starting_at(to).is_some_and(|it| matches!(it.binding, None | Some(Binding::Local)))
+        };
+        pointed_at.extend(
+            image
+                .pointers()
+                .filter(|&(slot, to)| program.may_be_code(to) && is_private(to) && is_data(slot))
+                .map(|it| it.1),
+        );
+        Self {
+            program,
+            pointed_at,
+            sp_relied_on: all(|it| &it.trusts_sp_of),
+            tails,
+            shared,
+            misaligned: all(|it| &it.misaligns),
+            poppers,
+        }
     }
 
     pub fn contract_of(&self, entry: &Surveyed<FunctionTraits>) -> Contract {
@@ -109,23 +169,40 @@ impl<'a> Uses<'a> {
         // With no symbols, few such functions are found, since nothing calls them directly.
         let is_generated =
             is_inner(program, function) && (near >= LEAST_POPPERS || traits.is_popper && function.binding.is_none());
+        let (is_pointed_at, is_entered_misaligned) =
+            (self.pointed_at.contains(&address), self.misaligned.contains(&address));
         match function.binding {
+            _ if is_process_entry(program, function) => Contract::ProcessEntry,
             // The kernel exports its helpers to modules, which call them from inline assembly.
-            _ if is_helper && (image.system().is_kernel || takes_own_address(program, function)) => Contract::Fragment,
-            None | Some(Binding::Local) if is_helper && is_called => Contract::Fragment,
+            _ if is_helper && (image.system().is_kernel || takes_own_address(program, function)) => {
+                Contract::Fragment { is_pointed_at: false }
+            }
+            None | Some(Binding::Local) if is_helper && is_called => Contract::Fragment { is_pointed_at },
             // Assembly hands its helpers pointers to other helpers, whose convention nothing shows.
             None if traits.calls_through_pointer && image.table_leaves_out(address) => Contract::Unknown,
-            None | Some(Binding::Local) if !is_used && self.shared.contains(&address) => Contract::Fragment,
+            None | Some(Binding::Local) if !is_used && self.shared.contains(&address) => {
+                Contract::Fragment { is_pointed_at: false }
+            }
             None if !is_used && image.unwind_range_at(address).is_none() => Contract::Unknown,
             _ if is_generated => Contract::Generated,
             None | Some(Binding::Local) if is_used => {
-                Contract::Private { is_called, is_entered_misaligned: self.misaligned.contains(&address) }
+                let is_sp_relied_on =
+                    is_pointed_at || program.isa().roles().link == Link::Stack || self.sp_relied_on.contains(&address);
+                Contract::Private { is_called, is_entered_misaligned, is_pointed_at, is_sp_relied_on }
             }
             Some(Binding::Hidden) if is_called => Contract::Unknown,
             Some(Binding::Exported | Binding::Hidden) if !is_used => Contract::Public,
-            _ => Contract::Shared,
+            _ => Contract::Shared { is_entered_misaligned },
         }
     }
+}
+
+/// Whether the system starts a process here. A library's entry point may be any function.
+pub fn is_process_entry(program: &Program, function: Function) -> bool {
+    let (image, address) = (program.image(), function.address);
+    image.system().jumps_to_entry_point
+        && (image.entry_point() == Some(address) || program.symbol_at(address) == Some("_start"))
+        && (image.kind() != ImageKind::Library || !program.callee(address).returns)
 }
 
 /// Whether it is inside a linked file, with no unwind record.
@@ -138,6 +215,10 @@ fn is_inner(program: &Program, function: Function) -> bool {
 
 /// Whether the function returns its own return address in a register, which is how i386 code finds itself.
 fn takes_own_address(program: &Program, function: Function) -> bool {
+    let is_thunk = |name: &str| name.contains("pc_thunk");
+    if function.binding == Some(Binding::Exported) && !program.symbol_at(function.address).is_some_and(is_thunk) {
+        return false;
+    }
     let (analysis, mut found) = (program.analyse(function), false);
     program.replay(&analysis, |step| {
         let holder = step.after.register_holding(Value::RETURN_ADDRESS);

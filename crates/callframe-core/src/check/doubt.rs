@@ -19,8 +19,30 @@ pub enum DoubtReason {
     EntryPoint,
     #[error("Go code keeps a convention of its own")]
     Go,
-    #[error("it leaves the direction flag set for its callers to clear")]
-    DirectionLeft,
+    #[error("the direction flag may be set here, by a callee or by flags that are not followed")]
+    UnknownDirection,
+    #[error("it calls a helper that minds the direction flag, with that flag set")]
+    DirectionPassed,
+    #[error("its helper {0} could not be decided")]
+    UndecidedHelper(String),
+    #[error("it jumps to what its caller left in {0}, which is no argument")]
+    JumpByPreserved(&'static str),
+    #[error("it leaves by a far jump or return, or by a return from an interrupt")]
+    FarExit,
+    #[error("if {0} returns, control runs past the end of the function; if it never does, declare that")]
+    RunsOn(String),
+    #[error("this needs an address aligned to {0} bytes, which the convention does not promise")]
+    UnknownAlignment(u64),
+    #[error("on some paths the return address may not be signed as it is authenticated")]
+    MixedSigning,
+    #[error("{0} may be stale here")]
+    MayBeStale(&'static str),
+    #[error("its address is taken, and it keeps no convention that an unknown caller could rely on")]
+    PointedAt,
+    #[error("what it changes comes from too many calls deep to be carried to its callers")]
+    TooDeep,
+    #[error("a path through an exception or an unchecked table looks wrong")]
+    UnprovenEdge,
     #[error("the whole file keeps a smaller stack alignment, which is reported once")]
     SmallerAlignment,
     #[error("if {callee} returns, {sp} is wrong; if it never does, declare that")]

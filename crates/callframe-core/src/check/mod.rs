@@ -28,17 +28,11 @@ pub use explanation::{Example, Explanation};
 pub use report::{Finding, Judgement, Label, Verdict};
 pub use rule::{Rule, Severity};
 
-use crate::analysis::{Analysis, Options, Progress, Surveyed};
-use crate::image::Image;
+pub use crate::analysis::Unit;
+use crate::analysis::{Analysis, Progress, Surveyed};
 use contract::{Contract, FunctionTraits, Uses};
 use link::{CALLEE_DEPTH, LinkedFiles};
 use subject::{InstructionFacts, Site, Subject};
-
-/// One image of a link.
-pub struct Unit<'a> {
-    pub image: &'a Image,
-    pub options: Options,
-}
 
 /// Which of the optional rules apply.
 #[derive(Clone, Copy, Debug, Default)]
@@ -58,7 +52,9 @@ pub fn check(units: &[Unit], settings: Settings, progress: &dyn Progress) -> Vec
 fn judge_unit(files: &LinkedFiles, unit: usize, settings: Settings, progress: &dyn Progress) -> Vec<Judgement> {
     let program = files.program(unit);
     let first_pass = |analysis: &Analysis| {
-        let subject = Subject::new(files, unit, analysis, Contract::Public);
+        let is_entry = contract::is_process_entry(program, analysis.function);
+        let subject =
+            Subject::new(files, unit, analysis, if is_entry { Contract::ProcessEntry } else { Contract::Public });
         (FunctionTraits::of(&subject), rules::judge(&subject, settings).0)
     };
     let split =
@@ -70,6 +66,9 @@ fn judge_unit(files: &LinkedFiles, unit: usize, settings: Settings, progress: &d
     let mut is_thorough: Vec<bool> = judgements.iter().map(|it| it.verdict() != Verdict::Verified).collect();
     let mut is_due: Vec<bool> =
         judgements.iter().map(|it| !(it.findings.is_empty() && it.doubts.is_empty() || is_go(it))).collect();
+    for index in (0..survey.len()).filter(|&index| survey[index].result.calls_helpers && !is_go(&judgements[index])) {
+        (is_due[index], is_thorough[index]) = (true, true);
+    }
     while is_due.contains(&true) {
         let due = judgements.par_iter_mut().zip(&survey).enumerate().filter(|(index, _)| is_due[*index]);
         changers.par_extend(due.filter_map(|(index, (judgement, entry))| {
@@ -89,6 +88,7 @@ fn judge_unit(files: &LinkedFiles, unit: usize, settings: Settings, progress: &d
         }
     }
 
+    image_wide::doubt_callers_of_undecided_helpers(program, &survey, &mut judgements);
     image_wide::report_smaller_alignment_once(program, &survey, &mut judgements);
     judgements
 }

@@ -44,6 +44,7 @@ rules! {
     ControlRegister "control-register" "control_register",
     ReservedRegister "reserved-register" "reserved_register",
     MisalignedBase "misaligned-base" "misaligned_base",
+    MisalignedAccess "misaligned-access" "misaligned_access",
     MissingProbe "missing-probe" "missing_probe",
     MissingUnwind "missing-unwind" "missing_unwind",
 }

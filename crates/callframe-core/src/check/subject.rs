@@ -8,7 +8,7 @@ use crate::abi::Convention;
 use crate::analysis::{Access, Analysis, BlockId, Call, Decoded, Exit, Function, Graph, Program, State, Value};
 use crate::base::{Address, Register, RegisterSet};
 use crate::image::{Image, ImageKind, Producer};
-use crate::isa::{Effect, Roles};
+use crate::isa::{Effect, Operand, Roles};
 
 /// One instruction, with sp around it and its accesses to the stack.
 #[derive(Clone, Copy)]
@@ -51,6 +51,10 @@ pub struct Subject<'a> {
     pub roles: &'static Roles,
     pub word: i64,
     pub producer: Producer,
+    /// Whether the rules go through tables whose ends were inferred. What they find there is only a doubt.
+    pub follows_guesses: std::cell::Cell<bool>,
+    /// The functions of its image whose addresses it forms.
+    pub formed: Vec<Address>,
     /// The reached blocks, in address order.
     pub blocks: Vec<BlockId>,
     /// Every access to the stack.
@@ -66,6 +70,7 @@ impl<'a> Subject<'a> {
         let (program, graph) = (files.program(unit), &analysis.graph);
         let (roles, blocks) = (analysis.roles, analysis.blocks());
         let (mut accesses, mut steps) = (Vec::new(), Vec::with_capacity(graph.instruction_count()));
+        let mut formed = Vec::new();
         let (mut first_step, mut ends) = (vec![0; graph.block_count()], vec![None; graph.block_count()]);
         program.replay_blocks(analysis, blocks.iter().copied(), |step| {
             let (block, first) = (step.decoded.block(), accesses.len() as u32);
@@ -73,6 +78,12 @@ impl<'a> Subject<'a> {
                 first_step[block.index()] = steps.len() as u32;
             }
             accesses.extend_from_slice(step.accesses);
+            let number = match step.effects.last() {
+                Some(&Effect::Set { to, right: Operand::Constant(_), .. }) => step.after.get(to).as_address(),
+                Some(&Effect::Store { value: Operand::Constant(number), .. }) => Some(Address(number as u64)),
+                _ => None,
+            };
+            formed.extend(number.filter(|&number| program.may_be_code(number)));
             let sp = |state: &State| state.get(roles.stack_pointer);
             steps.push((sp(step.before), sp(step.after), first..accesses.len() as u32));
             match step.exit {
@@ -97,6 +108,8 @@ impl<'a> Subject<'a> {
             roles,
             word,
             producer,
+            follows_guesses: false.into(),
+            formed,
             blocks,
             accesses,
             steps,

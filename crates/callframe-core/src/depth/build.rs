@@ -7,7 +7,7 @@ use super::graph::{CallGraph, DepthGap, GapKind, GraphCall, GraphNode, GraphPlac
 use super::link::{CallResolver, CallTarget};
 use super::{Assumed, Assumption, Selector};
 use crate::analysis::{
-    Analysis, AnchorKind, BaseKind, Exit, Outline, OutlineCall, Program, Progress, Skimmer, State, Value,
+    Analysis, AnchorKind, BaseKind, CalleeSource, Exit, Outline, OutlineCall, Program, Progress, Skimmer, State, Value,
 };
 use crate::base::{Address, ByteSize};
 use crate::image;
@@ -245,13 +245,25 @@ fn examine_outline(linker: &CallResolver, file: usize, program: &Program, outlin
     let Outline { address, frame_size, .. } = *outline;
     let (name, origin) = (program.name_at(address).into_owned(), Some(GraphPlace { file, address }));
     Examined { node: GraphNode { name, origin, frame_size, own: frame_size, ..GraphNode::default() }, sites }
-        .with_funclets(linker, program)
+        .with_unseen_callees(linker, program)
 }
 
 impl Examined {
-    /// Counts exception handlers as callees. The system's own frames lie between, so that is only a lower bound.
-    fn with_funclets(mut self, linker: &CallResolver, program: &Program) -> Self {
+    /// Counts versions and exception handlers as callees. The system's own frames lie between, so that is only a lower bound.
+    fn with_unseen_callees(mut self, linker: &CallResolver, program: &Program) -> Self {
         let Some(origin @ GraphPlace { file, address }) = self.node.origin else { return self };
+        if program.image().symbols_at(address).iter().any(|symbol| symbol.resolver) {
+            // Whoever names an ifunc means the versions that it chooses from.
+            linker.versions(file, address, |target| {
+                self.sites.push(ExaminedCall {
+                    address,
+                    target,
+                    below: ByteSize(0),
+                    is_tail: true,
+                    is_below_dynamic_part: false,
+                });
+            });
+        }
         let (funclets, below) = (program.image().funclets_of(address), self.node.frame_size);
         if !funclets.is_empty() {
             let reason = Some("its exception handlers run below frames of the system's own".into());
@@ -281,6 +293,8 @@ fn examine(linker: &CallResolver, file: usize, program: &Program, analysis: &Ana
         gaps.push(gap(GapKind::DynamicFrame, site.map_or(start, |anchor| anchor.site)));
     }
 
+    let guesses = program.guessed_dead_ends(analysis).filter(|(_, call)| call.callee.source != CalleeSource::Unseen);
+    gaps.extend(guesses.map(|(site, _)| undecided(site, "it goes astray if this call returns".into())));
     let entry_sp = State::entry_sp(isa.roles()).offset();
     let mut sites = Vec::new();
     for (block, exit) in analysis.graph.reached().map(|(id, block)| (id, &block.exit)) {
@@ -323,11 +337,13 @@ fn examine(linker: &CallResolver, file: usize, program: &Program, analysis: &Ana
             origin,
             frame_size,
             dynamic: analysis.dynamic,
-            own: frame_size + analysis.red_zone,
+            own: frame_size + analysis.red_zone_at_most,
+            red_zone: analysis.red_zone,
+            red_zone_at_most: analysis.red_zone_at_most,
             gaps,
             ..GraphNode::default()
         },
         sites,
     }
-    .with_funclets(linker, program)
+    .with_unseen_callees(linker, program)
 }

@@ -33,6 +33,8 @@ pub struct GraphNode {
     pub origin: Option<GraphPlace>,
     pub frame_size: ByteSize,
     pub dynamic: bool,
+    pub red_zone: ByteSize,
+    pub red_zone_at_most: ByteSize,
     /// The most that it uses by itself: its frame, its red zone, and what it is assumed to allocate.
     pub own: ByteSize,
     /// One for each callee: the deepest call of it.

@@ -3,9 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::graph::GraphPlace;
-use crate::analysis::{Exit, Program};
+use crate::analysis::{self, Exit, Program, Unit, known};
 use crate::base::Address;
-use crate::image::{Binding, ImageKind, Symbol, SymbolKind};
+use crate::image::{self, Binding, ImageKind, Symbol, SymbolKind};
+
+/// The loader's function that the first call through a stub runs, by glibc's name.
+pub const LAZY_BINDER: &str = "_dl_runtime_resolve";
 
 /// Where a call goes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +18,12 @@ pub enum CallTarget {
     External(String),
     /// It is chosen at run time.
     Unknown,
+}
+
+/// The programs of a link. Where one imports a function whose name says that it never returns, its definition decides.
+pub fn programs<'a>(units: &[Unit<'a>]) -> Vec<Program<'a>> {
+    image::yield_data(&units.iter().map(|unit| unit.image).collect::<Vec<_>>());
+    analysis::link(units, |image, name| known::never_returns(image.plain_name(name), image.system())).0
 }
 
 pub struct CallResolver<'a> {
@@ -48,6 +57,27 @@ impl<'a> CallResolver<'a> {
 
     /// Where a call from `file` to `address` can end up.
     pub fn resolve(&self, file: usize, address: Address, mut reach: impl FnMut(CallTarget)) {
+        let mut is_defined = false;
+        self.bind(file, address, |target| {
+            is_defined |= matches!(target, CallTarget::Defined(_));
+            reach(target);
+        });
+        // What is declared of an external function includes the way to it.
+        if is_defined && self.programs[file].image().binds_lazily_at(address) {
+            reach(CallTarget::External(LAZY_BINDER.into()));
+        }
+    }
+
+    /// The functions that the resolver at `address` chooses from.
+    pub fn versions(&self, file: usize, address: Address, mut reach: impl FnMut(CallTarget)) {
+        let program = &self.programs[file];
+        match choices(program, address) {
+            Some(all) => all.into_iter().for_each(|address| reach(CallTarget::Defined(GraphPlace { file, address }))),
+            None => reach(CallTarget::Unknown),
+        }
+    }
+
+    fn bind(&self, file: usize, address: Address, mut reach: impl FnMut(CallTarget)) {
         let (program, image) = (&self.programs[file], self.programs[file].image());
         let is_stub = image.section_at(address).is_some_and(|section| section.stubs);
         let address = program.callee(address).address.unwrap_or(address);
@@ -63,6 +93,15 @@ impl<'a> CallResolver<'a> {
         }
         let symbols = if is_stub || image.kind() == ImageKind::Object { image.symbols_at(address) } else { &[] };
         let mut stays = symbols.is_empty();
+        // A library's pointer to a function that it exports may be bound to an earlier file's.
+        if stays && image.kind() == ImageKind::Library && file > 0 {
+            let exported = image.symbols_at(address).iter().filter(|symbol| symbol.binding == Binding::Exported);
+            for (winner, symbols) in
+                exported.filter_map(|symbol| self.globals.get(image.name(symbol))).filter(|it| it.0 != file)
+            {
+                symbols.iter().for_each(|symbol| self.enter(*winner, symbol, &mut reach));
+            }
+        }
         for symbol in symbols {
             let is_replaceable = symbol.binding != Binding::Local && (is_stub || symbol.weak);
             match self.globals.get(image.name(symbol)).filter(|(winner, _)| is_replaceable && *winner != file) {

@@ -14,4 +14,5 @@ mod solve;
 
 pub use assumption::{Assumed, Assumption, Selector};
 pub use graph::{CallGraph, DepthGap, GapKind, GraphCall, GraphNode, GraphPlace, NodeId};
+pub use link::{LAZY_BINDER, programs};
 pub use report::{Depths, PathStep, Root, Share};

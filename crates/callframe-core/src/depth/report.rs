@@ -104,7 +104,14 @@ impl<'a> Depths<'a> {
             let file = |id| graph.node(id).origin.map(|origin| origin.file);
             let is_loaded = |callee: usize| graph.programs[callee].image().kind() != ImageKind::Object;
             let mut callees = graph.node(id).calls.iter().filter_map(|call| file(call.to));
-            if callees.any(|callee| Some(callee) != file(id) && is_loaded(callee)) {
+            let is_lazy = || {
+                graph
+                    .node(id)
+                    .calls
+                    .iter()
+                    .any(|call| graph.node(call.to).import.as_deref() == Some(super::LAZY_BINDER))
+            };
+            if callees.any(|callee| Some(callee) != file(id) && is_loaded(callee)) && !is_lazy() {
                 graph.nodes[id.index()].assumptions.push(eager_binding);
             }
         }
@@ -212,7 +219,7 @@ impl<'a> Depths<'a> {
 
     /// Adds the worst path from `id`, and says whether it ended within `most` steps.
     fn follow<'s>(&'s self, mut id: NodeId, most: usize, path: &mut Vec<PathStep<'s>>) -> bool {
-        let Solution { components, uncut, to_cut, turns, .. } = &self.solution;
+        let Solution { components, uncut, to_cut, turns, tours, .. } = &self.solution;
         let way = |ways: &[Option<Way>], id: NodeId| ways[id.index()].unwrap_or_default();
         let ahead = |id| turns.get(&components.number(id)).filter(|_| self.depth(id) > way(uncut, id).bytes);
         let mut turns_ahead = ahead(id);
@@ -221,9 +228,15 @@ impl<'a> Depths<'a> {
                 path.push(PathStep { turns: Some(turns.count), ..self.step(id, turns.bytes, Share::Recursion) });
                 id = turns.last;
             }
-            let Some(GraphCall { to, below, is_tail, .. }) =
-                way(if turns_ahead.is_some() { to_cut } else { uncut }, id).call
-            else {
+            let mut onward = way(if turns_ahead.is_some() { to_cut } else { uncut }, id);
+            if let Some((calls, last)) = tours.get(&id).filter(|_| turns_ahead.is_none()) {
+                for call in calls {
+                    path.push(self.step(id, call.below, if call.is_tail { Share::TailCall } else { Share::Call }));
+                    id = call.to;
+                }
+                onward = *last;
+            }
+            let Some(GraphCall { to, below, is_tail, .. }) = onward.call else {
                 path.push(self.step(id, self.graph.node(id).own, Share::Frame));
                 return true;
             };

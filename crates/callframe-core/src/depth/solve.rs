@@ -12,6 +12,9 @@ use super::graph::{CallGraph, DepthGap, GapKind, GraphCall, GraphPlace, NodeId};
 use crate::base::ByteSize;
 use crate::base::components::Components;
 
+/// A larger cycle gets only the shortest way to its deepest member.
+const MOST_TOURED: usize = 128;
+
 /// The deepest way on from a function, and the call that it starts with.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Way {
@@ -35,6 +38,8 @@ pub struct Solution {
     pub uncut: Vec<Option<Way>>,
     /// To the CFA of the first cut call.
     pub to_cut: Vec<Option<Way>>,
+    /// For a member of a small cycle with no limit: the calls of its deepest way that repeats no function, and the way out.
+    pub tours: FxHashMap<NodeId, (Vec<GraphCall>, Way)>,
     /// By the number of the component.
     pub turns: FxHashMap<usize, Turns>,
 }
@@ -44,7 +49,8 @@ impl Solution {
     pub fn of(graph: &mut CallGraph) -> Self {
         let (count, components) = (graph.nodes.len(), graph.components(|_, _| true));
         let (depth, uncut, to_cut) = (vec![ByteSize(0); count], vec![None; count], vec![None; count]);
-        let mut solution = Self { components, depth, uncut, to_cut, turns: FxHashMap::default() };
+        let mut solution =
+            Self { components, depth, uncut, to_cut, turns: FxHashMap::default(), tours: FxHashMap::default() };
         let inner = graph.components(|from, call| !solution.is_cut(graph, from, call));
         let outer = |members: &[NodeId]| solution.components.number(members[0]);
         let mut knots: Vec<(usize, &[NodeId])> = inner.iter().map(|members| (outer(members), members)).collect();
@@ -56,7 +62,11 @@ impl Solution {
                 let is_inside =
                     |from, call: &GraphCall| inner.are_together(from, call.to) && !solution.is_cut(graph, from, call);
                 if let Some(knot) = Knot::of(graph, members, is_inside) {
-                    knot.spread(members, &mut solution.uncut);
+                    if members.len() <= MOST_TOURED && knot.heaviest.1.below.0 > 0 {
+                        solution.tour(graph, members, &knot);
+                    } else {
+                        knot.spread(members, &mut solution.uncut);
+                    }
                     knot.spread(members, &mut solution.to_cut);
                     knot.report(graph);
                 }
@@ -87,6 +97,23 @@ impl Solution {
             }
         }
         (self.uncut[id.index()], self.to_cut[id.index()]) = (uncut, to_cut);
+    }
+
+    /// Finds a deep way through the knot from each member. The deepest of all would take too long to find.
+    fn tour(&mut self, graph: &CallGraph, members: &[NodeId], knot: &Knot) {
+        let exits: FxHashMap<NodeId, Way> =
+            members.iter().map(|&id| (id, self.uncut[id.index()].unwrap_or_default())).collect();
+        for &start in members {
+            let mut ways = FxHashMap::default();
+            knot.descend(graph, start, &exits, &mut ways);
+            let (mut calls, mut last) = (Vec::new(), start);
+            while let Some(call) = ways[&last].and_then(|way| way.call) {
+                calls.push(call);
+                last = call.to;
+            }
+            self.uncut[start.index()] = ways[&start];
+            self.tours.insert(start, (calls, exits[&last]));
+        }
     }
 
     fn finish(&mut self, graph: &mut CallGraph, number: usize, members: &[NodeId]) {
@@ -137,6 +164,27 @@ impl Knot {
         let mut callers = FxHashMap::<NodeId, Vec<_>>::default();
         calls.for_each(|(from, call)| callers.entry(call.to).or_default().push((from, call)));
         Some(Self { callers, heaviest })
+    }
+
+    /// Searches depth first, and leaves out each call of a function that is under way. Those have no way yet.
+    fn descend(
+        &self,
+        graph: &CallGraph,
+        id: NodeId,
+        exits: &FxHashMap<NodeId, Way>,
+        ways: &mut FxHashMap<NodeId, Option<Way>>,
+    ) {
+        ways.insert(id, None);
+        let mut best = Some(Way { call: None, ..exits[&id] });
+        let is_inside =
+            |call: &&GraphCall| self.callers.get(&call.to).is_some_and(|all| all.iter().any(|it| it.0 == id));
+        for call in graph.node(id).calls.iter().filter(is_inside) {
+            if !ways.contains_key(&call.to) {
+                self.descend(graph, call.to, exits, ways);
+            }
+            prefer(&mut best, call, ways[&call.to].map(|way| way.bytes));
+        }
+        ways.insert(id, best);
     }
 
     /// Each other member, nearest first, with its first call on the shortest way to `goal`.

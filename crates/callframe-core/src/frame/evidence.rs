@@ -201,6 +201,10 @@ impl Gatherer<'_> {
         let (sp, before) = (self.subject.roles.stack_pointer, step.before);
         match *effect {
             Effect::Set { to, .. } if to == sp => self.evidence.sp_sources |= effect.read().collect(),
+            // A string instruction mostly goes on in a loop.
+            Effect::Set { operation: crate::isa::Operation::Step, left, .. } => {
+                self.note_pointer(step, before.get(left), false)
+            }
             // The sum of a stack address and an unknown index. The difference of two is a constant.
             Effect::Set { to, .. } if !step.after.get(to).is_stack() && step.after.get(to).as_constant().is_none() => {
                 effect.read().for_each(|source| self.note_pointer(step, before.get(source), false));

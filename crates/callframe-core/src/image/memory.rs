@@ -74,6 +74,8 @@ pub(super) struct AddressSpace {
     slot_index: AddressIndex,
     /// Parts of writable sections whose pointers never change once they are relocated.
     pub frozen: Vec<Range<Address>>,
+    /// The data whose place another file's definition takes.
+    pub replaced: std::sync::OnceLock<Vec<Range<Address>>>,
     /// The file loads at one address only, so its pointers need no relocation.
     pub fixed: bool,
 }
@@ -188,6 +190,9 @@ impl Image {
     pub fn constant(&self, address: Address, size: u8) -> Option<u64> {
         let (section, word) = (self.section_at(address)?, self.target.arch.word_size());
         if section.writable && !self.memory.frozen.iter().any(|range| range.contains(&address)) {
+            return None;
+        }
+        if self.memory.replaced.get().is_some_and(|all| all.iter().any(|range| range.contains(&address))) {
             return None;
         }
         if section.has_slots

@@ -3,6 +3,7 @@
 //! Every image looks like a linked file. A relocatable object's sections are laid out at made-up addresses with
 //! their relocations applied, and each undefined symbol gets an address outside all sections.
 
+mod arrays;
 mod bytes;
 mod compression;
 mod debug;
@@ -25,6 +26,7 @@ mod windows;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+pub use arrays::yield_data;
 pub use bytes::SharedBytes;
 pub use debug::PdbLink;
 pub use directory::{FolderContents, binaries_under};
@@ -76,6 +78,7 @@ pub struct Image {
     /// Where the mode of the code changes, in order.
     mode_changes: Vec<CodeAddress>,
     is_go: bool,
+    binds_lazily: bool,
     warnings: Vec<String>,
 }
 
@@ -137,6 +140,12 @@ impl Image {
     /// What GOT-relative offsets count from.
     pub fn got_base(&self) -> Option<Address> {
         self.got_base
+    }
+
+    /// Whether the first call through the stub at `address` runs the loader, on the caller's stack.
+    pub fn binds_lazily_at(&self, address: Address) -> bool {
+        self.binds_lazily
+            && self.section_at(address).is_some_and(|it| it.stubs && matches!(&*it.name, ".plt" | ".plt.sec"))
     }
 
     /// Function starts that the format states apart from symbols and unwind ranges, in order.

@@ -29,6 +29,13 @@ impl Image {
         !self.unwind_ranges().is_empty() && self.unwind_range_at(address).is_none()
     }
 
+    /// Whether the file shows that this code was laid out with knowledge of which calls return, as a compiler's is.
+    pub fn vouches_for(&self, address: Address) -> bool {
+        self.unwind_range_at(address).is_some()
+            || self.system().is_kernel
+            || (self.producer_of(address) != Producer::Assembly && !self.table_leaves_out(address))
+    }
+
     pub fn producer_of(&self, function: Address) -> Producer {
         // A compiler writes its name into the file, as assemblers do not.
         let is_signed = || self.has_debug_section(".comment");

@@ -162,6 +162,8 @@ pub enum Operation {
     ShiftLeft,
     /// A logical shift.
     ShiftRight,
+    /// `left` plus `right`, or minus it while the direction flag is set.
+    Step,
     /// `left` or `right`, by the flags: `cmov`, `csel`.
     Select,
 }
@@ -217,7 +219,9 @@ pub enum Extent {
     Vector,
     /// A whole SVE predicate.
     Predicate,
-    /// From the address on, by an amount that the instruction does not fix: `rep stos`, `xsave`, a gather.
+    /// As many elements of this size as the register says, the way that the direction flag says: `rep stos`.
+    Counted(Register, u8),
+    /// From the address on, by an amount that the instruction does not fix: `xsave`, a gather.
     Unbounded,
 }
 
@@ -226,8 +230,9 @@ pub enum Extent {
 pub enum StateChange {
     /// Sets or clears the x86 direction flag.
     Direction(bool),
-    /// Stores the flags, the direction flag among them.
+    /// Has pushed the flags, the direction flag among them.
     SaveFlags,
+    /// Has popped them.
     RestoreFlags,
     /// Uses an MMX register, which fills the x87 stack.
     Mmx,
@@ -239,6 +244,10 @@ pub enum StateChange {
     X87Unknown,
     /// Signs the link register, or authenticates or strips it. It still names the same return address.
     SignReturn(bool),
+    /// Comes before a `SignReturn` that uses a key, and says which, and whether sp is mixed in.
+    ReturnKey { is_second: bool, uses_sp: bool },
+    /// What the instruction has written to the register is of no use to the program.
+    Spoils(Register),
     /// Enters the kernel, which may switch context or never come back.
     SystemCall,
 }

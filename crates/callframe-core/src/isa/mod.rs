@@ -46,6 +46,8 @@ pub struct Roles {
     pub has_guards: bool,
     /// The register that holds the GOT's address in a position-independent PLT stub.
     pub stub_base: Option<Register>,
+    /// The registers that a linker may change on the way to a function in another file.
+    pub veneer_scratch: RegisterSet,
 }
 
 impl Roles {
@@ -65,8 +67,8 @@ impl Roles {
     }
 }
 
-/// Gives a name for the target of a branch or a call.
-pub type Namer<'a> = &'a dyn Fn(Address) -> Option<String>;
+/// Gives a name for a number that may be an address. It is told whether that is the target of a branch or a call.
+pub type Namer<'a> = &'a dyn Fn(Address, bool) -> Option<String>;
 
 /// All that the rest of the library knows about an instruction set.
 pub trait Isa: Sync {
@@ -104,9 +106,9 @@ pub trait Isa: Sync {
     /// The column of the return address in a DWARF unwind table.
     fn return_address_column(&self) -> DwarfRegister;
 
-    /// Whether the first instruction of `code` faults unless its memory operand is aligned to 16 bytes or more.
-    fn demands_alignment(&self, _code: &[u8]) -> bool {
-        false
+    /// The alignment, of 16 bytes or more, without which the first instruction of `code` faults on its memory operand.
+    fn demanded_alignment(&self, _code: &[u8]) -> Option<u64> {
+        None
     }
 
     /// The register with this DWARF number. For a vector register, its low part.

@@ -272,7 +272,9 @@ impl<'a> TracedCode<'a> {
     }
 
     fn code_line(&self, address: Address, bytes: Option<&[u8]>) -> CodeLine {
-        let name = |target| self.file_at(target).map(|_| self.callee_name(target));
+        let name = |target: Address, is_branch: bool| {
+            self.file_at(target).filter(|_| is_branch).map(|_| self.callee_name(target))
+        };
         let text = bytes.and_then(|bytes| self.isa.disassemble(bytes, CodeAddress::usual(address), &name));
         CodeLine {
             function: self.function_at(address).map_or_else(|| format!("sub_{:x}", address.0), |(name, _)| name).into(),

@@ -297,6 +297,6 @@ impl<'a> Recorder<'a> {
 }
 
 fn is_unbounded(effect: &Effect) -> bool {
-    use crate::isa::Extent::Unbounded;
-    matches!(effect, Effect::Load { extent: Unbounded, .. } | Effect::Store { extent: Unbounded, .. })
+    use crate::isa::Extent::{Counted, Unbounded};
+    matches!(effect, Effect::Load { extent: Unbounded, .. } | Effect::Store { extent: Unbounded | Counted(..), .. })
 }

@@ -4,11 +4,13 @@ use super::rule::{IndirectCfa, Named, StackAddress, UnwindRule};
 use super::signing::Signing;
 use crate::abi::Convention;
 use crate::analysis::{Analysis, AnchorId, AnchorKind, Call, Decoded, Exit, Program, State, Terms, Value};
-use crate::base::{Register, RegisterSet};
+use crate::base::{Bank, Part, Register, RegisterSet};
 use crate::isa::{self, Effect, Isa, Link, Operand, Operation, Roles};
 
 /// Visits each reached instruction with the rule that holds before it, in the order of [`Analysis::blocks`].
 pub fn for_each_rule(program: &Program, analysis: &Analysis, mut visit: impl FnMut(&Decoded, &UnwindRule)) {
+    let with_helpers = program.with_helpers(analysis);
+    let analysis = with_helpers.as_ref().unwrap_or(analysis);
     let mut reader =
         RuleReader::new(analysis.convention, analysis.roles, &analysis.terms, tracked(program.isa(), analysis));
     reader.bases = reader.find_bases(program, analysis);
@@ -126,7 +128,12 @@ impl<'a> RuleReader<'a> {
         rule.saved_at.0.clear();
         rule.in_register.0.clear();
         for &(name, value) in &self.tracked {
-            let mut slots = state.slots().filter(|slot| slot.value == value && self.is_live(state, slot.at, value));
+            let high = self.high_part(value).map(Value::entry);
+            let mut slots = state.slots().filter(|slot| {
+                slot.value == value
+                    && self.is_live(state, slot.at, value)
+                    && high.is_none_or(|high| state.read(slot.at.plus(self.roles.part_size.into())) == high)
+            });
             let slot = slots.find_map(|slot| Some((slot.at.as_cfa_offset(), self.locate(state, slot.at, true)?)));
             match slot {
                 Some((Some(offset), _)) => rule.saved.0.push((name, offset)),
@@ -139,6 +146,16 @@ impl<'a> RuleReader<'a> {
 
     /// The rule at a call also serves while the callee runs, when a register that it changes leads nowhere.
     fn outlast(&self, call: &Call, state: &State, rule: &mut UnwindRule) {
+        let lost = call.callee.clobbers
+            | if let Link::Register(link) = self.roles.link { RegisterSet::of(&[link]) } else { RegisterSet::EMPTY };
+        for (name, holder) in
+            rule.in_register.0.iter_mut().filter(|(_, holder)| holder.register.is_some_and(|it| lost.contains(it)))
+        {
+            let value = name.register.map_or(Value::RETURN_ADDRESS, Value::entry);
+            let lasting =
+                self.general.iter().find(|(register, _)| !lost.contains(*register) && state.get(*register) == value);
+            *holder = lasting.map_or(*holder, |lasting| lasting.1);
+        }
         let is_changed = |base: &(Named, i64)| base.0.register.is_some_and(|base| call.callee.clobbers.contains(base));
         if call.callee.helper.is_some() || !rule.cfa.0.iter().any(is_changed) {
             return;
@@ -154,8 +171,22 @@ impl<'a> RuleReader<'a> {
     fn holder(&self, state: &State, value: Value) -> Option<Register> {
         match self.roles.link {
             Link::Register(link) if state.get(link) == value => Some(link),
-            _ => state.register_holding(value),
+            _ if let Some(high) = self.high_part(value) => {
+                let is_whole = |number: &u8| {
+                    state.get(Register::vector(*number, Part::Low)) == value
+                        && state.get(Register::vector(*number, Part::High)) == Value::entry(high)
+                };
+                let own = if let Bank::Vector(number, _) = high.bank() { number } else { 0 };
+                [own].into_iter().chain(0..32).find(is_whole).map(|number| Register::vector(number, Part::Low))
+            }
+            _ => state.register_holding(value).filter(|&holder| holder == holder.whole()),
         }
+    }
+
+    /// The second half of the vector register whose entry value this is, if the convention preserves that too.
+    fn high_part(&self, value: Value) -> Option<Register> {
+        let Bank::Vector(number, _) = value.as_entry()?.bank() else { return None };
+        Some(Register::vector(number, Part::High)).filter(|&high| self.convention.preserved.contains(high))
     }
 
     /// A slot below sp has been popped, unless it is in the red zone and the value is nowhere else.

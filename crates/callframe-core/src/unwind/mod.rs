@@ -28,6 +28,9 @@ pub struct UnwoundFunction {
     /// Whether every reachable instruction was followed, and the CFA is known at each.
     pub complete: bool,
     pub gaps: Vec<ListedGap>,
+    /// The calls that the rows take never to return, only because of the code after them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub assumed_not_to_return: Vec<Address>,
     /// Those of the function's own code by address, and then those of its split-off parts. Unreached code has none.
     pub rows: Vec<Row>,
 }
@@ -90,6 +93,10 @@ impl UnwoundFunction {
             section: place.section.map(String::from),
             complete: analysis.is_complete(),
             gaps: gaps_of(program, analysis),
+            assumed_not_to_return: program
+                .guessed_dead_ends(analysis)
+                .map(|(site, _)| image.place(site).address)
+                .collect(),
             rows,
         }
     }

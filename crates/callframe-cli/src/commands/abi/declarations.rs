@@ -28,7 +28,8 @@ pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
     for &target in &targets {
         let on_target =
             triple::name(target).filter(|_| targets.len() > 1).map_or(String::new(), |name| format!(" on {name}"));
-        let mut declarations = match Declarations::parse(&source, target) {
+        let own_types = arguments.targets.iter().find(|group| group.0.contains(&target)).map_or("", |group| group.1);
+        let mut declarations = match Declarations::parse_with(&source, target, own_types) {
             Ok(declarations) => declarations,
             Err(error) => return report(&error, &origin, &source, &on_target).map(|()| None),
         };

@@ -83,15 +83,17 @@ pub struct Abi {
 }
 
 #[derive(Clone)]
-struct Targets(Vec<Target>);
+struct Targets(Vec<Target>, &'static str);
 
 fn parse_targets(text: &str) -> Result<Targets, String> {
     if let Some(count) = (text == "all").then_some(triple::COUNT_OF_ALL).or((text == "every").then_some(usize::MAX)) {
-        return Ok(Targets(triple::TARGETS.iter().take(count).map(|it| it.1).collect()));
+        return Ok(Targets(triple::TARGETS.iter().take(count).map(|it| it.1).collect(), ""));
     }
     let names = triple::TARGETS.map(|(name, _)| name).join(", ");
     let target = text.parse().ok().and_then(Triple::placeable);
-    target.map(|target| Targets(vec![target])).ok_or_else(|| format!("the targets of `abi` are {names}"))
+    target
+        .map(|target| Targets(vec![target], Triple::own_types(text)))
+        .ok_or_else(|| format!("the targets of `abi` are {names}"))
 }
 
 /// What `abi` prints as JSON. With several targets, each function and each type is there once for each.

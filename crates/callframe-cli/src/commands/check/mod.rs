@@ -115,8 +115,7 @@ impl Check {
             }
             CheckFormat::Text => text::print(&results, &config, &self),
         };
-        // A reader that stops early must not turn a failed check into a passed one.
-        printed.or_else(|error| if output::is_closed_pipe(&error) { Ok(()) } else { Err(error) })?;
+        output::unless_closed(printed)?;
         Ok(failures.outcome().max(if self.fails(&results) { Outcome::Findings } else { Outcome::Done }))
     }
 

@@ -8,12 +8,12 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use callframe_core::analysis::Program;
+use callframe_core::analysis::{Program, Unit};
+use callframe_core::base::ByteSize;
 use callframe_core::debuginfo::DebugInfo;
 use callframe_core::depth::{CallGraph, Depths, GapKind, GraphPlace, NodeId, Root};
 use callframe_core::image::demangle;
 use clap::{Args, ValueEnum};
-use rayon::prelude::*;
 
 use super::Outcome;
 use crate::budget::{self, Breach, FrameSize, Measure};
@@ -91,7 +91,9 @@ impl Depth {
             bail!("{}: it is {} code, and {first} is {wanted}; choose one with --arch", other.name(), arch(other));
         }
 
-        let programs: Vec<Program> = inputs.par_iter().map(|input| input.program(&config)).collect();
+        let units: Vec<Unit> =
+            inputs.iter().map(|input| Unit { image: &input.image, options: input.options(&config) }).collect();
+        let programs = callframe_core::depth::programs(&units);
         let (named, assumptions) = (self.find_roots(&programs, primary)?, config.assumptions());
         // The process ends with this command, and freeing the graph first would take a tenth of its time.
         let depths =
@@ -114,17 +116,18 @@ impl Depth {
         let explained = if is_survey { EXPLAINED_ROOTS } else { usize::MAX };
         roots.iter_mut().take(explained).for_each(|root| depths.explain(root, &debug));
 
-        match self.format {
+        output::unless_closed(match self.format {
             DepthFormat::Json => {
                 let files: Vec<Holder> = inputs.iter().map(Holder::of).collect();
-                output::print_partial_json(json::DepthReport::of(graph, &roots, &breaches, &files), &failures)?;
+                output::print_partial_json(json::DepthReport::of(graph, &roots, &breaches, &files), &failures)
             }
-            DepthFormat::Dot => dot::print(&depths, &roots)?,
+            DepthFormat::Dot => dot::print(&depths, &roots).map_err(anyhow::Error::from),
             DepthFormat::Text => {
                 let page = text::DepthText { programs: &programs, debug: &debug, all_gaps: self.all_gaps };
-                if is_survey && total != 1 { page.print_survey(&roots, total)? } else { page.print_roots(&roots)? }
+                if is_survey && total != 1 { page.print_survey(&roots, total) } else { page.print_roots(&roots) }
+                    .map_err(anyhow::Error::from)
             }
-        }
+        })?;
         if let Some(own) = self.roots.iter().filter(|root| *root == "main").find_map(|_| inputs[0].image.rust_main()) {
             let name = demangle(inputs[0].image.name(own));
             if !graph.ids().any(|id| graph.node(id).name == name) {
@@ -169,7 +172,12 @@ impl Depth {
         let of_frame = |id| {
             let node = graph.node(id);
             let complete = node.gaps.iter().all(|gap| gap.kind != GapKind::Undecided);
-            let size = node.origin.map(|_| FrameSize { fixed: node.frame_size, dynamic: node.dynamic, complete })?;
+            let size = node.origin.map(|_| FrameSize {
+                fixed: node.frame_size + node.red_zone,
+                unplaced: ByteSize(node.red_zone_at_most.0 - node.red_zone.0),
+                dynamic: node.dynamic,
+                complete,
+            })?;
             Breach::of_frame(&node.name, size, config, &takes(graph, id), None)
         };
         roots.iter().filter_map(of_root).chain(graph.ids().filter_map(of_frame)).collect()

@@ -132,6 +132,12 @@ impl DepthText<'_> {
             }
             shown.extend(first);
         }
+        if shown.iter().any(|gap| subject(gap) == callframe_core::depth::LAZY_BINDER) {
+            writeln!(
+                out,
+                "  {DIM}The loader binds a call to a library when it is first made. Link with `-z now`, and it does not.{DIM:#}"
+            )?;
+        }
         let with = if kinds.contains_key(&GapKind::ExternalCall) { "give the libraries with --with, or " } else { "" };
         writeln!(out, "\n{BOLD}To close them,{BOLD:#} {with}fill in the ? and add to callframe.toml:")?;
         let mut closed = HashSet::new();

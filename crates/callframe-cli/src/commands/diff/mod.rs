@@ -107,11 +107,11 @@ impl Diff {
         });
 
         let (over_limit, differences) = (summary.over_limit, Differences { functions, summary });
-        match self.format {
-            DiffFormat::Json => output::print_json(differences)?,
-            DiffFormat::Text => render::text(&differences)?,
-            DiffFormat::Markdown => render::markdown(&differences)?,
-        }
+        output::unless_closed(match self.format {
+            DiffFormat::Json => output::print_json(differences),
+            DiffFormat::Text => render::text(&differences).map_err(anyhow::Error::from),
+            DiffFormat::Markdown => render::markdown(&differences).map_err(anyhow::Error::from),
+        })?;
         let Some(most) = self.max_growth.filter(|_| over_limit > 0) else { return Ok(Outcome::Done) };
         let (frames, most) = (counted(over_limit, "frame"), counted(most, "byte"));
         output::report_error(&anyhow::anyhow!("{frames} grew by more than {most}, or by an unknown amount"));

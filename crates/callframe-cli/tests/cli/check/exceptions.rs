@@ -12,14 +12,15 @@ const STRIPPED: &str = "gcc -shared -nostdlib -z noexecstack -s f.s -o out";
 /// The exception, the command that builds the input, and the body of `f`. `$CASES` is the folder of the cases.
 const INPUTS: &[(&str, &str, &str)] = &[
     ("call-may-not-return", LIBRARY, "push %rax; test %edi, %edi; jz 1f; mov %rdi, %rbx; call give_up; 1: pop %rcx; ret"),
-    ("unproven-edge", OBJECT, "jmp *2f(, %rdi, 8); 0: mov %rdi, %rbx; 1: ret; .section .rodata; 2: .quad 0b, 1b"),
+    ("unproven-edge", OBJECT, "jmp *2f(, %rdi, 8); 0: mov %rdi, %rbx; 1: ret; .section .rodata; 2: .quad 0b, 1b; .ident \"GCC\""),
     (
         "guessed-pops",
         "clang-19 --target=i686-pc-windows-msvc -c f.s -o f.obj; lld-link-19 /dll /noentry /safeseh:no /export:f f.obj /out:out",
         ".globl _f; _f: call *%eax; mov %eax, %ebx; ret",
     ),
     ("unrolled-overrun", "gcc -c $CASES/sysv_compiled.S -o out", ""),
-    ("loop-releases-allocation", "aarch64-linux-gnu-gcc -c $CASES/aapcs64.S -o out", ""),
+    ("store-may-miss", OBJECT, "vmaskmovps %xmm0, %xmm1, -8(%rsp); ret"),
+("loop-releases-allocation", "aarch64-linux-gnu-gcc -c $CASES/aapcs64.S -o out", ""),
     ("return-address-kept-elsewhere", OBJECT, "mov (%rsp), %rax; mov %rax, (%rdi); mov (%rsi), %rax; mov %rax, (%rsp); ret"),
     ("return-address-adjusted", OBJECT, "addq $4, (%rsp); ret"),
     (
@@ -48,7 +49,9 @@ const INPUTS: &[(&str, &str, &str)] = &[
     ),
     ("entered-with-a-frame", "gcc -c $CASES/sysv_stack.S -o out", ""),
     ("kernel-code", OBJECT, "ret; .globl g; g: mov %rdi, %rbx; ret; .section .modinfo; .byte 0"),
-    ("private-convention", STRIPPED, ".cfi_startproc; jmp 1f; .cfi_endproc; .size f, . - f; .globl g; .type g, @function
+    ("callers-restore-sp", "aarch64-linux-gnu-gcc -c f.s -o out", "stp x29, x30, [sp, -16]!; mov x29, sp; bl g; mov sp, x29; ldp x29, x30, [sp], 16; ret
+         g: sub sp, sp, 16; cbz x0, 1f; nop; 1: ret"),
+("private-convention", STRIPPED, ".cfi_startproc; jmp 1f; .cfi_endproc; .size f, . - f; .globl g; .type g, @function
          g: push %rax; call h; pop %rcx; ret; .size g, . - g; h: call *%rdi; ret; 1: ret"),
     ("generated-code", LIBRARY, "ret; .irp n, 0, 1, 2, 3, 4, 5, 6, 7; .type g\\n, @function; g\\n: ret $8; .endr"),
 ];

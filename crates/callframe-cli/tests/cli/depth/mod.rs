@@ -1,7 +1,5 @@
 //! `depth`, its configuration and its budgets.
 
-mod soundness;
-
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;

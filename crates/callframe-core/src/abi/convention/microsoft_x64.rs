@@ -46,18 +46,18 @@ fn passing(site: &mut Placing, ty: &Type) -> Passing {
     match &ty.kind {
         _ if ty.is_nontrivial() => return Passing::Reference(NONTRIVIAL.into()),
         Kind::Float(Float::Single | Float::Double) => return Passing::Floating,
-        Kind::Float(Float::Half) if !site.follows_gcc() => return Passing::Floating,
+        Kind::Float(Float::Half) if !site.model.follows_gcc() => return Passing::Floating,
         Kind::Float(Float::Half) => site.clang_differs("puts a _Float16 in a vector register"),
         Kind::Float(Float::Quad) => site.clang_differs("puts a __float128 in a vector register"),
         Kind::Vector { element, size: 8 } if site.model.size(element) < 8 => {
             site.clang_differs("treats an 8-byte vector of several elements like a 16-byte one");
-            if !site.follows_gcc() {
+            if !site.model.follows_gcc() {
                 return Passing::Reference("a vector, so by reference".into());
             }
         }
         Kind::Record(_) if size <= 8 && ty.has_flexible_member() => {
             site.clang_differs("passes a structure with a flexible member by reference");
-            if !site.follows_gcc() {
+            if !site.model.follows_gcc() {
                 return Passing::Reference("it has a flexible member, so by reference".into());
             }
         }
@@ -92,8 +92,8 @@ fn result(site: &mut Placing, ty: &Type) -> ValuePlace {
         (Passing::Integer(reason), _) => site.spread(&[RAX], size, 8, reason),
         (Passing::Floating, _) => in_vector(site, "floating-point"),
         (_, Kind::Integer { .. }) => in_vector(site, "a 16-byte integer returns like a vector"),
-        (_, Kind::Vector { .. }) if size <= 16 || !site.follows_gcc() => in_vector(site, "a vector"),
-        (_, _) if size == 0 && site.follows_gcc() => {
+        (_, Kind::Vector { .. }) if size <= 16 || !site.model.follows_gcc() => in_vector(site, "a vector"),
+        (_, _) if size == 0 && site.model.follows_gcc() => {
             site.clang_differs("takes a hidden pointer for an empty result");
             ValuePlace::empty()
         }
@@ -115,7 +115,7 @@ fn argument(site: &mut Placing, Argument { ty, extra }: Argument, position: usiz
         (None, _) => site.push(size, 8, 8, "only the first four positions have registers"),
         (Some(&integer), Passing::Floating) => {
             // gcc copies only what follows the `...`.
-            let is_copied = extra || (site.variadic && !site.follows_gcc());
+            let is_copied = extra || (site.variadic && !site.model.follows_gcc());
             let also = if is_copied { "; a variadic function takes it in both registers" } else { "" };
             let reason = format!("floating-point, in position {ordinal}{also}");
             let copy = is_copied.then(|| site.piece(integer, 0, size).home.to_string());

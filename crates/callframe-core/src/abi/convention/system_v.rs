@@ -164,7 +164,7 @@ impl Classifier {
 
 fn classify(site: &mut Placing, ty: &Type) -> Classes {
     let by = |gcc| Classifier { model: site.model, avx: site.avx, gcc }.classify(ty, 0);
-    let (own, clang) = (by(site.follows_gcc()), by(false));
+    let (own, clang) = (by(site.model.follows_gcc()), by(false));
     if own.ok() != clang.ok() {
         let cause = "it reads unnamed bit-fields, flexible arrays and packed members otherwise";
         site.clang_differs(&format!(
@@ -238,7 +238,7 @@ fn result(site: &mut Placing, ty: &Type, arguments: &mut FreeRegisters) -> Resul
         }
         _ => {}
     }
-    if !site.follows_gcc() && !site.avx && matches!(ty.kind, Kind::Vector { size: 32 | 64, .. }) {
+    if !site.model.follows_gcc() && !site.avx && matches!(ty.kind, Kind::Vector { size: 32 | 64, .. }) {
         return Err(Unplaceable("a wide vector result has no standard place without AVX: pass --avx".into()));
     }
     Ok(match classify(site, ty) {
@@ -260,7 +260,7 @@ fn argument(site: &mut Placing, Argument { ty, extra }: Argument, free: &mut Fre
         Err(cause) => format!("{cause}, so in memory"),
         Ok([Class::X87, ..]) => "class X87, which is passed in memory".into(),
         Ok(_) if extra && size > 16 => "a wide vector after `...` goes in memory".into(),
-        Ok(_) if site.variadic && size > 16 && !site.follows_gcc() => {
+        Ok(_) if site.variadic && size > 16 && !site.model.follows_gcc() => {
             "a variadic function takes wide vectors in memory".into()
         }
         Ok(classes) => match free.take(site, size, classes) {
@@ -276,7 +276,7 @@ fn argument(site: &mut Placing, Argument { ty, extra }: Argument, free: &mut Fre
     };
     if matches!(ty.kind, Kind::Integer { size: 16, .. }) && free.integer.len() == 1 {
         site.clang_differs("lets an __int128 that finds only r9 free use it up, which moves later arguments");
-        if !site.follows_gcc() {
+        if !site.model.follows_gcc() {
             free.integer = &[];
         }
     }

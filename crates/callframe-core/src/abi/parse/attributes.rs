@@ -35,6 +35,7 @@ const MAX_ALIGNMENT: u64 = 1 << 28;
 pub struct Attributes<'a> {
     pub convention: ConventionAttributes,
     pub packed: bool,
+    pub transparent: bool,
     pub aligned: Option<u64>,
     /// The part of `aligned` that `__declspec(align)` gives. Before `struct`, it belongs to the structure.
     pub declspec_aligned: Option<u64>,
@@ -110,6 +111,7 @@ impl<'a> Parser<'a, '_> {
         let token = self.tokens.take();
         match token.text.trim_matches('_') {
             "packed" => into.packed = true,
+            "transparent_union" => into.transparent = true,
             // With no number, it asks for the largest alignment that any scalar or vector needs.
             "aligned" if self.tokens.peek().text != "(" => into.aligned = into.aligned.max(Some(16)),
             "aligned" => into.aligned = into.aligned.max(self.alignment_operand()?),

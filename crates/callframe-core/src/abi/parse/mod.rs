@@ -61,8 +61,13 @@ pub struct Declarations {
 
 impl Declarations {
     pub fn parse(source: &str, target: Target) -> Result<Self> {
+        Self::parse_with(source, target, "")
+    }
+
+    /// The same, where the C library declares `own_types` otherwise than the platform's usual one.
+    pub fn parse_with(source: &str, target: Target, own_types: &str) -> Result<Self> {
         let mut scope = Self { model: DataModel(target), ..Self::default() };
-        Parser::new(&builtin::prelude(scope.model), &mut scope)?.translation_unit()?;
+        Parser::new(&(builtin::prelude(scope.model) + own_types), &mut scope)?.translation_unit()?;
         scope.records.clear();
         Parser::new(source, &mut scope)?.translation_unit()?;
         Ok(scope)
@@ -190,6 +195,7 @@ impl<'a, 's> Parser<'a, 's> {
                 record.name.get_or_init(|| name.clone());
             }
             ty.typedef_alignment = attributes.aligned.or(ty.typedef_alignment);
+            ty.is_transparent |= attributes.transparent && ty.is_union();
             ty.spelling = Spelling::new(&name);
             self.scope.typedefs.insert(name, ty);
             return;

@@ -31,21 +31,26 @@ impl<'a> Parser<'a, '_> {
                 Arc::new(Record { is_union, name, body: OnceLock::new() })
             }
         };
-        let mut ty = Type::new(Kind::Record(record.clone()), &name);
+        let is_transparent = tag.and_then(|tag| self.scope.tags.get(tag.text)).is_some_and(|ty| ty.is_transparent);
+        let mut ty = Type { is_transparent, ..Type::new(Kind::Record(record.clone()), &name) };
         self.scope.tags.extend(tag.map(|tag| (tag.text.to_owned(), ty.clone())));
         let open = self.tokens.peek();
         if !self.tokens.eat("{") {
             return if tag.is_some() { Ok(ty) } else { Err(self.tokens.expected("a tag or `{`")) };
         }
         let mut members = Vec::new();
-        while !self.tokens.eat("}") {
+        while self.tokens.peek().text != "}" {
             if self.tokens.peek().class == TokenClass::End {
                 return Err(open.error("this `{` is never closed"));
             } else if !self.skip_non_declaration()? {
                 self.member_declaration(&mut members)?;
             }
         }
+        // gcc lays a record out at its end, and clang takes the packing at its start.
+        let close = self.tokens.take();
+        let pack = if self.model.follows_gcc() { close.pack } else { open.pack };
         self.trailing_attributes(&mut attributes)?;
+        ty.is_transparent = attributes.transparent && is_union;
         if members.iter().any(|member| matches!(member.ty.innermost().kind, Kind::Unsupported)) {
             ty.kind = Kind::Unsupported;
             self.scope.tags.extend(tag.map(|tag| (tag.text.to_owned(), ty.clone())));
@@ -54,13 +59,14 @@ impl<'a> Parser<'a, '_> {
         let packing = Packing {
             packed: attributes.packed,
             aligned: attributes.aligned,
-            pragma: open.pack.map(u64::from),
+            pragma: pack.map(u64::from),
             microsoft: attributes.microsoft_layout.unwrap_or(self.model.is_microsoft()),
         };
         let body = lay_out(self.model, is_union, members, packing)
             .ok_or_else(|| keyword.error(format!("`{name}` is over {MAX_SIZE} bytes, which is the limit")))?;
         self.check_nesting(body.extent.depth)?;
         record.body.set(body).map_err(|_| tag.unwrap_or(keyword).error(format!("`{name}` is defined twice")))?;
+        self.scope.tags.extend(tag.map(|tag| (tag.text.to_owned(), ty.clone())));
         self.scope.records.push(ty.clone());
         Ok(ty)
     }

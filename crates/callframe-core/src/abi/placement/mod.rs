@@ -39,8 +39,11 @@ pub fn place(prototype: &Prototype, target: Target, options: CallOptions) -> Res
         return Err(Unplaceable(format!("it has over {MAX_ARGUMENTS} arguments, which is the limit")));
     }
     let fixed = signature.parameters.len();
-    let arguments: Vec<_> =
-        parameters.iter().enumerate().map(|(at, it)| Argument { ty: &it.ty, extra: at >= fixed }).collect();
+    let arguments: Vec<_> = parameters
+        .iter()
+        .enumerate()
+        .map(|(at, it)| Argument { ty: it.ty.as_argument(), extra: at >= fixed })
+        .collect();
     let result = Some(&signature.result).filter(|ty| !matches!(ty.kind, Kind::Void));
     let types = || arguments.iter().map(|argument| argument.ty).chain(result);
     types().try_for_each(|ty| check_placeable(model, ty))?;

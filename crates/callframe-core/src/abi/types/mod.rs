@@ -22,6 +22,8 @@ pub struct Type {
     pub spelling: Spelling,
     /// An alignment that a typedef imposes. It moves members, but not arguments.
     pub typedef_alignment: Option<u64>,
+    /// A union that is passed as its first member is.
+    pub is_transparent: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -194,7 +196,7 @@ impl Type {
     }
 
     pub fn spelled(kind: Kind, spelling: Spelling) -> Self {
-        Self { kind, spelling, typedef_alignment: None }
+        Self { kind, spelling, typedef_alignment: None, is_transparent: false }
     }
 
     /// The members of a structure or union that is defined.
@@ -203,6 +205,11 @@ impl Type {
             Kind::Record(record) => record.body.get(),
             _ => None,
         }
+    }
+
+    /// The type that an argument of this one is passed as.
+    pub fn as_argument(&self) -> &Self {
+        self.body().filter(|_| self.is_transparent).and_then(|body| body.fields.first()).map_or(self, |first| &first.ty)
     }
 
     pub fn is_union(&self) -> bool {

@@ -11,6 +11,11 @@ impl DataModel {
         self.0.platform == Platform::Windows
     }
 
+    /// Whether the platform's own compiler is gcc, and not clang or Microsoft's.
+    pub fn follows_gcc(self) -> bool {
+        !matches!(self.0.platform, Platform::Windows | Platform::Apple)
+    }
+
     pub fn pointer_size(self) -> u8 {
         self.0.arch.word_size()
     }

@@ -47,6 +47,11 @@ pub fn never_returns(name: &str, system: &System) -> bool {
         || NEVER_RETURN.contains(name)
 }
 
+/// Whether a program's own function is unlikely to have the name. The code of `longjmp` looks as if it returned.
+pub fn is_reserved(name: &str) -> bool {
+    name.starts_with('_') || name.contains("longjmp")
+}
+
 /// Whether this is a function of the C library that is sure to return, and leaves its arguments to the caller.
 pub fn is_ordinary(name: &str) -> bool {
     ORDINARY.contains(name.strip_prefix("__isoc99_").unwrap_or(name))
@@ -71,7 +76,9 @@ pub fn pops(symbol: &str, plain: &str) -> Option<i32> {
 /// Whether compilers call this routine of the runtime with sp aligned or not.
 pub fn needs_no_alignment(name: &str) -> bool {
     const ROUTINES: [&str; 5] = ["stack_chk_fail_local", "tls_get_addr", "morestack", "main", "security_check_cookie"];
-    name.starts_with("__") && ROUTINES.contains(&name.trim_start_matches('_'))
+    // A program that calls one of these is to die by a signal anyway.
+    matches!(name, "abort" | "__stack_chk_fail")
+        || name.starts_with("__") && ROUTINES.contains(&name.trim_start_matches('_'))
 }
 
 /// Whether compilers know that the function cannot throw, and emit calls to it by themselves.

@@ -16,7 +16,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::program::{Program, SUMMARY_DEPTH};
 use crate::abi::Convention;
-use crate::base::{Address, Memo, Register, RegisterSet};
+use crate::base::{Address, Memo, RegisterSet};
 use crate::image::{Binding, ImageKind};
 use crate::system::Helper;
 
@@ -27,6 +27,8 @@ pub struct Callee {
     pub address: Option<Address>,
     pub source: CalleeSource,
     pub returns: bool,
+    /// Whether its code shows that it returns whatever it is given.
+    pub always_returns: bool,
     /// The bytes of arguments that it pops, if that is known.
     pub pops: Option<i32>,
     /// The registers that it may change.
@@ -144,11 +146,18 @@ impl Program<'_> {
 
     /// A callee of which nothing is known but its convention.
     pub fn conventional(&self, convention: &Convention, address: Option<Address>) -> Callee {
-        const CONTROL: RegisterSet = RegisterSet::span(Register::control(0), Register::control(3));
-        let mut clobbers = self.roles.all - convention.widest().preserved - convention.reserved - CONTROL;
+        let mut clobbers = self.roles.all - convention.widest().preserved - convention.reserved - RegisterSet::CONTROL;
         clobbers.remove(self.roles.stack_pointer);
         let pops = (!self.callees.may_pop).then_some(0);
-        Callee { address, source: CalleeSource::Unseen, returns: true, pops, clobbers, helper: None }
+        Callee {
+            address,
+            source: CalleeSource::Unseen,
+            returns: true,
+            always_returns: false,
+            pops,
+            clobbers,
+            helper: None,
+        }
     }
 
     fn first_look(&self, start: Address) -> Callee {
@@ -178,7 +187,11 @@ impl Program<'_> {
             callee.pops = Some(0);
         }
         callee.helper = helper.map(Arc::new).or(callee.helper);
-        callee.returns &= !self.is_said_not_to_return(address);
+        // The definition in another file outweighs a name that is not reserved.
+        let is_seen = callee.source == CalleeSource::Linked
+            && name.is_some_and(|name| !known::is_reserved(image.plain_name(name)));
+        callee.returns &=
+            if is_seen { !self.declaration(address).never_returns } else { !self.is_said_not_to_return(address) };
         callee
     }
 
@@ -196,7 +209,7 @@ impl Program<'_> {
         let global = image.symbols_at(address).iter().filter(|symbol| symbol.binding != Binding::Local);
         let names = global.map(|symbol| image.name(symbol)).chain(import.map(|import| &*import.name));
         // A program may give one of its own functions a library's name, so what is in sight needs a reserved one.
-        let counts = |name: &&str| import.is_some() || name.starts_with('_') || name.contains("longjmp");
+        let counts = |name: &&str| import.is_some() || known::is_reserved(name);
         let mut names = names.map(|name| image.plain_name(name)).filter(counts);
         names.any(|name| known::never_returns(name, image.system())) || self.declaration(address).never_returns
     }

@@ -15,7 +15,7 @@ use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
 use crate::base::{Address, CodeAddress};
 use crate::image::SideKind;
-use crate::isa::{Effect, Flow};
+use crate::isa::{Effect, Flow, Link};
 use crate::system::Helper;
 
 /// Past this many instructions, the function is taken to return.
@@ -115,6 +115,9 @@ impl ReturnSearch<'_> {
             (Flow::Branch { target, .. }, _) => [next.address, target].into_iter().for_each(go),
             (Flow::Jump(target), _) | (Flow::JumpTo(_), Some(target)) => go(target),
             (Flow::Call { target, .. }, _) if goes_on(Some(target)) => go(next.address),
+            (Flow::CallTo { target, link }, _) if link == Link::Register(target) && !goes_on(None) => {
+                return RunEnd::WayOut;
+            }
             (Flow::CallTo { .. }, target) if goes_on(target) => go(next.address),
             (Flow::Return(_), _) => return RunEnd::Return { pops: self.popped() },
             (Flow::JumpTo(_) | Flow::Leave, _) => return RunEnd::WayOut,

@@ -10,7 +10,7 @@ use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
 use crate::base::Address;
 use crate::image::{Binding, ImageKind};
-use crate::isa::{Addressing, Effect, Extent, Flow, Link, Operand};
+use crate::isa::{Addressing, Effect, Extent, Flow, Link, Operand, StateChange};
 use crate::system::Helper;
 
 const MOST_STUB_INSTRUCTIONS: usize = 6;
@@ -93,7 +93,10 @@ impl Program<'_> {
         let (word, sp) = (self.roles.word, self.roles.stack_pointer);
         let mut state = State::at_entry(self.roles);
         self.run(&effects, &mut state);
-        if self.is_helper(function, &state, state.get(target)) {
+        let turns =
+            |effect: &Effect| matches!(effect, Effect::Change(StateChange::Direction(_) | StateChange::RestoreFlags));
+        let sets_direction = function.binding != Some(Binding::Exported) && effects.iter().any(turns);
+        if sets_direction || self.is_helper(function, &state, state.get(target)) {
             let mut all = Vec::new();
             if self.roles.link == Link::Stack {
                 let (value, extent) = (Operand::Register(RETURN_ADDRESS_CARRIER), Extent::Bytes(word.into()));
@@ -105,6 +108,7 @@ impl Program<'_> {
             callee.pops = Some(0);
         } else if state.get(sp).as_cfa_offset().is_some() && state.get(target) == Value::RETURN_ADDRESS {
             callee.pops = decide::popped(self.roles, state.get(sp));
+            callee.always_returns = !effects.contains(&Effect::Change(StateChange::SystemCall));
             callee.clobbers =
                 self.changed_in(&state, effects.iter().filter_map(Effect::written).collect()) & callee.clobbers;
         }

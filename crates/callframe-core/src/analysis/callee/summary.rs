@@ -19,26 +19,31 @@ impl Program<'_> {
         let mut rests_on: Vec<Address> = analysis.callees().collect();
         rests_on.sort_unstable();
         rests_on.dedup();
-        if !analysis.returns_to_caller() {
+        if !analysis.returns_to_caller() && !(analysis.is_complete() && self.is_private_assembly(address)) {
             return Derived { callee: quick, rests_on: rests_on.into() };
         }
 
+        // What a faulty function pops means nothing.
+        let is_sound = analysis.returns_to_caller();
         let (mut clobbers, mut returns, mut pops) = (RegisterSet::EMPTY, false, quick.pops);
 
         let exits = analysis.graph.reached().filter(|(_, block)| block.exit.leaves()).map(|(id, _)| id);
         self.replay_blocks(&analysis, exits, |step| {
             match step.exit {
-                Exit::Return { sp, .. } => pops = pops.or(decide::popped(self.roles, *sp)),
+                Exit::Return { sp, .. } => pops = pops.or(decide::popped(self.roles, *sp).filter(|_| is_sound)),
                 Exit::TailCall(call) if call.callee.returns => clobbers |= call.callee.clobbers,
                 _ => return,
             }
             returns = true;
             clobbers |= self.changed_in(step.after, self.roles.all);
+            if step.after.get(Register::DIRECTION) != Value::FORWARD {
+                clobbers.insert(Register::DIRECTION);
+            }
         });
         // An exported function answers for itself. Its fault is not also its callers'.
         let mut allowed = self.conventional(analysis.convention, None).clobbers;
         if function.binding != Some(Binding::Exported) {
-            allowed |= analysis.convention.preserved;
+            allowed |= analysis.convention.preserved | RegisterSet::of(&[Register::DIRECTION]);
         }
         Derived { callee: Callee { returns, pops, clobbers: clobbers & allowed, ..quick }, rests_on: rests_on.into() }
     }

@@ -52,7 +52,9 @@ enum PieceRole {
 /// What the first of `pieces` is, given that no edge of the function before leads to it or past it.
 fn judge(program: &Program, pieces: &[CodePiece]) -> PieceRole {
     let piece = &pieces[0];
-    if piece.evidence == StartEvidence::Certain || !piece.is_near_data && behaves_like_function(program, pieces) {
+    if piece.evidence == StartEvidence::Certain
+        || !piece.is_near_data && (behaves_like_function(program, pieces) || is_pointed_at_and_returns(program, pieces))
+    {
         return PieceRole::Starts;
     }
     match piece.previous {
@@ -62,6 +64,16 @@ fn judge(program: &Program, pieces: &[CodePiece]) -> PieceRole {
             PieceRole::Starts
         }
         _ => PieceRole::Unclear,
+    }
+}
+
+/// Whether a pointer leads to code that returns to its caller, if not as the convention asks. A label in a frame does not.
+fn is_pointed_at_and_returns(program: &Program, pieces: &[CodePiece]) -> bool {
+    let piece = &pieces[0];
+    let follows_no_call = !piece.is_returned_to && program.image.table_leaves_out(piece.range.start);
+    follows_no_call && matches!(piece.evidence, StartEvidence::Pointer | StartEvidence::Formed) && {
+        let analysis = analyse(program, piece.range.start, pieces);
+        program.is_plausible(&analysis) && analysis.graph.exits().any(|exit| matches!(exit, Exit::Return { .. }))
     }
 }
 
@@ -123,7 +135,7 @@ fn behaves_like_function(program: &Program, pieces: &[CodePiece]) -> bool {
                 return false;
             }
             Exit::Gap(reason) if *reason != GapReason::UnresolvedJump => return false,
-            Exit::Within | Exit::Stop => {}
+            Exit::Within | Exit::Stop | Exit::Far => {}
             _ => leaves = true,
         }
     }

@@ -20,7 +20,7 @@ use crate::image::SymbolKind;
 use piece::Cutter;
 use scan::Scan;
 
-/// Between unwind records, a shorter gap is alignment. Should it hold a function after all, a call to it still reveals that.
+/// Between unwind records, a shorter gap is alignment. Should it hold a function after all, a call or a pointer reveals that.
 const LEAST_GAP: u64 = 16;
 
 impl Program<'_> {
@@ -54,13 +54,22 @@ impl Program<'_> {
         taken.sort_by_key(|range| range.start);
 
         let least = if image.unwind_ranges().is_empty() { 1 } else { LEAST_GAP };
+        let is_unlisted = |&to: &Address| self.code.contains(&to) && image.unwind_range_at(to).is_none();
+        let mut pointers: Vec<Address> = image.pointers().map(|pointer| pointer.1).filter(is_unlisted).collect();
+        pointers.sort_unstable();
+        let is_pointed_into = |gap: Range<Address>| {
+            pointers.get(pointers.partition_point(|&to| to < gap.start)).is_some_and(|&to| to < gap.end)
+        };
         let (mut gaps, mut code) = (Vec::new(), CodeReader::new(self));
         for section in image.sections().iter().filter(|section| section.executable && !section.stubs) {
             let (mut at, end) = (section.range.start, section.range.start + image.section_bytes(section).len() as u64);
             let inside = &taken
                 [taken.partition_point(|range| range.start < at)..taken.partition_point(|range| range.start < end)];
             for range in inside.iter().chain([&(end..end)]) {
-                if at < range.start && range.start - at >= least && !code.is_padding(self.code_address(at), range.start)
+                let is_worth_a_look = |gap: Range<Address>| gap.end - gap.start >= least || is_pointed_into(gap);
+                if at < range.start
+                    && is_worth_a_look(at..range.start)
+                    && !code.is_padding(self.code_address(at), range.start)
                 {
                     gaps.push(at..range.start);
                 }

@@ -1,6 +1,8 @@
 //! The transfer function: what each effect does to a state.
 
+mod aliases;
 mod arithmetic;
+mod status;
 
 use std::ops::Range;
 
@@ -82,6 +84,7 @@ impl<'a> Machine<'a> {
                     (Operation::Add, Operand::Constant(amount)) => {
                         self.cut(self.displace(state.get(left), amount), bytes)
                     }
+                    (Operation::Step, _) => self.step(state, left, right),
                     _ => {
                         let right = self.operand(state, right);
                         self.compute(operation, state.get(left), right, bytes, site)
@@ -109,7 +112,8 @@ impl<'a> Machine<'a> {
                     self.sp(state).anchor().into_iter().for_each(|sp| self.terms.mark_probe(sp));
                 }
             }
-            Effect::Compare { .. } | Effect::Use(_) | Effect::Change(_) => {}
+            Effect::Change(change) => self.change(state, change),
+            Effect::Compare { .. } | Effect::Use(_) => {}
         }
     }
 
@@ -117,6 +121,10 @@ impl<'a> Machine<'a> {
     fn write(&mut self, state: &mut State, to: Register, mut value: Value, site: Address) {
         if to == self.roles.stack_pointer {
             value = if value.is_stack() { value.trusted() } else { self.terms.make_anchor(site, AnchorKind::Foreign) };
+            let risen = value.offset() - self.sp(state).offset();
+            if risen > 0 || !value.has_base_of(self.sp(state)) {
+                state.erase_spent(value.plus(-(self.convention.red_zone.0 as i64)), self.roles.link);
+            }
         } else if value.is_stack() && to.is_general() {
             // Only a frame pointer points at the slot where its own entry value is saved.
             state.escaped |= to != self.roles.frame_pointer || state.read(value) != Value::entry(to);
@@ -250,13 +258,12 @@ impl<'a> Machine<'a> {
         }
         let register = if let Operand::Register(register) = stored { Some(register) } else { None };
         touch(Access { at, indexed, extent, is_store: true, value, register, sp: self.sp(state) });
-        let size = match extent {
-            Extent::Bytes(size) if !indexed => size,
-            Extent::Vector if !indexed => 16,
-            Extent::Predicate if !indexed => 2,
-            _ => return state.escaped = true,
-        };
-        state.erase(at, size.into());
+        let Some((start, size)) = covered(state, at, extent).filter(|_| !indexed) else { return state.escaped = true };
+        state.escaped |= matches!(extent, Extent::Counted(..));
+        state.erase(start, size);
+        if self.terms.anchors().next().is_some() {
+            self.erase_aliases(state, start, size);
+        }
         if self.is_worth_a_slot(value) && fills(state, value, extent) {
             state.add(KnownSlot { at, value });
         }
@@ -304,6 +311,26 @@ impl<'a> Machine<'a> {
             _ => false,
         }
     }
+}
+
+/// The lowest address and the count of the bytes that a store at `at` may write, if those are known.
+#[inline]
+fn covered(state: &State, at: Value, extent: Extent) -> Option<(Value, i64)> {
+    Some(match extent {
+        Extent::Bytes(size) | Extent::AtMost(size) => (at, size.into()),
+        Extent::Vector => (at, 16),
+        Extent::Predicate => (at, 2),
+        Extent::Counted(count, each) => {
+            let count = state.get(count);
+            let size = count.as_constant().filter(|&it| it > 0 && !count.is_presumed())? * i64::from(each);
+            match state.get(Register::DIRECTION) {
+                Value::FORWARD => (at, size),
+                Value::BACKWARD => (at.plus(i64::from(each) - size), size),
+                _ => return None,
+            }
+        }
+        Extent::Unbounded => return None,
+    })
 }
 
 /// Where a part of a whole scalable vector is kept. The rest may be empty, so its slot must collide with no other.

@@ -56,6 +56,7 @@ impl State {
         for register in roles.general() {
             state.scalars[register.index()] = Value::entry(register);
         }
+        state.intact.insert(Register::DIRECTION);
         let sp = Self::entry_sp(roles);
         state.set(roles.stack_pointer, sp);
         match roles.link {
@@ -186,6 +187,23 @@ impl State {
         let below = |slot: &KnownSlot| slot.at.has_base_of(sp) && slot.at.offset() < sp.offset();
         if self.slots.iter().any(below) {
             self.slots.retain(|slot| !below(slot));
+        }
+    }
+
+    /// Forgets the saves below `floor` whose registers have been restored. A lower sp must not bring them back to life.
+    #[inline]
+    pub(super) fn erase_spent(&mut self, floor: Value, link: Link) {
+        let mut index = 0;
+        while let Some(&KnownSlot { at, value }) = self.slots.get(index) {
+            let home = || match (value, link) {
+                (Value::RETURN_ADDRESS, Link::Register(link)) => Some(link),
+                _ => value.as_entry().filter(|&register| register != Register::DIRECTION),
+            };
+            if at.has_base_of(floor) && at.offset() < floor.offset() && home().is_some_and(|it| self.get(it) == value) {
+                self.slots.remove(index);
+            } else {
+                index += 1;
+            }
         }
     }
 

@@ -59,6 +59,9 @@ impl Value {
     pub const UNKNOWN: Self = Self(0);
     pub const CANARY: Self = Self(CANARY as u64);
     pub const RETURN_ADDRESS: Self = Self(RETURN_ADDRESS as u64);
+    /// Flags in which the direction flag is clear, and ones in which it is set.
+    pub const FORWARD: Self = Self::entry(Register::DIRECTION);
+    pub const BACKWARD: Self = Self::FORWARD.plus(0x400);
 
     #[inline]
     const fn new(base: u16, offset: i64) -> Self {

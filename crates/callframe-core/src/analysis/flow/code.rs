@@ -75,6 +75,14 @@ impl<'a> CodeReader<'a> {
         true
     }
 
+    /// The first instruction from `at` on that is no padding, or else `end`.
+    pub fn past_padding(&mut self, mut at: CodeAddress, end: Address) -> CodeAddress {
+        while let Some(filler) = self.lift(at, &mut Vec::new()).filter(|it| it.is_padding && at.address < end) {
+            at = filler.next(at.address);
+        }
+        at
+    }
+
     /// Whether code starts `at` this place, and no filler.
     pub fn is_real_code(&mut self, at: CodeAddress) -> bool {
         self.lift(at, &mut Vec::new()).is_some_and(|it| !it.is_padding && it.flow != Flow::Trap)

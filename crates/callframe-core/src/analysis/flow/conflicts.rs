@@ -79,6 +79,7 @@ impl Fixpoint<'_> {
                 let is_sure = callee.is_some_and(|callee| {
                     let name = callee.address.and_then(|address| self.program.symbol_at(address));
                     callee.helper.is_some()
+                        || (callee.always_returns && !self.program.image.vouches_for(last.address))
                         || name.is_some_and(|name| known::is_ordinary(self.program.image.plain_name(name)))
                 });
                 return (!is_sure).then_some(last.address);

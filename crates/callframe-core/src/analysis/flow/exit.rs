@@ -2,7 +2,8 @@
 
 use crate::analysis::callee::Callee;
 use crate::analysis::domain::Value;
-use crate::base::Address;
+use crate::base::{Address, Register};
+use crate::system::Helper;
 
 /// What a block's last instruction does, besides following its edges.
 #[derive(Clone, Debug, Default)]
@@ -18,8 +19,10 @@ pub enum Exit {
         to: Value,
         sp: Value,
     },
-    /// A trap, or a return from an interrupt.
+    /// A trap, or a system call that ends the thread.
     Stop,
+    /// A far jump or return, or a return from an interrupt.
+    Far,
     Gap(GapReason),
 }
 
@@ -48,6 +51,16 @@ pub struct Call {
     pub comes_back: ComesBack,
 }
 
+impl Call {
+    /// Whether the callee may change the register. A helper's effects say exactly.
+    pub fn changes(&self, register: Register) -> bool {
+        match self.callee.helper.as_deref() {
+            Some(Helper::Effects(effects)) => effects.iter().any(|effect| effect.written() == Some(register)),
+            _ => self.callee.clobbers.contains(register),
+        }
+    }
+}
+
 /// Whether control goes on after a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ComesBack {
@@ -73,6 +86,8 @@ pub enum GapReason {
     OutsideCode,
     #[error("the targets of an indirect jump are unknown")]
     UnresolvedJump,
+    #[error("this code is reached only through a pointer that was not followed")]
+    UnreachedCode,
     #[error("the function switches to another stack")]
     ContextSwitch,
     #[error("sp moves by an unknown amount, and nothing keeps its old value")]

@@ -8,8 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::code::CodeReader;
 use super::exit::{Exit, Gap, GapReason};
-use super::graph::{Block, BlockId, Decoded, EdgeKind, Graph, Tail};
+use super::graph::{Block, BlockId, EdgeKind, Graph, Tail};
 use super::tables::JumpTables;
+use super::unreached::{Unreached, Ways};
 use super::usage::Usage;
 use crate::analysis::domain::{Machine, Snapshots, State, Terms};
 use crate::analysis::functions::Function;
@@ -30,8 +31,8 @@ const WORK_PER_INSTRUCTION: usize = 400;
 pub(super) struct Facts {
     /// Calls that do not return.
     pub dead_calls: FxHashSet<Address>,
-    /// Calls that are followed as if they returned.
-    pub live_calls: FxHashSet<Address>,
+    /// Ways into code that a guess had left out.
+    pub ways: Ways,
     /// Blocks where sp differs between paths.
     pub merges: FxHashSet<Address>,
     /// Blocks that no entry of a table with an inferred end really leads to.
@@ -73,44 +74,26 @@ pub(super) struct Fixpoint<'p> {
 
 /// Analyses `function`, with its callees summarised to `depth`.
 pub fn follow(program: &Program, function: Function, depth: u8) -> Analysis {
-    const MOST_ROUNDS: usize = 4;
-    let mut analysis = converge(Fixpoint::new(program, function, depth));
-    let mut live_calls = FxHashSet::default();
+    const MOST_ROUNDS: usize = 8;
+    let (mut analysis, mut unreached) = converge(Fixpoint::new(program, function, depth));
+    let mut ways = Ways::default();
     for _ in 0..MOST_ROUNDS {
-        let found = calls_compiled_to_return(program, &analysis);
-        if found.is_empty() {
+        if !ways.take_in(unreached.ways) {
             break;
         }
-        live_calls.extend(found);
         let mut fixpoint = Fixpoint::new(program, function, depth);
-        fixpoint.facts.live_calls.clone_from(&live_calls);
+        fixpoint.facts.ways = ways.clone();
         match converge(fixpoint) {
-            wider if wider.returns_to_caller() => analysis = wider,
+            wider if wider.0.returns_to_caller() || !analysis.returns_to_caller() => (analysis, unreached) = wider,
             _ => break,
         }
     }
+    let gap = unreached.unexplained.filter(|_| analysis.is_complete());
+    analysis.gaps.extend(gap.map(|address| Gap { address, reason: GapReason::UnreachedCode }));
     analysis
 }
 
-/// Calls that never return, though the compiler did not know it and put code after them that nothing else reaches.
-fn calls_compiled_to_return(program: &Program, analysis: &Analysis) -> Vec<Address> {
-    let (graph, function) = (&analysis.graph, analysis.function);
-    let ends = graph.reached().filter_map(|(id, block)| match &block.exit {
-        Exit::Call(call) if !call.callee.returns && call.callee.source.is_in_image() => graph.last(id),
-        _ => None,
-    });
-    let is_followed_by_code = |call: &&Decoded| {
-        let mut code = CodeReader::new(program);
-        function.extent().contains(&call.end())
-            && graph.instruction_at(call.end()).is_none()
-            && code.is_real_code(call.next())
-            && code.landing_pads(function.address).next().is_none()
-    };
-    let calls = ends.filter(|_| function.is_sized).filter(is_followed_by_code).map(|call| call.address);
-    calls.filter(|_| analysis.returns_to_caller()).collect()
-}
-
-fn converge(mut fixpoint: Fixpoint) -> Analysis {
+fn converge(mut fixpoint: Fixpoint) -> (Analysis, Unreached) {
     let mut pop_rounds = 0..4;
     let is_finished = loop {
         if !fixpoint.run() {
@@ -119,13 +102,20 @@ fn converge(mut fixpoint: Fixpoint) -> Analysis {
         let pops_changed = !fixpoint.must_restart && pop_rounds.next().is_some() && fixpoint.solve_pops();
         if !fixpoint.must_restart && !pops_changed && !fixpoint.find_parts() && !fixpoint.find_dead_ends() {
             if fixpoint.new_merges.is_empty() {
-                break true;
+                // What a store below a merge can hit is known only once every path has come to that merge.
+                break fixpoint.facts.merges.is_empty() || {
+                    let terms = fixpoint.machine.terms.clone();
+                    fixpoint.reset();
+                    fixpoint.machine.terms = terms;
+                    fixpoint.run() && !fixpoint.must_restart
+                };
             }
             fixpoint.facts.merges.extend(&fixpoint.new_merges);
         }
         fixpoint.reset();
     };
-    fixpoint.finish(is_finished)
+    let unreached = if is_finished { fixpoint.unreached() } else { Unreached::default() };
+    (fixpoint.finish(is_finished), unreached)
 }
 
 /// The analysis of a part whose parent is not known. It claims nothing.
@@ -139,6 +129,7 @@ pub fn orphan(program: &Program, function: Function) -> Analysis {
         frame_size: ByteSize(0),
         dynamic: false,
         red_zone: ByteSize(0),
+        red_zone_at_most: ByteSize(0),
         gaps: vec![Gap { address: function.address, reason: GapReason::StartsMidFrame }],
         parts: Vec::new(),
         snapshots: Snapshots::default(),
@@ -402,8 +393,22 @@ impl<'p> Fixpoint<'p> {
             self.usage = Usage::default();
         }
         let (frame_size, dynamic, red_zone) = self.measure();
+        let red_zone_at_most = red_zone.max(self.open_red_zone());
         let Self { function, graph, snapshots, machine, parts, .. } = self;
         let Machine { convention, roles, terms, .. } = machine;
-        Analysis { function, convention, roles, graph, terms, frame_size, dynamic, red_zone, gaps, parts, snapshots }
+        Analysis {
+            function,
+            convention,
+            roles,
+            graph,
+            terms,
+            frame_size,
+            dynamic,
+            red_zone,
+            red_zone_at_most,
+            gaps,
+            parts,
+            snapshots,
+        }
     }
 }

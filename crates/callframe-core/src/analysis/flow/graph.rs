@@ -78,7 +78,7 @@ pub enum EdgeKind {
     AfterCall,
     /// The call throws. The unwinder pops this many bytes of arguments.
     LandingPad { popped: u32 },
-    /// Through a table. Without a check of the index, where the table ends was inferred from its entries.
+    /// Through a table. Unless it is `checked`, the entry may lie past the end of the table, which was inferred.
     Table { checked: bool },
     /// The kernel diverts control before the block's one instruction takes effect.
     Diverted,

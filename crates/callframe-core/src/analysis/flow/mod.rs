@@ -16,6 +16,7 @@ mod sweep;
 mod system_call;
 mod tables;
 mod transfers;
+mod unreached;
 mod usage;
 
 pub use code::CodeReader;

@@ -41,6 +41,18 @@ impl Fixpoint<'_> {
         })
     }
 
+    /// Whether a compiler's function falls into the next one, as it does where the source lacks a return statement.
+    ///
+    /// In a linked file that may be assembly, which means it.
+    pub(super) fn lacks_its_return(&self, target: Address, kind: EdgeKind) -> bool {
+        let (image, entry) = (self.program.image, self.function.address);
+        kind == EdgeKind::Next
+            && target == self.function.end
+            && image.unwind_range_at(entry).is_some_and(|record| record.range.end == target)
+            && (image.kind() == crate::image::ImageKind::Object || image.has_mangled_name(entry))
+            && image.producer_of(entry) == Producer::Compiler
+    }
+
     /// Looks for branches to an empty cold part, and says whether there are any.
     ///
     /// gcc sends a case that cannot happen to its function's cold part. If that is empty, the address is that of the

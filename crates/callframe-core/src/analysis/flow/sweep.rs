@@ -22,6 +22,9 @@ pub struct Sweep {
     pub labels: FxHashSet<Address>,
     /// Instructions that the one before them does not, or may not, fall into.
     pub cut_off: FxHashSet<Address>,
+    /// Those of them that follow no call.
+    pub after_exits: FxHashSet<Address>,
+    pub called: FxHashSet<Address>,
     /// Addresses that the code forms. Any of them may start another table.
     pub references: FxHashSet<Address>,
 }
@@ -34,6 +37,7 @@ impl Sweep {
         let got = program.image.got_base().filter(|_| program.roles.stub_base.is_some());
         let is_whole = |offset: &i64| !program.roles.is_page(Address(*offset as u64));
         let (CodeAddress { mut address, mut mode }, mut is_cut_off) = (program.code_address(extent.start), false);
+        let mut follows_call = false;
         while address < extent.end && address - extent.start < MOST_BYTES {
             effects.clear();
             let Some(instruction) = code.lift(CodeAddress { address, mode }, &mut effects) else {
@@ -43,6 +47,7 @@ impl Sweep {
             sweep.starts.insert(address);
             if is_cut_off {
                 sweep.cut_off.insert(address);
+                sweep.after_exits.extend(Some(address).filter(|_| !follows_call));
             }
             for effect in &effects {
                 let (formed, displacement) = match *effect {
@@ -63,6 +68,10 @@ impl Sweep {
             if let Flow::Branch { target, .. } | Flow::Jump(target) = instruction.flow {
                 sweep.labels.insert(target);
             }
+            if let Flow::Call { target, .. } = instruction.flow {
+                sweep.called.insert(target);
+            }
+            follows_call = instruction.flow.link().is_some() || (follows_call && instruction.is_padding);
             // What follows is reached from elsewhere. An offset from a table's stale address would seem to end it.
             if matches!(instruction.flow, Flow::Jump(_) | Flow::JumpTo(_) | Flow::Return(_)) {
                 for register in program.roles.general() {
@@ -74,6 +83,7 @@ impl Sweep {
             is_cut_off = match instruction.flow {
                 Flow::Next => is_cut_off && instruction.is_padding,
                 Flow::Branch { .. } => false,
+                _ if instruction.guard.is_some() => false,
                 _ => true,
             };
             CodeAddress { address, mode } = instruction.next(address);

@@ -15,6 +15,7 @@ use crate::analysis::program::Program;
 use crate::analysis::result::Analysis;
 use crate::base::bytes::sign_extend;
 use crate::base::{Address, CodeAddress};
+use crate::image::Producer;
 use crate::isa::{Effect, Flow};
 
 /// The places in the function that one jump goes to.
@@ -31,6 +32,8 @@ struct Jump {
 #[derive(Default)]
 pub(super) struct JumpTables {
     jumps: FxHashMap<Address, Jump>,
+    /// The tables whose ends were inferred.
+    pub guessed: Vec<TableUse>,
     sweeps: FxHashMap<Address, Rc<Sweep>>,
     /// The entries of tables that many jumps share, as an interpreter's do.
     inferred: FxHashMap<(Table, i64, Option<u64>), Vec<Address>>,
@@ -39,6 +42,7 @@ pub(super) struct JumpTables {
 impl JumpTables {
     pub fn forget_jumps(&mut self) {
         self.jumps.clear();
+        self.guessed.clear();
     }
 }
 
@@ -71,6 +75,11 @@ impl TableUse {
         rebased.target(program, 0).filter(|_| self.base == self.table.address.0 as i64)
     }
 
+    /// Whether the entry that gave `target` is a null pointer.
+    fn is_hole(&self, target: Address) -> bool {
+        self.base == 0 && target.0 == 0
+    }
+
     fn targets(&self, program: &Program, last_index: u64) -> Option<Vec<Address>> {
         (last_index < TableUse::MOST_ENTRIES)
             .then(|| (0..=last_index).map(|index| self.target(program, index)).collect())?
@@ -98,20 +107,19 @@ pub fn certain_targets(program: &Program, analysis: &Analysis, value: Value) -> 
         let mut slicer =
             Slicer { graph: &analysis.graph, snapshots: &analysis.snapshots, machine: &mut program.machine(analysis) };
         let bound = bound_of(&mut slicer, &analysis.terms.table_loads, table.address);
-        let symbols = program.image.symbols();
-        let before = &symbols[..symbols.partition_point(|symbol| symbol.address <= table.address)];
-        let object = before.iter().rfind(|it| it.size.0 > 0).map(|it| it.address..it.address + it.size.0);
-        let object = object.filter(|object| object.contains(&table.address));
+        let object = program.image.array_around(table.address);
         let size = u64::from(table.entry_size);
         let targets = match (bound, object) {
-            (Some(bound), object) if bound.is_tight || object.is_none() => {
+            (Some(bound), object)
+                if bound.is_tight || (object.is_none() && !program.image.is_gathered(table.address)) =>
+            {
                 TableUse { table, base: member.offset(), stride: bound.stride }.targets(program, bound.last_index)?
             }
             // An index stays inside its array. Without the stride, any pointer to a function in it may be the one.
             (_, Some(object)) if member.offset() == 0 => {
                 let whole = TableUse { table: Table { address: object.start, ..table }, base: 0, stride: size as i64 };
                 let mut words = whole.targets(program, ((object.end - object.start) / size).checked_sub(1)?)?;
-                words.retain(|&word| program.image.is_code(word) || program.image.import_at(word).is_some());
+                words.retain(|&word| program.is_callable(word));
                 words
             }
             _ => return None,
@@ -120,8 +128,8 @@ pub fn certain_targets(program: &Program, analysis: &Analysis, value: Value) -> 
     }
     all.sort_unstable();
     all.dedup();
-    let is_callable = |&target: &Address| program.image.is_code(target) || program.image.import_at(target).is_some();
-    (!all.is_empty() && all.iter().all(is_callable)).then_some(all)
+
+    (!all.is_empty() && all.iter().all(|&target| program.is_callable(target))).then_some(all)
 }
 
 impl Fixpoint<'_> {
@@ -198,11 +206,24 @@ impl Fixpoint<'_> {
                 let checked =
                     bound.filter(|bound| bound.is_tight).and_then(|bound| table.targets(program, bound.last_index));
                 match checked.filter(|targets| {
-                    targets.iter().all(|&target| program.image.is_code(target) || target == self.function.end)
-                        && !self.overruns(table, targets)
+                    targets.iter().all(|&target| {
+                        program.is_callable(target) || target == self.function.end || table.is_hole(target)
+                    }) && !self.overruns(table, targets)
                 }) {
-                    Some(targets) => (targets, true),
-                    None => (self.infer_entries(table, bound.map(|bound| bound.last_index)), false),
+                    Some(targets) => (targets.into_iter().filter(|&target| !table.is_hole(target)).collect(), true),
+                    None => {
+                        let mut targets = self.infer_entries(table, bound.map(|bound| bound.last_index));
+                        targets.extend(
+                            self.facts.ways.entries.iter().filter(|way| way.0 == table.table.address).map(|way| way.1),
+                        );
+                        if !self.tables.guessed.contains(&table) {
+                            self.tables.guessed.push(table);
+                        }
+                        // In assembly, only another table of the same function could pass for more of this one.
+                        let is_alone =
+                            loads.iter().all(|load| load.0 == table.table.address) && table.table.entry_size >= 4;
+                        (targets, is_alone && program.image.producer_of(self.function.address) == Producer::Assembly)
+                    }
                 }
             }
             _ => return false,
@@ -212,11 +233,12 @@ impl Fixpoint<'_> {
         for &target in &targets {
             let is_function = program.functions.starting_at(target).is_some_and(|function| !function.is_part);
             // LLVM sends the cases that cannot happen to the function's end.
-            if target == self.function.end && (!is_pointer || !is_function || targets.iter().any(|&t| self.is_label(t)))
+            let is_compiled = || program.image.producer_of(self.function.address) != Producer::Assembly;
+            if target == self.function.end
+                && (!is_function || is_compiled() && (!is_pointer || targets.iter().any(|&t| self.is_label(t))))
             {
-            } else if is_pointer
-                && (is_function || !program.image.is_code(target))
-                && !targets.iter().any(|&t| self.is_label(t))
+            } else if !program.image.is_own_code(target)
+                || is_pointer && is_function && !targets.iter().any(|&t| self.is_label(t))
             {
                 jump.leaves = true;
             } else {
@@ -240,7 +262,7 @@ impl Fixpoint<'_> {
         shifts.next().map_or(1, |index| 1 << (index.shift & 31)).max(table.entry_size.into())
     }
 
-    fn sweep(&mut self, extent: &Range<Address>) -> Rc<Sweep> {
+    pub(super) fn sweep(&mut self, extent: &Range<Address>) -> Rc<Sweep> {
         self.tables.sweeps.entry(extent.start).or_insert_with(|| Rc::new(Sweep::of(self.program, extent))).clone()
     }
 
@@ -257,36 +279,82 @@ impl Fixpoint<'_> {
             table.target(this.program, index).is_some_and(|t| this.is_label(t) || t == this.function.end)
         };
         let is_biased = last_index.is_none() && self.counts_bits();
-        let skipped = if is_biased {
-            (0..MOST_SKIPPED).find(|&index| is_valid(self, index))
-        } else {
-            is_valid(self, 0).then_some(0)
+        let is_hole = |this: &Self, index| {
+            table.target(this.program, index).is_some_and(|t| table.is_hole(t) || this.is_other_function(t))
         };
-        let Some(first) = skipped else { return Vec::new() };
-
+        let skips = |&index: &u64| is_biased || is_hole(self, index) && last_index.is_none_or(|last| index < last);
+        let first = (0..MOST_SKIPPED).find(|index| is_valid(self, *index) || !skips(index));
+        let Some(first) = first.filter(|&first| is_valid(self, first)) else { return Vec::new() };
         let own = self.sweep(&self.function.extent());
-        let mut targets = Vec::new();
-        for index in first..=last_index.unwrap_or(u64::MAX).min(TableUse::MOST_ENTRIES) {
+        // What follows a compiler's table is often another table, of functions. So a function counts only before a label.
+        let is_compiled = self.program.image.producer_of(self.function.address) == Producer::Compiler;
+        let (mut targets, mut sure) = (Vec::new(), 0);
+        for index in if is_biased && is_compiled { first } else { 0 }
+            ..=last_index.unwrap_or(u64::MAX).min(TableUse::MOST_ENTRIES)
+        {
             let Some(target) = table.target(self.program, index) else { break };
             let slot = table.slot(index);
             let starts_other_data = own.references.contains(&slot) || !self.program.image.symbols_at(slot).is_empty();
-            if !is_valid(self, index)
-                || (index > first && (starts_other_data || self.starts_foreign_table(table, index)))
-            {
+            if index > first && (starts_other_data || self.starts_foreign_table(table, index)) {
                 break;
-            }
-            if target != self.function.end {
+            } else if !is_valid(self, index) {
+                // A relative entry of the next table may lead to a function by chance.
+                if is_hole(self, index) && (table.base == 0 || !is_compiled) {
+                    targets.extend(Some(target).filter(|&target| !table.is_hole(target)));
+                } else if index > first {
+                    break;
+                }
+            } else if target != self.function.end {
                 if !self.sweep(&self.region(target)).starts.contains(&target) && index > first {
                     break;
                 }
                 targets.push(target);
+                sure = targets.len();
+            } else if !is_compiled && self.is_other_function(target) {
+                targets.push(target);
             }
+        }
+        if is_compiled {
+            targets.truncate(sure);
+        } else if table.table.entry_size >= 4 {
+            targets.extend(self.entries_before(table, &own));
         }
         if table.table.entry_size < 4 {
             trim_narrow_entries(&mut targets, &own);
         }
         self.tables.inferred.insert(key, targets.clone());
         targets
+    }
+
+    /// The entries for negative indexes: those before the table's address that lead to labels, unless they are another's.
+    fn entries_before(&self, table: TableUse, own: &Sweep) -> Vec<Address> {
+        let mut targets = Vec::new();
+        for index in (1..TableUse::MOST_ENTRIES).map(u64::wrapping_neg) {
+            let target = table
+                .target(self.program, index)
+                .filter(|&it| own.starts.contains(&it) || table.is_hole(it) || self.is_other_function(it));
+            let Some(target) =
+                target.filter(|_| self.program.image.symbols_at(table.slot(index.wrapping_add(1))).is_empty())
+            else {
+                break;
+            };
+            if own.references.contains(&table.slot(index)) {
+                return Vec::new();
+            }
+            targets.extend(Some(target).filter(|&it| !table.is_hole(it)));
+        }
+        // What lies further back and leads to no label is other data.
+        targets.truncate(targets.iter().rposition(|target| own.starts.contains(target)).map_or(0, |last| last + 1));
+        targets
+    }
+
+    fn is_other_function(&self, target: Address) -> bool {
+        self.program.image.import_at(target).is_some()
+            || self
+                .program
+                .functions
+                .starting_at(target)
+                .is_some_and(|it| !it.is_part && it.address != self.function.address)
     }
 
     /// Whether the function computes something that the lifter does not model before it jumps through a table.

@@ -8,7 +8,7 @@ use crate::analysis::callee::Callee;
 use crate::analysis::decide::{self, Destination};
 use crate::analysis::domain::{Access, Machine, State, Value, ValueKind};
 use crate::base::CodeAddress;
-use crate::isa::{Condition, Effect, Flow, Link, Operand, Operation};
+use crate::isa::{Condition, Effect, Flow, Link, Operand, Operation, StateChange};
 use crate::system::Helper;
 
 impl Machine<'_> {
@@ -63,6 +63,11 @@ impl Fixpoint<'_> {
             Flow::JumpTo(register) => self.jump_to(tail, state.get(register), state),
             Flow::Call { target, .. } if !self.program.image.may_call(target) => Exit::Gap(GapReason::OutsideCode),
             Flow::Call { target, .. } => self.call(tail, &last, Value::constant(target.0 as i64), state),
+            Flow::CallTo { target: register, .. }
+                if state.get(register) == Value::RETURN_ADDRESS && self.machine.roles.link != Link::Stack =>
+            {
+                self.returning(Value::RETURN_ADDRESS, self.machine.sp(state))
+            }
             Flow::CallTo { target: register, .. } => {
                 let pointer = state.get(register);
                 let tag =
@@ -78,7 +83,19 @@ impl Fixpoint<'_> {
                     None => self.returning(to, self.machine.sp(state)),
                 }
             }
-            Flow::Trap | Flow::Leave => Exit::Stop,
+            Flow::Trap => Exit::Stop,
+            Flow::Leave if self.graph.effects(&last).contains(&Effect::Change(StateChange::SystemCall)) => Exit::Stop,
+            // It may have pushed an address in its own code.
+            Flow::Leave
+                if self
+                    .machine
+                    .sp(state)
+                    .as_cfa_offset()
+                    .is_some_and(|sp| sp.0 < State::entry_sp(self.machine.roles).offset()) =>
+            {
+                Exit::Gap(GapReason::UnresolvedJump)
+            }
+            Flow::Leave => Exit::Far,
         }
     }
 
@@ -131,7 +148,10 @@ impl Fixpoint<'_> {
     fn jump_out(&mut self, tail: Tail, at: CodeAddress, kind: EdgeKind, state: &State) -> Exit {
         let (program, image, target) = (self.program, self.program.image, at.address);
         let is_section_end = || image.section_at(target).is_none() && image.is_code(target.offset(-1));
-        if (matches!(kind, EdgeKind::Next | EdgeKind::Skipped) && !image.is_own_code(target)) || is_section_end() {
+        if (matches!(kind, EdgeKind::Next | EdgeKind::Skipped) && !image.is_own_code(target))
+            || is_section_end()
+            || self.lacks_its_return(target, kind)
+        {
             return Exit::Gap(GapReason::OutsideCode);
         }
         let destination = match program.destination(target) {
@@ -238,7 +258,7 @@ impl Fixpoint<'_> {
         }
 
         let (resumption, region) = (self.resumption(last.end()), self.region(last.address));
-        let comes_back = if !callee.returns && !self.facts.live_calls.contains(&last.address) {
+        let comes_back = if !callee.returns && !self.facts.ways.calls.contains(&last.address) {
             ComesBack::No
         } else if !self.facts.dead_calls.is_empty() && self.facts.dead_calls.contains(&last.address) {
             ComesBack::Contradicted

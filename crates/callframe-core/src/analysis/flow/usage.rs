@@ -5,7 +5,7 @@ use super::fixpoint::Fixpoint;
 use super::graph::BlockId;
 use crate::analysis::domain::{Access, AnchorKind, BaseKind, State, Value};
 use crate::base::{Address, ByteSize, Register};
-use crate::isa::{Effect, Operand, Operation};
+use crate::isa::{Effect, Extent, Operand, Operation};
 
 /// The lowest value so far, for each anchor.
 #[derive(Default)]
@@ -63,10 +63,45 @@ impl Fixpoint<'_> {
         (ByteSize(frame), self.usage.sp.0.iter().any(is_dynamic), ByteSize(used.saturating_sub(frame)))
     }
 
+    /// The whole red zone, if a leaf stores through an index, or through a pointer that may have come from its frame.
+    pub(super) fn open_red_zone(&mut self) -> ByteSize {
+        let zone = self.machine.convention.red_zone;
+        if zone.0 == 0 || !self.is_leaf() {
+            return ByteSize(0);
+        }
+        let Self { graph, machine, snapshots, .. } = self;
+        let (mut state, mut stores_blindly) = (State::blank(machine.roles), false);
+        for (id, block) in graph.reached() {
+            block.state.into_iter().for_each(|snapshot| snapshots.load(snapshot, &mut state));
+            for (site, effect) in graph.effects_in(id) {
+                if let Effect::Store { to, extent, .. } = effect {
+                    let (at, is_indexed) = machine.locate(&state, to, site);
+                    let is_run = matches!(extent, Extent::Counted(..) | Extent::Unbounded)
+                        && state.get(Register::DIRECTION) != Value::FORWARD;
+                    let is_open = if at.is_stack() {
+                        is_indexed || is_run || at.is_presumed()
+                    } else {
+                        at.as_constant().is_none() && state.has_escaped()
+                    };
+                    stores_blindly |= is_open;
+                }
+                machine.apply(&mut state, effect, site, &mut |_| {});
+            }
+        }
+        if stores_blindly { zone } else { ByteSize(0) }
+    }
+
+    fn is_leaf(&self) -> bool {
+        !self
+            .graph
+            .exits()
+            .any(|exit| matches!(exit, Exit::Call(call) if call.callee.helper.is_none() && call.callee.returns))
+    }
+
     /// Counts the arrays that a leaf keeps in the red zone, and reaches by an index or a pointer.
     fn note_red_zone_arrays(&mut self) {
         let zone = self.machine.convention.red_zone.0 as i64;
-        if zone == 0 || self.graph.reached().any(|(_, block)| matches!(block.exit, Exit::Call(_))) {
+        if zone == 0 || !self.is_leaf() {
             return;
         }
         let Self { graph, machine, snapshots, usage, .. } = self;

@@ -69,8 +69,9 @@ pub struct Skimmer<'p> {
     stack: SkimmedStack,
     pointers: Pointers,
     pending: Vec<(Address, Path)>,
-    /// The addresses that follow calls of the image's own functions that never return.
+    /// The addresses that follow calls that never return.
     after_last_calls: Vec<Address>,
+    is_leaf: bool,
     outline: Outline,
 }
 
@@ -89,6 +90,7 @@ impl<'p> Skimmer<'p> {
             pointers: Pointers::default(),
             pending: Vec::new(),
             after_last_calls: Vec::new(),
+            is_leaf: true,
             outline: Outline::default(),
         }
     }
@@ -108,7 +110,9 @@ impl<'p> Skimmer<'p> {
         self.after_last_calls.clear();
         self.outline.calls.clear();
 
-        let entry = self.stack.enter(self.program.convention_at(function.address));
+        let convention = self.program.convention_at(function.address);
+        let entry = self.stack.enter(convention, function.extent());
+        self.is_leaf = true;
         self.pending.push((function.address, entry));
         loop {
             while let Some((address, mut path)) = self.pending.pop() {
@@ -120,6 +124,7 @@ impl<'p> Skimmer<'p> {
         }
         self.confirm_pointers()?;
         self.confirm_ends()?;
+        usual(!(self.is_leaf && self.stack.has_pointers && convention.red_zone.0 > 0))?;
 
         let Self { outline, marks, stack, .. } = self;
         (outline.address, outline.frame_size) = (function.address, stack.frame_size());

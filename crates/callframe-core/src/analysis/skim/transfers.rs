@@ -152,10 +152,13 @@ impl Skimmer<'_> {
             self.continue_in(pad)?;
             self.branch(pad, path)?;
         }
-        if !callee.returns && callee.source.is_in_image() {
+        if !callee.returns {
             self.after_last_calls.push(next);
         }
-        Ok(decide::comes_back(&mut self.code, callee.returns, CodeAddress::usual(next), region).then_some(next))
+        self.is_leaf &= !callee.returns;
+        let comes_back = decide::comes_back(&mut self.code, callee.returns, CodeAddress::usual(next), region);
+        usual(comes_back || !callee.returns || self.program.image.vouches_for(instruction.start))?;
+        Ok(comes_back.then_some(next))
     }
 
     /// Rules out what makes the fixpoint think again about a call or a tail call.
@@ -165,11 +168,14 @@ impl Skimmer<'_> {
             usual(!self.outline.calls.iter().any(|call| call.is_tail && call.target == Some(part.start)))?;
         }
         while let Some(next) = self.after_last_calls.pop() {
-            usual(
-                !self.extent.contains(&next)
-                    || self.marks.is_visited(next)
-                    || !self.code.is_real_code(CodeAddress::usual(next)),
-            )?;
+            if self.extent.contains(&next) && !self.marks.is_visited(next) {
+                let next = self.code.past_padding(CodeAddress::usual(next), self.extent.end);
+                usual(
+                    next.address >= self.extent.end
+                        || self.marks.is_visited(next.address)
+                        || !self.code.is_real_code(next),
+                )?;
+            }
         }
         Ok(())
     }

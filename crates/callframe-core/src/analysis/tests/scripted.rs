@@ -53,7 +53,7 @@ impl Isa for Scripted {
         Box::new(self.0)
     }
 
-    fn disassemble(&self, _: &[u8], _: CodeAddress, _: &dyn Fn(Address) -> Option<String>) -> Option<String> {
+    fn disassemble(&self, _: &[u8], _: CodeAddress, _: crate::isa::Namer) -> Option<String> {
         None
     }
 

@@ -71,7 +71,7 @@ impl Concrete {
                         let mask = ((1 << bits) - 1) << at;
                         left & !mask | right << at & mask
                     }
-                    Operation::Add => left.wrapping_add(right),
+                    Operation::Add | Operation::Step => left.wrapping_add(right),
                     Operation::Subtract => left.wrapping_sub(right),
                     Operation::Multiply => left.wrapping_mul(right),
                     Operation::And => left & right,

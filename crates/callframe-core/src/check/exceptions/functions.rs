@@ -48,6 +48,19 @@ pub fn kernel_code(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Dou
     withdraw(findings, |_| true, || (image.system().is_kernel && !is_marked()).then_some(entry), reason)
 }
 
+/// With a link register a helper can leave sp moved, and still return to callers that restore it themselves.
+pub fn callers_restore_sp(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let entry = || {
+        matches!(subject.contract, Contract::Private { is_sp_relied_on: false, .. }).then_some(subject.function.address)
+    };
+    withdraw(
+        findings,
+        |it| it.rule == Rule::UnbalancedStack,
+        entry,
+        "it moves sp for callers that restore it themselves",
+    )
+}
+
 /// Without a name, nothing is owed for sure. With one, all but the preserved registers is.
 pub fn private_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
     let (convention, entry, is_nameless) =
@@ -66,7 +79,9 @@ pub fn private_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Opt
         Contract::Private { .. } => {
             is_nameless && breaks(Rule::StaleRegister) && subject.calls_through_pointer() && !subject.has_record(entry)
         }
-        Contract::Shared => breaks(Rule::ClobberedRegister) && subject.inputs().possible.iter().any(is_no_argument),
+        Contract::Shared { .. } => {
+            breaks(Rule::ClobberedRegister) && subject.inputs().possible.iter().any(is_no_argument)
+        }
         _ => false,
     };
     let reason = "it seems to keep a private convention, and not all its callers are known";

@@ -41,6 +41,7 @@ pub const EXCEPTIONS: &[Exception] = {
         of("unproven-edge", FeasiblePath, Path(paths::unproven_edge)),
         of("guessed-pops", FollowedValue, Path(paths::guessed_pops)),
         of("unrolled-overrun", FeasiblePath, Path(paths::unrolled_overrun)),
+        of("store-may-miss", FollowedValue, Path(paths::store_may_miss)),
         of("loop-releases-allocation", FollowedValue, Path(paths::loop_releases_allocation)),
         of("return-address-kept-elsewhere", FollowedValue, Path(paths::return_address_kept_elsewhere)),
         of("return-address-adjusted", KnownContract, Path(paths::return_address_adjusted)),
@@ -52,6 +53,7 @@ pub const EXCEPTIONS: &[Exception] = {
         of("stray-branch", FeasiblePath, Function(functions::stray_branch)),
         of("entered-with-a-frame", KnownContract, Function(functions::entered_with_a_frame)),
         of("kernel-code", KnownContract, Function(functions::kernel_code)),
+        of("callers-restore-sp", KnownContract, Function(functions::callers_restore_sp)),
         of("private-convention", KnownContract, Function(functions::private_convention)),
         of("generated-code", KnownContract, Function(functions::generated_code)),
     ]

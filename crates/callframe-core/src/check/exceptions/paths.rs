@@ -5,7 +5,7 @@ use crate::check::facts::dataflow::is_proven;
 use crate::check::paths::{Fault, WitnessPath, WitnessStep};
 use crate::check::{CALLEE_DEPTH, Doubt, DoubtReason};
 use crate::image::{ImageKind, Producer};
-use crate::isa::{Effect, Link};
+use crate::isa::{Effect, Extent, Link};
 
 const ADDRESS: Value = Value::RETURN_ADDRESS;
 
@@ -20,7 +20,7 @@ pub fn call_may_not_return(path: &WitnessPath) -> Option<Doubt> {
 }
 
 pub fn unproven_edge(path: &WitnessPath) -> Option<Doubt> {
-    doubt_if(path, !path.edges.iter().all(is_proven), "a path through an exception or an unchecked table looks wrong")
+    (!path.edges.iter().all(is_proven)).then(|| DoubtReason::UnprovenEdge.at(path.last().address))
 }
 
 /// In a linked 32-bit Windows file, unseen callees pop any amount, and dead code follows calls that never return.
@@ -38,6 +38,26 @@ pub fn unrolled_overrun(path: &WitnessPath) -> Option<Doubt> {
     let address =
         path.compiled_overrun().filter(|_| matches!(path.fault, Fault::ReturnAddress | Fault::Clobbered(_)))?;
     Some(DoubtReason::Stated("this store overruns a local variable, if it is ever reached").at(address))
+}
+
+/// A masked or conditional store may leave out the bytes that hold a save.
+pub fn store_may_miss(path: &WitnessPath) -> Option<Doubt> {
+    let loses_a_save = |step: &&WitnessStep| {
+        step.accesses.iter().any(|access| access.is_store && matches!(access.extent, Extent::AtMost(_)))
+            && step
+                .before
+                .slots()
+                .any(|slot| path.subject.is_callers(slot.value) && step.after.read(slot.at) != slot.value)
+    };
+    let step = path
+        .steps
+        .iter()
+        .find(loses_a_save)
+        .filter(|_| matches!(path.fault, Fault::ReturnAddress | Fault::Clobbered(_)))?;
+    Some(
+        DoubtReason::Stated("this store overwrites a save, unless its mask or its condition spares it")
+            .at(step.address),
+    )
 }
 
 /// Codecs allocate a row for each turn, and use sp itself to walk through the rows.

@@ -20,6 +20,11 @@ pub fn is_proven(edge: &Edge) -> bool {
 }
 
 impl Subject<'_> {
+    /// Whether the rules go along the edge.
+    pub fn follows(&self, edge: &Edge) -> bool {
+        is_proven(edge) || (self.follows_guesses.get() && matches!(edge.kind, EdgeKind::Table { .. }))
+    }
+
     /// The fact at the start of each block that proven edges reach, in address order.
     pub fn solve<F: Fact>(&self, entry: F, mut through: impl FnMut(BlockId, &mut F)) -> Vec<(BlockId, F)> {
         const MOST_VISITS: usize = 64;
@@ -38,7 +43,7 @@ impl Subject<'_> {
             let (block, Some(mut fact)) = (self.blocks[position], facts[position].clone()) else { continue };
             let before = graph.outgoing(block).any(|edge| edge.kind.leaves_from_start()).then(|| fact.clone());
             through(block, &mut fact);
-            for edge in graph.outgoing(block).filter(is_proven) {
+            for edge in graph.outgoing(block).filter(|edge| self.follows(edge)) {
                 let brought = before.as_ref().filter(|_| edge.kind.leaves_from_start()).unwrap_or(&fact);
                 let known = &mut facts[order[edge.to.index()]];
                 let mut joined = known.clone().unwrap_or_else(|| brought.clone());

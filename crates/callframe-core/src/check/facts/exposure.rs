@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use crate::analysis::{Access, Call, Value};
+use crate::analysis::{Access, Call, State, Value};
 use crate::base::{Address, Register};
 use crate::check::facts::dataflow::Fact;
 use crate::check::{InstructionFacts, Site, Subject};
+use crate::image::Producer;
 use crate::isa::{Effect, Extent};
 
 const MOST_TRACKED: usize = 128;
@@ -84,8 +85,24 @@ pub fn find(subject: &Subject) -> Vec<Exposure> {
         })
     };
     let is_below = |access: &Access| access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
+    // sp may rise above a save and then come down again. The return address has its place from the start.
+    let falls: Vec<(Value, Value)> = subject
+        .all_facts()
+        .map(|it| (it.sp_before, it.sp_after))
+        .filter(|(before, after)| after.has_base_of(*before) && after.offset() < before.offset())
+        .collect();
+    let entry_sp = State::entry_sp(subject.roles);
+    let is_reclaimed = |access: &Access| {
+        let covers = |(before, after): &&(Value, Value)| {
+            access.at.has_base_of(*after) && (after.offset()..before.offset()).contains(&access.at.offset())
+        };
+        !access.is_store
+            && (subject.is_callers(access.value) || subject.producer == Producer::Assembly && access.at != access.sp)
+            && falls.iter().filter(covers).nth(usize::from(access.at != entry_sp)).is_some()
+    };
     let is_suspect = |access: &&Access| {
-        bytes_of(access).is_some() && (is_below(access) || (home_area > 0 && !access.is_store && lowest_call(access)))
+        bytes_of(access).is_some()
+            && (is_below(access) || is_reclaimed(access) || (home_area > 0 && !access.is_store && lowest_call(access)))
     };
     let suspects: Vec<&Access> = subject.accesses.iter().filter(is_suspect).take(MOST_TRACKED).collect();
     if suspects.is_empty() {
@@ -95,9 +112,21 @@ pub fn find(subject: &Subject) -> Vec<Exposure> {
         suspects.iter().any(|access| bytes_of(access).is_some_and(|bytes| datum.overlaps(access.at, bytes)))
     };
     let mut found = Vec::new();
-    let facts = subject.solve(Data::default(), |block, data| {
-        subject.facts_in(block).for_each(|facts| step(subject, &facts, data, &is_watched, &mut Vec::new()))
-    });
+    let stored = subject.function.address;
+    let pushed = Datum {
+        at: entry_sp,
+        size: subject.roles.pushed_by_call().into(),
+        stored,
+        is_loose: false,
+        is_read: false,
+        exposed: None,
+    };
+    let facts = subject.solve(
+        Data(Some(pushed).filter(|it| it.size > 0 && is_watched(it)).into_iter().collect()),
+        |block, data| {
+            subject.facts_in(block).for_each(|facts| step(subject, &facts, data, &is_watched, &mut Vec::new()))
+        },
+    );
     for (block, mut data) in facts {
         subject.facts_in(block).for_each(|facts| step(subject, &facts, &mut data, &is_watched, &mut found));
     }

@@ -69,16 +69,6 @@ impl Subject<'_> {
             |row| matches!(row.cfa, CfaRule::Register { register, offset } if Some(register) != sp || offset > usual),
         )
     }
-
-    /// Whether the system starts a process here, with no return address and an sp that no call has moved.
-    pub fn is_process_entry(&self) -> bool {
-        let (image, address) = (self.image, self.function.address);
-        let is_unix = image.system().jumps_to_entry_point;
-        let never_returns = || !self.graph.exits().any(|exit| matches!(exit, Exit::Return { .. }));
-        is_unix
-            && (image.entry_point() == Some(address) || self.program.symbol_at(address) == Some("_start"))
-            && never_returns()
-    }
 }
 
 fn is_system_call(effect: &Effect) -> bool {

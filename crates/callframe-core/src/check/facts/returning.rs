@@ -11,16 +11,15 @@ use crate::image::{Producer, demangle};
 const NORETURN_WORDS: &str = "abort fatal panic die fail throw raise assert error exit unreachable terminate bug oom";
 
 impl Subject<'_> {
-    /// The calls that are taken never to return only because sp would be wrong if they did. A compiler means that, but
-    /// in assembly it is as likely that the clean-up was forgotten.
+    /// The calls that are taken never to return only because of what follows them. A compiler means that, but in assembly
+    /// it is as likely that the clean-up or the return was forgotten.
     pub fn doubtful_dead_ends(&self) -> impl Iterator<Item = Doubt> {
-        let is_doubtful = |site: &Site| {
-            site.call.comes_back == ComesBack::Contradicted
-                && self.lacks_expected_record(site.address)
-                && !self.name_suggests_noreturn(*site)
-        };
-        let reason = |site: Site| DoubtReason::MayReturn { callee: self.callee_name(site.call), sp: self.sp_name() };
-        self.sites().filter(is_doubtful).map(move |site| reason(site).at(site.address))
+        self.program.guessed_dead_ends(self.analysis).map(|(address, call)| match call.comes_back {
+            ComesBack::Contradicted => {
+                DoubtReason::MayReturn { callee: self.callee_name(call), sp: self.sp_name() }.at(address)
+            }
+            _ => DoubtReason::RunsOn(self.callee_name(call)).at(address),
+        })
     }
 
     /// Whether the edge follows a call in compiled code that may never return.

@@ -2,13 +2,16 @@
 
 use crate::analysis::{AnchorKind, Call, Value, known};
 use crate::base::Address;
-use crate::check::Subject;
+use crate::check::{Contract, Subject};
 
 impl Subject<'_> {
     /// The bytes by which `sp` is past a multiple of `alignment`, if the function was entered as it should be.
     pub fn misalignment(&self, sp: Value, alignment: u64) -> Option<i64> {
         let mut offset = sp.offset();
         match &self.analysis.terms.anchor(sp.anchor()?).kind {
+            AnchorKind::Cfa if self.contract == Contract::ProcessEntry => {
+                offset += i64::from(self.roles.pushed_by_call())
+            }
             AnchorKind::Cfa => {}
             AnchorKind::Aligned { alignment: made, .. } if *made >= alignment => {}
             AnchorKind::Scaled { from, units } if units % 8 == 0 => {

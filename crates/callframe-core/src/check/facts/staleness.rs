@@ -4,9 +4,11 @@ use rustc_hash::FxHashSet;
 
 use crate::analysis::{BlockId, Call, CalleeSource, Exit, known};
 use crate::base::{Bank, Part, Register, RegisterSet};
-use crate::check::facts::dataflow::{Fact, is_proven};
+use crate::check::facts::dataflow::Fact;
 use crate::check::{InstructionFacts, Site, Subject};
+use crate::image::Producer;
 use crate::isa::{Effect, Extent, Flow, Operand, Operation};
+use crate::system::Helper;
 
 /// What is known of the registers at one point.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -55,7 +57,7 @@ impl Freshness {
     }
 
     pub fn finish_call(&mut self, subject: &Subject, call: &Call, spoiled: RegisterSet) {
-        let changed = if call.callee.helper.is_some() { subject.roles.all } else { call.callee.clobbers };
+        let changed = call.callee.clobbers;
         let convention = subject.convention;
         let arguments = RegisterSet::of(convention.integer_arguments)
             | RegisterSet::of(convention.hidden_arguments)
@@ -127,7 +129,22 @@ impl Subject<'_> {
             if let Flow::CallTo { target, .. } | Flow::JumpTo(target) = facts.decoded.instruction.flow {
                 visit(&facts, &Effect::Use(target), freshness);
             }
-            if let Some(call) = facts.call {
+            if let Some(Helper::Effects(effects)) = facts.call.and_then(|call| call.callee.helper.as_deref()) {
+                for effect in effects {
+                    // A compiler's outlined code is shared by callers whose values differ in what they define.
+                    if self.producer != Producer::Compiler {
+                        visit(&facts, effect, freshness);
+                    }
+                    freshness.apply(effect);
+                }
+            } else if let Some(call) = facts.call {
+                if self.producer != Producer::Compiler
+                    && !freshness.maybe_stale.is_empty()
+                    && let Some(callee) = self.files.definition(self.unit, &call.callee)
+                {
+                    let read = self.files.inputs(callee).computed_with & freshness.maybe_stale;
+                    read.iter().for_each(|register| visit(&facts, &Effect::Use(register), freshness));
+                }
                 let stale = freshness.surely_stale;
                 let arguments = self.convention.integer_arguments.iter().enumerate();
                 for (nth, &register) in arguments.filter(|(_, register)| stale.contains(**register)).take(1) {
@@ -166,8 +183,13 @@ pub fn spoilers<'a>(subject: &'a Subject, block: BlockId, register: Register, sp
     let (graph, mut found) = (subject.graph, Vec::new());
     let (mut pending, mut seen) = (std::collections::VecDeque::from([block]), FxHashSet::default());
     while let Some(block) = pending.pop_front() {
-        for from in graph.incoming(block).filter(is_proven).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
-            let site = subject.site(from).filter(|site| !site.is_tail && site.call.callee.clobbers.contains(register));
+        for from in graph
+            .incoming(block)
+            .filter(|edge| subject.follows(edge))
+            .map(|edge| edge.from)
+            .filter(|&from| seen.insert(from))
+        {
+            let site = subject.site(from).filter(|site| !site.is_tail && site.call.changes(register));
 
             match site {
                 Some(site) => found.extend(Some(site).filter(|site| spoiled(site.call).contains(register))),

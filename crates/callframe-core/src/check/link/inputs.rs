@@ -1,7 +1,7 @@
 //! What a function takes from its caller: the registers and stack slots that it reads before it writes them.
 
 use super::{Definition, LinkedFiles};
-use crate::analysis::{BlockId, State, Value, ValueKind};
+use crate::analysis::{BlockId, Exit, State, Value, ValueKind};
 use crate::base::{Bank, Register, RegisterSet};
 use crate::check::Subject;
 use crate::check::facts::dataflow::Fact;
@@ -15,6 +15,8 @@ pub struct Inputs {
     pub passed_on: RegisterSet,
     /// Those that it uses whatever its arguments are, as it cannot an optional one.
     pub certain: RegisterSet,
+    /// The general registers that it computes with on every path.
+    pub computed_with: RegisterSet,
     /// The offsets from the CFA that it reads whatever its arguments are.
     pub stack: Vec<i64>,
     /// Whether it reads any of its caller's stack, or takes an address there.
@@ -63,6 +65,7 @@ impl Subject<'_> {
         let is_surely_reloaded = |at: Value| sure().any(|other| !other.is_store && other.at == at && !other.indexed);
         let (mut written, mut stored_away, mut surely_stored_away) =
             (Vec::new(), RegisterSet::EMPTY, RegisterSet::EMPTY);
+        let mut by_block = vec![RegisterSet::EMPTY; self.graph.block_count()];
         for &block in &self.blocks {
             let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
             for facts in self.facts_in(block) {
@@ -97,6 +100,7 @@ impl Subject<'_> {
                     inputs.possible |= used;
                     let selects = matches!(effect, Effect::Set { operation: Operation::Select, .. });
                     inputs.certain |= if is_certain && !selects { used } else { RegisterSet::EMPTY };
+                    by_block[block.index()] |= if selects { RegisterSet::EMPTY } else { entries };
                     let taken = effect
                         .written()
                         .filter(|&to| to != self.roles.stack_pointer && to.is_general())
@@ -118,6 +122,8 @@ impl Subject<'_> {
                 }
             }
         }
+        inputs.computed_with = self.on_every_path(by_block).iter().filter(|it| it.is_general()).collect();
+        inputs.certain |= inputs.computed_with;
         inputs.possible |= stored_away;
         // `setjmp` and its like store every register, whatever it holds.
         if 2 * stored_away.general_bits().count_ones() <= self.roles.general_count.into() {
@@ -152,6 +158,18 @@ impl Subject<'_> {
             }
         });
         read
+    }
+
+    /// The registers that each way to an exit has in some block, given those that each block has.
+    fn on_every_path(&self, own: Vec<RegisterSet>) -> RegisterSet {
+        const MOST_ROUNDS: usize = 4;
+        let mut from = own.clone();
+        for &block in std::iter::repeat_n(self.blocks.iter().rev(), MOST_ROUNDS).flatten() {
+            let later = self.graph.outgoing(block).map(|edge| from[edge.to.index()]).reduce(|all, one| all & one);
+            let stays = matches!(self.graph.block(block).exit, Exit::Within | Exit::Call(_));
+            from[block.index()] = own[block.index()] | later.filter(|_| stays).unwrap_or_default();
+        }
+        from.first().copied().unwrap_or_default()
     }
 
     /// The blocks from the entry up to the first branch.

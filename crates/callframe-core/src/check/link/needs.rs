@@ -8,6 +8,7 @@ use crate::check::facts::kernel;
 use crate::check::paths::{self, Fault, WitnessPath};
 use crate::check::{Contract, Subject};
 use crate::image::{Binding, Producer};
+use crate::isa::{Effect, StateChange};
 
 /// How many calls deep these questions are followed. Nothing deeper accuses anyone.
 pub const CALLEE_DEPTH: u8 = 3;
@@ -46,6 +47,17 @@ impl LinkedFiles<'_> {
         })
     }
 
+    /// Whether a callee of `unit` may change the direction flag, or pass it on.
+    pub fn minds_direction(&self, unit: usize, callee: &Callee) -> bool {
+        let minds = |subject: &Subject| {
+            let turns = |effect: &Effect| {
+                matches!(effect, Effect::Change(StateChange::Direction(_) | StateChange::RestoreFlags))
+            };
+            subject.analysis.calls().next().is_some() || subject.effects().any(|(_, effect)| turns(effect))
+        };
+        self.definition(unit, callee).and_then(|definition| self.study(definition, minds)).unwrap_or(true)
+    }
+
     /// The registers that a callee of `unit` may leave with nothing of use in them.
     pub fn spoiled(&self, unit: usize, callee: &Callee, depth: u8) -> RegisterSet {
         let program = self.program(unit);
@@ -77,7 +89,9 @@ impl LinkedFiles<'_> {
             written = if is_assembly { written - self.inputs(definition).possible } else { RegisterSet::EMPTY };
         }
         let changed = self.program(definition.unit).analysed_callee(definition.address).clobbers;
-        ((spoiled | written) & changed) - convention.widest().results - convention.preserved
+        let veneer =
+            if callee.source.is_in_image() { RegisterSet::EMPTY } else { program.isa().roles().veneer_scratch };
+        ((spoiled | written) & changed | veneer) - convention.widest().results - convention.preserved
     }
 }
 
@@ -96,7 +110,9 @@ impl Subject<'_> {
             let Some(access) = facts.accesses.first() else { continue };
             let uses_sp = || facts.effects.iter().flat_map(|it| it.read()).any(|it| it == self.roles.stack_pointer);
             let code = self.image.bytes_at(facts.decoded.address).unwrap_or_default();
-            if let Some(at) = access.at.as_cfa_offset().filter(|_| self.program.isa().demands_alignment(code)) {
+            if let Some(at) =
+                access.at.as_cfa_offset().filter(|_| self.program.isa().demanded_alignment(code).is_some())
+            {
                 tolerated &= through(1, at.0);
             } else if let Some(sp) =
                 facts.sp_before.as_cfa_offset().filter(|_| self.roles.base_alignment > 1 && uses_sp())

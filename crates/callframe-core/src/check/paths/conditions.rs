@@ -138,7 +138,7 @@ impl Conditions {
             self.flags_before = self.flags;
             for effect in facts.effects {
                 match *effect {
-                    Effect::Set { to, operation: Operation::Select, .. } | Effect::Clobber(to) => {
+                    Effect::Set { to, operation: Operation::Select | Operation::Step, .. } | Effect::Clobber(to) => {
                         self.set(to, symbols.fresh())
                     }
                     Effect::Set { to, operation, left, right, bytes } => {

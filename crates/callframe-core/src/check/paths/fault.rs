@@ -1,12 +1,9 @@
 //! What can be wrong with the state at the end of a block.
 
-use super::PathState;
 use crate::analysis::{AnchorKind, BlockId, ComesBack, Exit, GapReason, Machine, State, Value, decide};
 use crate::base::{Register, RegisterSet};
 use crate::check::{DoubtReason, InstructionFacts, Subject};
-use crate::isa::{Effect, Flow, Link, Operation, StateChange};
-
-const CONTROL: RegisterSet = RegisterSet::span(Register::control(0), Register::control(3));
+use crate::isa::{Effect, Flow, Link, Operation};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -51,39 +48,45 @@ impl Fault {
 impl Subject<'_> {
     /// The registers whose entry values matter at an exit.
     pub fn watched(&self) -> RegisterSet {
-        self.owed() | (CONTROL & self.roles.all)
+        self.owed() | (RegisterSet::CONTROL & self.roles.all)
     }
 
     /// Whether the fixpoint leaves any doubt about an exit, or about the direction flag.
     pub(super) fn may_have_exit_fault(&self) -> bool {
         let mut machine = None;
         let is_doubtful = |&block: &BlockId| {
-            let leaves = self.graph.block(block).exit.leaves();
+            let leaves = self.graph.block(block).exit.leaves()
+                || self.end_state(block).is_some_and(|it| it.get(Register::DIRECTION) != Value::FORWARD);
             let (Some(state), Some(last)) =
                 (self.end_state(block).filter(|_| leaves), self.facts_in(block).next_back())
             else {
                 return false;
             };
-            let followed = PathState { state: state.clone(), is_backward: false, saved_backward: false };
             let machine = machine.get_or_insert_with(|| self.program.machine(self.analysis));
-            !self.faults_at(block, &followed, last.sp_before, machine).is_empty()
+            !self.faults_at(block, state, last.sp_before, machine).is_empty()
         };
-        self.blocks.iter().any(is_doubtful)
-            || self.analysis.gaps.iter().any(|gap| gap.reason == GapReason::LostCfa)
-            || self.effects().any(|(_, effect)| *effect == Effect::Change(StateChange::Direction(true)))
+        self.blocks.iter().any(is_doubtful) || self.analysis.gaps.iter().any(|gap| gap.reason == GapReason::LostCfa)
     }
 
     /// The faults of a path that has run the block's effects. `sp_before` is sp before the last instruction.
-    pub(super) fn faults_at(&self, block: BlockId, end: &PathState, sp_before: Value, machine: &Machine) -> Vec<Fault> {
-        let (state, graph) = (&end.state, self.graph);
+    pub(super) fn faults_at(&self, block: BlockId, state: &State, sp_before: Value, machine: &Machine) -> Vec<Fault> {
+        let graph = self.graph;
         let entry_sp = State::entry_sp(self.roles);
         let sp = machine.sp(state);
-        let direction = end.is_backward.then_some(Fault::Direction);
+        let direction = (state.get(Register::DIRECTION) != Value::FORWARD).then_some(Fault::Direction);
         let (target, sp, also_lost) =
             match (&graph.block(block).exit, graph.last(block).map(|last| last.instruction.flow)) {
                 (Exit::Call(call), _) => {
-                    let is_private = call.callee.helper.is_some() || self.is_private(call);
-                    return direction.filter(|_| !is_private).into_iter().collect();
+                    let fault = direction.filter(|_| call.callee.helper.is_none()).and_then(|fault| {
+                        match self.is_private(call) {
+                            true => self
+                                .files
+                                .minds_direction(self.unit, &call.callee)
+                                .then_some(Fault::Unknown(DoubtReason::DirectionPassed)),
+                            false => Some(fault),
+                        }
+                    });
+                    return fault.into_iter().collect();
                 }
                 (Exit::TailCall(call), _) if call.comes_back == ComesBack::Yes => {
                     (state.return_address(self.roles), sp, call.callee.clobbers)
@@ -122,12 +125,12 @@ impl Subject<'_> {
                 .filter(|&register| also_lost.contains(register) || state.get(register) != Value::entry(register))
                 .collect()
         };
-        let (clobbered, control) = (lost(self.owed()), lost(CONTROL & self.roles.all));
+        let (clobbered, control) = (lost(self.owed()), lost(RegisterSet::CONTROL & self.roles.all));
         let faults = [
             (target != Value::RETURN_ADDRESS).then_some(Fault::ReturnAddress),
             (!clobbered.is_empty()).then_some(Fault::Clobbered(clobbered)),
             (!control.is_empty()).then_some(Fault::Control(control)),
-            direction,
+            direction.or(also_lost.contains(Register::DIRECTION).then_some(Fault::Direction)),
         ];
         faults.into_iter().flatten().collect()
     }

@@ -19,9 +19,8 @@ pub use witness::{WitnessPath, WitnessStep};
 
 use super::{Doubt, DoubtReason, Subject};
 use crate::analysis::{AnchorKind, BaseKind, BlockId, Edge, EdgeKind, Exit, Machine, State, Value, ValueKind};
-use crate::base::Address;
+use crate::base::{Address, Register};
 use crate::check::facts::dataflow::is_proven;
-use crate::isa::{Effect, StateChange};
 use conditions::{Conditions, SymbolSupply};
 use loops::Loops;
 
@@ -31,15 +30,6 @@ const MOST_VISITS: u16 = 96;
 const MOST_NODES: usize = 200_000;
 const MOST_CONDITIONAL_NODES: usize = 20_000;
 const MOST_SYMBOLS: u32 = 1 << 19;
-
-/// All that one path knows.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct PathState {
-    pub state: State,
-    pub is_backward: bool,
-    /// What the direction flag was when the flags were last saved.
-    saved_backward: bool,
-}
 
 /// A path from the entry to the end of the last edge's block, and the fault that shows there.
 pub struct Witness {
@@ -57,7 +47,7 @@ pub struct SearchResult {
 
 struct Node {
     block: BlockId,
-    followed: PathState,
+    followed: State,
     from: Option<(usize, Edge)>,
 }
 
@@ -98,21 +88,6 @@ pub fn search(subject: &Subject) -> SearchResult {
     outcome
 }
 
-impl PathState {
-    fn new(machine: &Machine) -> Self {
-        Self { state: machine.entry_state(), is_backward: false, saved_backward: false }
-    }
-
-    fn note_mode(&mut self, effect: &Effect) {
-        match *effect {
-            Effect::Change(StateChange::Direction(is_set)) => self.is_backward = is_set,
-            Effect::Change(StateChange::SaveFlags) => self.saved_backward = self.is_backward,
-            Effect::Change(StateChange::RestoreFlags) => self.is_backward = self.saved_backward,
-            _ => {}
-        }
-    }
-}
-
 impl Subject<'_> {
     fn exit_address(&self, witness: &Witness) -> Address {
         let block = witness.edges.last().map_or(BlockId::ENTRY, |edge| edge.to);
@@ -120,25 +95,26 @@ impl Subject<'_> {
     }
 
     /// Turns the state at the end of a block, or for a diversion at its start, into that at the start of the next.
-    fn cross(&self, followed: &mut PathState, edge: Edge, sp_at_call: Value, is_rich: bool) {
+    fn cross(&self, followed: &mut State, edge: Edge, sp_at_call: Value, is_rich: bool) {
         let (terms, sp) = (&self.analysis.terms, self.roles.stack_pointer);
         if let EdgeKind::LandingPad { popped } = edge.kind {
-            followed.state.set(sp, sp_at_call.plus(popped.into()));
+            followed.set(sp, sp_at_call.plus(popped.into()));
         }
         let joined = self.analysis.entry_state(edge.to);
         let merge = joined.get(sp).anchor().filter(|&id| matches!(terms.anchor(id).kind, AnchorKind::Merged { .. }));
         let is_loop = |id| {
             terms.is_probe(id)
-                || (self.keeps_frame_base(&followed.state)
+                || (self.keeps_frame_base(followed)
                     && terms.position(joined.get(sp)).is_some_and(|at| at.base_kind == BaseKind::Dynamic))
         };
-        let was_in_probe = followed.state.get(sp).anchor().is_some_and(|id| terms.is_probe(id));
+        let was_in_probe = followed.get(sp).anchor().is_some_and(|id| terms.is_probe(id));
         if merge.is_some_and(is_loop) || was_in_probe {
-            followed.state.set(sp, joined.get(sp));
+            followed.set(sp, joined.get(sp));
         }
         let watched = self.watched();
-        followed.state.retain(&joined, |register, value| match value.kind() {
+        followed.retain(&joined, |register, value| match value.kind() {
             ValueKind::ReturnAddress => value.offset() == 0 || is_rich,
+            ValueKind::Entry(Register::DIRECTION) => true,
             ValueKind::Entry(entry) => watched.contains(entry) && (value.offset() == 0 || is_rich),
             ValueKind::Stack(_) => {
                 register == Some(sp) || (is_rich && register.is_some_and(|register| watched.contains(register)))
@@ -164,16 +140,18 @@ impl Search<'_> {
         }
         let (mut followed, mut sp_before) = (self.nodes[index].followed.clone(), Value::UNKNOWN);
         for decoded in graph.instructions(block) {
-            sp_before = self.machine.sp(&followed.state);
+            sp_before = self.machine.sp(&followed);
             for effect in graph.effects(decoded) {
-                self.machine.apply(&mut followed.state, effect, decoded.address, &mut |_| {});
-                followed.note_mode(effect);
+                self.machine.apply(&mut followed, effect, decoded.address, &mut |_| {});
             }
         }
         let faults = subject.faults_at(block, &followed, sp_before, &self.machine);
         if let (Exit::Call(call), Some(last)) = (&graph.block(block).exit, graph.last(block)) {
-            self.machine.finish_call(&mut followed.state, last, call, &mut |_| {});
-            followed.is_backward &= faults.is_empty();
+            self.machine.finish_call(&mut followed, last, call, &mut |_| {});
+            // One report is enough.
+            if !faults.is_empty() {
+                followed.set(Register::DIRECTION, Value::FORWARD);
+            }
         }
         let follow = |edge: Edge| {
             let mut followed =
@@ -193,13 +171,13 @@ impl Search<'_> {
     fn drift(&self, index: usize) -> Option<Fault> {
         let (node, analysis) = (&self.nodes[index], self.subject.analysis);
         let joined = self.machine.sp(&analysis.entry_state(node.block));
-        let sp = self.machine.sp(&node.followed.state);
+        let sp = self.machine.sp(&node.followed);
         analysis.position(joined).filter(|at| at.base_kind == BaseKind::Dynamic && joined != sp)?;
         // Code that two paths share is also reached at two depths, but only a drift repeats.
         let mut earlier = self
             .ancestors(index)
             .filter(|other| other.block == node.block)
-            .map(|other| self.machine.sp(&other.followed.state));
+            .map(|other| self.machine.sp(&other.followed));
         let (last, first) = (earlier.next()?, earlier.next()?);
         let by = sp.offset() - last.offset();
         (by != 0 && first.plus(by) == last && last.has_base_of(sp)).then_some(Fault::Drift { by })
@@ -214,7 +192,7 @@ impl Search<'_> {
 
     /// The shortest path to each different fault, with proven edges preferred.
     fn ignoring_conditions(&mut self) -> Vec<Witness> {
-        self.nodes = vec![Node { block: BlockId::ENTRY, followed: PathState::new(&self.machine), from: None }];
+        self.nodes = vec![Node { block: BlockId::ENTRY, followed: self.machine.entry_state(), from: None }];
         let (mut queue, mut unproven) = (VecDeque::from([0]), VecDeque::new());
         let (mut seen, mut found) = (FxHashSet::default(), Vec::<Witness>::new());
         let mut visits = vec![0; self.subject.graph.block_count()];
@@ -246,7 +224,7 @@ impl Search<'_> {
 
     /// A path to a fault like `wanted` whose branches do not contradict each other.
     fn heeding_conditions(&mut self, loops: &Loops, wanted: &Fault) -> Option<Witness> {
-        self.nodes = vec![Node { block: BlockId::ENTRY, followed: PathState::new(&self.machine), from: None }];
+        self.nodes = vec![Node { block: BlockId::ENTRY, followed: self.machine.entry_state(), from: None }];
         let mut symbols = SymbolSupply::default();
         let mut stack = vec![(0, Conditions::at_entry(&mut symbols))];
         while let Some((index, mut conditions)) = stack.pop() {

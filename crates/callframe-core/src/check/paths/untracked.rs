@@ -18,7 +18,7 @@ impl WitnessPath<'_> {
                 Effect::Store { value: Operand::Register(from), .. } if holds(from) => {
                     !step.accesses.iter().any(|access| access.register == Some(from) && !access.indexed)
                 }
-                Effect::Store { extent: Extent::Unbounded, .. } => {
+                Effect::Store { extent: Extent::Unbounded | Extent::Counted(..), .. } => {
                     value.as_entry().is_some_and(|register| !register.is_general())
                 }
                 _ => false,

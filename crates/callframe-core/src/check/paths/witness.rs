@@ -1,6 +1,6 @@
 //! A faulty path, run again so that each instruction's part in the fault can be told.
 
-use super::{Fault, PathState, Witness};
+use super::{Fault, Witness};
 use crate::analysis::{Access, BlockId, Call, Edge, EdgeKind, Exit, State, Value};
 use crate::base::{Address, Register};
 use crate::check::{Finding, Rule, Subject};
@@ -36,25 +36,24 @@ pub struct WitnessPath<'a> {
 impl<'a> WitnessPath<'a> {
     pub fn of(subject: &'a Subject<'a>, Witness { fault, edges }: &'a Witness) -> Option<Self> {
         let (graph, mut machine) = (subject.graph, subject.program.machine(subject.analysis));
-        let (mut followed, mut steps, mut block) =
-            (PathState::new(&machine), Vec::<WitnessStep>::new(), BlockId::ENTRY);
+        let (mut followed, mut steps, mut block) = (machine.entry_state(), Vec::<WitnessStep>::new(), BlockId::ENTRY);
         for edge in edges.iter().map(Some).chain([None]) {
             let is_skipped = edge.is_some_and(|edge| edge.kind.leaves_from_start());
             let mut sp_at_last = Value::UNKNOWN;
             for facts in subject.facts_in(block).filter(|_| !is_skipped) {
-                let (before, mut accesses) = (followed.state.clone(), Vec::new());
+                let (before, mut accesses) = (followed.clone(), Vec::new());
                 let mut touch = |access| accesses.push(access);
                 facts
                     .effects
                     .iter()
-                    .for_each(|effect| machine.apply(&mut followed.state, effect, facts.decoded.address, &mut touch));
+                    .for_each(|effect| machine.apply(&mut followed, effect, facts.decoded.address, &mut touch));
                 if let Some(call) = facts.call {
-                    machine.finish_call(&mut followed.state, facts.decoded, call, &mut touch);
+                    machine.finish_call(&mut followed, facts.decoded, call, &mut touch);
                 }
                 let forks = matches!(facts.decoded.instruction.flow, Flow::Branch { .. } | Flow::JumpTo(_));
                 let is_taken = edge.filter(|_| forks).map(|edge| edge.kind != EdgeKind::Next);
                 sp_at_last = machine.sp(&before);
-                let (address, effects, after) = (facts.decoded.address, facts.effects, followed.state.clone());
+                let (address, effects, after) = (facts.decoded.address, facts.effects, followed.clone());
                 steps.push(WitnessStep { address, effects, before, after, accesses, call: facts.call, is_taken });
             }
             if let Some(&edge) = edge {

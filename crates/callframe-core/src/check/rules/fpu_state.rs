@@ -1,4 +1,4 @@
-//! `fpu-state`: MMX or x87 state is left behind at a return.
+//! `fpu-state`: MMX or x87 state is left behind at a return, or MMX state at a call.
 
 use crate::analysis::Exit;
 use crate::base::{Address, Bank, Register};
@@ -55,12 +55,23 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
     let results = if subject.word == 4 { results.min(1) } else { results };
     subject.solve(Fpu::default(), run).into_iter().find_map(|(block, mut fpu)| {
         let graph = subject.graph;
-        let exit = graph.last(block).filter(|_| matches!(graph.block(block).exit, Exit::Return { .. }))?.address;
+        let callee = subject
+            .site(block)
+            .filter(|site| site.call.callee.helper.is_none() && !site.call.callee.source.is_in_image());
+        let exit = graph
+            .last(block)
+            .filter(|_| callee.is_some() || matches!(graph.block(block).exit, Exit::Return { .. }))?
+            .address;
         run(block, &mut fpu);
-        let requirement =
-            format!("{} requires the x87 stack to hold nothing but the result at a return", subject.convention.name);
+        // A pointer may lead to more assembly, which expects MMX mode.
+        callee.is_none_or(|site| fpu.mmx.is_some() && site.call.callee.address.is_some()).then_some(())?;
+        let verb = callee.map_or("returns".into(), |site| format!("calls {}", subject.callee_name(site.call)));
+        let requirement = format!(
+            "{} requires the x87 stack to hold nothing at a call, and only the result at a return",
+            subject.convention.name
+        );
         let finding =
-            |how: &str, label| Finding::new(Rule::FpuState, exit, format!("{} returns {how}", subject.name()), label);
+            |how: &str, label| Finding::new(Rule::FpuState, exit, format!("{} {verb} {how}", subject.name()), label);
         let finding = if fpu.mmx.is_some() {
             finding("in MMX mode", "no `emms` comes before this".into())
                 .after(fpu.mmx, "an MMX register is used here, which fills the x87 stack")

@@ -1,7 +1,7 @@
 //! `missing-unwind`: a function needs unwind information and has none.
 
 use crate::check::{Finding, InstructionFacts, Rule, Subject};
-use crate::isa::Flow;
+use crate::isa::{Effect, Flow};
 use crate::system::UnwindScheme;
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
@@ -9,7 +9,9 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
     let mut reached = subject.all_facts().filter(|facts| !subject.has_record(facts.decoded.address));
     let moves_sp =
         |it: &InstructionFacts| it.sp_after != it.sp_before && !matches!(it.decoded.instruction.flow, Flow::Return(_));
-    let facts = reached.find(|facts| facts.call.is_some() || moves_sp(facts))?;
+    let changes_preserved =
+        |it: &InstructionFacts| it.effects.iter().filter_map(Effect::written).any(|to| subject.owed().contains(to));
+    let facts = reached.find(|facts| facts.call.is_some() || moves_sp(facts) || changes_preserved(facts))?;
     let label = if facts.call.is_some() {
         "an unwinder cannot get back through this call"
     } else {
@@ -22,5 +24,8 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
     };
     let message = format!("{} has a frame and no unwind information", subject.name());
     let finding = Finding::new(Rule::MissingUnwind, facts.decoded.address, message, label);
-    Some(finding.advise("a function that moves sp or makes a call needs an entry in the unwind table", help))
+    Some(finding.advise(
+        "a function that moves sp, changes a preserved register or makes a call needs an entry in the unwind table",
+        help,
+    ))
 }

@@ -6,12 +6,14 @@ mod clobbered_register;
 mod control_register;
 mod direction_flag;
 mod fpu_state;
+mod misaligned_access;
 mod misaligned_base;
 mod misaligned_call;
 mod missing_probe;
 mod missing_unwind;
 mod reserved_register;
 mod return_address;
+mod return_signing;
 mod shadow_space;
 mod stale_register;
 mod unbalanced_stack;
@@ -20,8 +22,8 @@ mod variadic_count;
 
 use super::facts::{exposure, staleness::Staleness};
 use super::paths::{self, Fault, WitnessPath};
-use super::{Contract, Doubt, DoubtReason, Finding, Judgement, Rule, Settings, Subject, exceptions};
-use crate::analysis::GapReason;
+use super::{Contract, Doubt, DoubtReason, Finding, Judgement, Rule, Settings, Severity, Subject, exceptions};
+use crate::analysis::{EdgeKind, Exit, GapReason};
 use crate::image::Producer;
 pub use unwind_mismatch::stray_branch;
 
@@ -30,18 +32,37 @@ pub fn judge(subject: &Subject, settings: Settings) -> (Judgement, bool) {
     let (address, contract) = (subject.function.address, subject.contract);
     let (mut findings, mut doubts) = match subject.producer {
         Producer::Go => (Vec::new(), vec![DoubtReason::Go.at(address)]),
-        _ if subject.is_process_entry() => (Vec::new(), vec![DoubtReason::EntryPoint.at(address)]),
         _ => apply_rules(subject, settings),
     };
-    let breaks = |rule| findings.iter().any(|finding| finding.rule == rule);
-    let may_change_preserved = !doubts.is_empty() || breaks(Rule::ClobberedRegister);
-    let leaves_direction = breaks(Rule::DirectionFlag) && !contract.owes(Rule::DirectionFlag);
-    findings.retain(|finding| contract.owes(finding.rule));
+    let is_left_to_callers = |finding: &Finding| matches!(finding.rule, Rule::ClobberedRegister | Rule::DirectionFlag);
+    let may_change_preserved = !doubts.is_empty() || findings.iter().any(is_left_to_callers);
+    // No caller can clear the direction flag for a function that its helper calls.
+    let is_at_call = |finding: &Finding| {
+        finding.rule == Rule::DirectionFlag
+            && subject.sites().any(|site| site.address == finding.address && !subject.is_private(site.call))
+    };
+    let (owed, passed_on): (Vec<_>, Vec<_>) =
+        findings.drain(..).partition(|it| contract.owes(it.rule) || is_at_call(it));
+    findings = owed;
     let count = doubts.len();
     exceptions::apply(subject, &mut findings, &mut doubts);
-    doubts.extend(leaves_direction.then(|| DoubtReason::DirectionLeft.at(address)));
     let may_change_preserved = may_change_preserved || doubts.len() > count;
-    doubts.retain(|_| contract != Contract::Fragment);
+    match contract {
+        Contract::Fragment { .. } => doubts.clear(),
+        Contract::ProcessEntry if subject.producer != Producer::Go => {
+            doubts = vec![DoubtReason::EntryPoint.at(address)];
+            findings.extend(return_address::from_process_entry(subject));
+        }
+        _ => {}
+    }
+    if let Some(finding) = passed_on.iter().find(|it| is_left_to_callers(it)) {
+        let is_carried = || (finding.registers - subject.program.analysed_callee(address).clobbers).is_empty();
+        if contract.is_pointed_at() {
+            doubts.push(DoubtReason::PointedAt.at(finding.address));
+        } else if matches!(contract, Contract::Private { .. }) && doubts.is_empty() && !is_carried() {
+            doubts.push(DoubtReason::TooDeep.at(finding.address));
+        }
+    }
     findings.sort_by_key(|finding| finding.address - address);
     (Judgement { address, name: subject.program.name_at(address).into(), findings, doubts }, may_change_preserved)
 }
@@ -57,24 +78,47 @@ fn apply_rules(subject: &Subject, settings: Settings) -> (Vec<Finding>, Vec<Doub
     doubts.extend(outcome.doubts.into_iter().chain(subject.doubtful_dead_ends()).chain(subject.doubtful_pops()));
     let gaps = subject.analysis.gaps.iter().filter(|gap| !(outcome.is_exhaustive && gap.reason == GapReason::LostCfa));
     doubts.extend(gaps.map(|gap| DoubtReason::Gap(gap.reason).at(gap.address)));
-
-    let (stale, exposures) = (Staleness::of(subject), exposure::find(subject));
+    let far = subject.graph.reached().filter(|(_, block)| matches!(block.exit, Exit::Far));
+    doubts.extend(far.filter_map(|(id, _)| Some(DoubtReason::FarExit.at(subject.graph.last(id)?.address))));
+    for site in subject.sites().filter(|site| site.is_tail) {
+        let preserved = site.call.target.as_entry().filter(|&it| subject.convention.preserved.contains(it));
+        doubts.extend(preserved.map(|it| DoubtReason::JumpByPreserved(subject.register_name(it)).at(site.address)));
+    }
     findings.extend(unbalanced_stack::uneven_pops(subject));
-    findings.extend(return_address::still_signed(subject));
-    findings.extend(argument_mismatch::rule(subject, &stale));
-    findings.extend(stale_register::rule(subject, &stale));
     findings.extend(misaligned_call::rule(subject));
     findings.extend(misaligned_base::rule(subject));
+    findings.extend(misaligned_access::rule(subject, &mut doubts));
+    findings.extend(reserved_register::rule(subject));
+    findings.extend(settings.require_unwind.then(|| missing_unwind::rule(subject)).flatten());
+    let along_edges = apply_along_edges(subject, &mut doubts);
+    let mut edges = subject.blocks.iter().flat_map(|&block| subject.graph.outgoing(block));
+    if along_edges.iter().all(|it| it.severity != Severity::Error)
+        && !subject.is_surely_compiled()
+        && edges.any(|edge| edge.kind == EdgeKind::Table { checked: false })
+    {
+        subject.follows_guesses.set(true);
+        let error = apply_along_edges(subject, &mut doubts).into_iter().find(|it| it.severity == Severity::Error);
+        doubts.extend(error.map(|error| DoubtReason::UnprovenEdge.at(error.address)));
+        subject.follows_guesses.set(false);
+    }
+    findings.extend(along_edges);
+    drop_consequences(&mut findings);
+    (findings, doubts)
+}
+
+/// The rules that carry a fact along the graph's edges.
+fn apply_along_edges(subject: &Subject, doubts: &mut Vec<Doubt>) -> Vec<Finding> {
+    let (stale, exposures) = (Staleness::of(subject), exposure::find(subject));
+    let mut findings = argument_mismatch::rule(subject, &stale);
+    findings.extend(return_signing::rule(subject, doubts));
+    findings.extend(stale_register::rule(subject, &stale, doubts));
     findings.extend(shadow_space::rule(subject, &exposures));
     findings.extend(below_stack_pointer::rule(subject, &exposures));
     findings.extend(variadic_count::rule(subject));
     findings.extend(unwind_mismatch::rule(subject));
     findings.extend(fpu_state::rule(subject));
-    findings.extend(reserved_register::rule(subject));
     findings.extend(missing_probe::rule(subject));
-    findings.extend(settings.require_unwind.then(|| missing_unwind::rule(subject)).flatten());
-    drop_consequences(&mut findings);
-    (findings, doubts)
+    findings
 }
 
 /// What the fault at the end of one path comes to.
@@ -86,7 +130,7 @@ fn rule_on(path: &WitnessPath) -> Result<Option<Finding>, Doubt> {
         Fault::Drift { by } => unbalanced_stack::in_loop(path, by),
         Fault::ReturnAddress => return_address::rule(path).map_err(|reason| reason.at(path.last().address))?,
         Fault::Clobbered(registers) => return Ok(clobbered_register::rule(path, path.surely_lost(registers))),
-        Fault::Direction => direction_flag::rule(path),
+        Fault::Direction => direction_flag::rule(path).map_err(|reason| reason.at(path.last().address))?,
         Fault::Control(registers) => return Ok(control_register::rule(path, registers)),
         Fault::Unknown(ref reason) => return Err(reason.clone().at(path.last().address)),
     }))

@@ -1,11 +1,10 @@
 //! `return-address`: the return goes somewhere other than the caller.
 
 use crate::analysis::{Exit, State, Value};
-use crate::base::Address;
-use crate::check::facts::dataflow::Fact;
 use crate::check::paths::WitnessPath;
 use crate::check::{DoubtReason, Finding, Rule, Subject};
-use crate::isa::{Effect, Link, StateChange};
+use crate::image::ImageKind;
+use crate::isa::Link;
 
 const ADDRESS: Value = Value::RETURN_ADDRESS;
 
@@ -43,41 +42,14 @@ pub fn rule(path: &WitnessPath) -> Result<Finding, DoubtReason> {
     }
 }
 
-/// The instruction that signed the return address, if it is signed on every path.
-#[derive(Clone, Copy, PartialEq)]
-struct Signed(Option<Address>);
-
-impl Fact for Signed {
-    fn join(&mut self, other: &Self) {
-        self.0 = other.0.and(self.0);
-    }
-}
-
-/// A return that is made with the pointer authentication code still in the address.
-pub fn still_signed(subject: &Subject) -> Option<Finding> {
-    let Link::Register(link) = subject.roles.link else { return None };
-    subject.effects().find(|(_, effect)| **effect == Effect::Change(StateChange::SignReturn(true)))?;
-    let run = |block, Signed(signed): &mut Signed| {
-        for facts in subject.facts_in(block) {
-            for effect in facts.effects {
-                if let Effect::Change(StateChange::SignReturn(signs)) = *effect {
-                    *signed = signs.then_some(facts.decoded.address);
-                }
-            }
-        }
-    };
-    subject.solve(Signed(None), run).into_iter().find_map(|(block, mut signed)| {
-        let graph = subject.graph;
-        let exit = graph.last(block).filter(|_| matches!(graph.block(block).exit, Exit::Return { to: ADDRESS, .. }))?;
-        run(block, &mut signed);
-        let (at, name) = (signed.0?, subject.register_name(link));
-        let message = format!("{} returns with {name} still signed", subject.name());
-        let finding = Finding::new(Rule::ReturnAddress, exit.address, message, "this jumps to an invalid address")
-            .after(Some(at), "signed here")
-            .advise(
-                "where the processor has pointer authentication, a signed address is valid only once authenticated",
-                "put `autiasp` or `autibsp`, whichever matches, before every return",
-            );
-        Some(finding)
-    })
+/// A return from where the system started the process. In an object, another system's loader may call that code.
+pub fn from_process_entry(subject: &Subject) -> Option<Finding> {
+    let returns = |&&block: &&_| matches!(subject.graph.block(block).exit, Exit::Return { to: ADDRESS, .. });
+    let exit = subject.graph.last(*subject.blocks.iter().find(returns)?)?;
+    let message = format!("{} returns, though nothing calls it", subject.name());
+    let finding = Finding::new(Rule::ReturnAddress, exit.address, message, "there is no return address").advise(
+        "Linux jumps to a program's entry point, with the count of its arguments on top of the stack",
+        "end with the `exit` system call, or call `exit`",
+    );
+    Some(if subject.image.kind() == ImageKind::Executable { finding } else { finding.into_warning() })
 }

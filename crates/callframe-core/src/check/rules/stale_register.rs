@@ -6,11 +6,11 @@ use rustc_hash::FxHashSet;
 
 use crate::analysis::{BlockId, Call};
 use crate::base::{Address, Bank, Part, Register, RegisterSet};
-use crate::check::facts::dataflow::is_proven;
-use crate::check::facts::staleness::{Spoiled, Staleness, at_worst, depends_on, spoilers};
-use crate::check::{CALLEE_DEPTH, Finding, InstructionFacts, Rule, Site, Subject};
+use crate::check::facts::dataflow::{Fact, is_proven};
+use crate::check::facts::staleness::{Freshness, Spoiled, Staleness, at_worst, depends_on, spoilers};
+use crate::check::{CALLEE_DEPTH, Doubt, DoubtReason, Finding, InstructionFacts, Rule, Site, Subject};
 use crate::image::Producer;
-use crate::isa::{Effect, Operand, Operation};
+use crate::isa::{Effect, Operand, Operation, StateChange};
 
 /// A read of a register that is stale on some path.
 struct Use {
@@ -22,10 +22,69 @@ struct Use {
     is_store: bool,
 }
 
-pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
+pub fn rule(subject: &Subject, staleness: &Staleness, doubts: &mut Vec<Doubt>) -> Vec<Finding> {
+    let mut findings = after_calls(subject, staleness, doubts);
+    findings.extend(after_system_call(subject));
+    findings
+}
+
+/// The registers that an instruction has spoiled on some path, and on every path.
+#[derive(Clone, Default, PartialEq)]
+struct Spoils(Freshness, Option<Address>);
+
+impl Fact for Spoils {
+    fn join(&mut self, other: &Self) {
+        self.0.join(&other.0);
+        self.1 = self.1.or(other.1);
+    }
+}
+
+/// The instruction itself overwrites some registers, whatever the kernel preserves.
+fn after_system_call(subject: &Subject) -> Option<Finding> {
+    subject.effects().find(|(_, effect)| matches!(effect, Effect::Change(StateChange::Spoils(_))))?;
+    let run = |block, Spoils(state, cause): &mut Spoils| {
+        let mut found = None;
+        for facts in subject.facts_in(block) {
+            for effect in facts.effects {
+                let stale = if subject.producer == Producer::Assembly { state.maybe_stale } else { state.surely_stale };
+                let relies = |&it: &Register| {
+                    stale.contains(it)
+                        && matches!(Handling::of(effect, &facts, it), Handling::Relies | Handling::Compares)
+                };
+                found = found.or(effect.read().find(relies).map(|register| (facts.decoded.address, register, *cause)));
+                state.apply(effect);
+                if let Effect::Change(StateChange::Spoils(register)) = *effect {
+                    state.maybe_stale.insert(register);
+                    state.surely_stale.insert(register);
+                    *cause = Some(facts.decoded.address);
+                }
+            }
+            if facts.call.is_some() {
+                *state = Freshness::default();
+            }
+        }
+        found
+    };
+    let facts = subject.solve(Spoils::default(), |block, spoils| _ = run(block, spoils));
+    let (address, register, cause) = facts.into_iter().find_map(|(block, mut spoils)| run(block, &mut spoils))?;
+    let name = subject.register_name(register);
+    let message = format!("{} uses {name} after a system call, which changes it", subject.name());
+    let finding = Finding::new(Rule::StaleRegister, address, message, "used here")
+        .after(cause, format!("this instruction overwrites {name}"));
+    Some(finding.about([register]).advise(
+        "`syscall` keeps its return address in rcx, and the flags in r11",
+        "keep the value in another register",
+    ))
+}
+
+fn after_calls(subject: &Subject, staleness: &Staleness, doubts: &mut Vec<Doubt>) -> Vec<Finding> {
     // Callees in sight are looked into only when the worst that they could do would matter.
     let worst = |call: &Call| at_worst(subject, call);
-    let suspects = uses(subject, staleness, &worst).into_iter().flat_map(|used| culprits(subject, &used, &worst));
+    let is_assembly = subject.producer == Producer::Assembly;
+    let suspects = uses(subject, staleness, &worst).into_iter().flat_map(|used| match is_assembly {
+        true => spoilers(subject, used.block, used.register, &worst),
+        false => culprits(subject, &used, &worst),
+    });
     let suspects: FxHashSet<Option<Address>> = suspects.map(|site| site.call.callee.address).collect();
     if suspects.is_empty() {
         return Vec::new();
@@ -38,6 +97,13 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
     let mut reported = RegisterSet::EMPTY;
     for used in uses(subject, &Staleness::with(subject, &spoiled), &spoiled) {
         let site = culprits(subject, &used, &spoiled).into_iter().next();
+        if site.is_none()
+            && is_assembly
+            && !used.is_store
+            && !spoilers(subject, used.block, used.register, &spoiled).is_empty()
+        {
+            doubts.push(DoubtReason::MayBeStale(subject.register_name(used.register)).at(used.address));
+        }
         if let Some(site) = site.filter(|site| !reported.contains(used.register.whole()) && blamed.insert(site.address))
         {
             reported.insert(used.register.whole());
@@ -65,7 +131,10 @@ enum Handling {
 impl Handling {
     fn of(effect: &Effect, facts: &InstructionFacts, register: Register) -> Self {
         match *effect {
-            Effect::Set { operation: Operation::Add | Operation::Subtract | Operation::Multiply, .. } => Self::Relies,
+            Effect::Set {
+                operation: Operation::Add | Operation::Subtract | Operation::Multiply | Operation::Step,
+                ..
+            } => Self::Relies,
             Effect::Set { to, operation: Operation::And | Operation::Or, .. } if to == register => Self::Masks,
             Effect::Store { to, .. } if to.registers().any(|used| used == register) => Self::Relies,
             Effect::Set { .. } | Effect::Store { .. } if facts.accesses.is_empty() => Self::Carries,
@@ -187,7 +256,7 @@ fn origins(subject: &Subject, block: BlockId, register: Register) -> FxHashSet<O
     while let Some(block) = pending.pop() {
         found.extend((block == BlockId::ENTRY).then_some(None));
         for from in subject.graph.incoming(block).map(|edge| edge.from).filter(|&from| seen.insert(from)) {
-            if subject.site(from).is_some_and(|site| !site.is_tail && site.call.callee.clobbers.contains(register)) {
+            if subject.site(from).is_some_and(|site| !site.is_tail && site.call.changes(register)) {
             } else if subject.facts_in(from).any(|facts| facts.writes(register)) {
                 found.insert(Some(from));
             } else {

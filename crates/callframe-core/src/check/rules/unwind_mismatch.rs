@@ -1,10 +1,10 @@
 //! `unwind-mismatch`: the unwind table says something that is false of the state.
 
-use crate::analysis::{AnchorKind, BlockId, Edge, EdgeKind, Exit, ReplayStep, State, Value, ValueKind};
+use crate::analysis::{AnchorKind, BlockId, Decoded, Edge, EdgeKind, Exit, ReplayStep, State, Value, ValueKind};
 use crate::base::{Address, CfaOffset, DwarfRegister, Register, RegisterSet};
 use crate::check::{Finding, Rule, Subject};
 use crate::image::{Binding, CfaRule, Coverage, Producer, RegisterRule, TableRow};
-use crate::isa::Link;
+use crate::isa::{Effect, Flow, Link};
 
 const CFA: Value = Value::at_cfa(CfaOffset(0));
 
@@ -57,22 +57,52 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             at_call.is_none() && (is_call || elsewhere.is_none()) && !step.decoded.instruction.is_padding;
         let row = rows
             .at(subject, step.decoded.address)
-            .filter(|row| worth_a_look && (is_call || row.coverage == Coverage::Everywhere));
+            .filter(|row| worth_a_look && (is_call || holds_between_calls(subject, row, step)));
         // LLVM calls outlined code outside the body too, which compact unwind cannot say, and need not.
         let is_excused = || row.is_some_and(|row| row.coverage == Coverage::Body) && calls_a_local_leaf(subject, step);
+        // Windows may state a save late.
+        let is_late = |falsehood: &Falsehood| {
+            !is_call
+                && row.is_some_and(|row| row.coverage == Coverage::OutsideEpilogues)
+                && matches!(falsehood, Falsehood::Place { .. })
+        };
         if let Some(falsehood) =
-            row.and_then(|row| test(subject, row, step, &columns, &mut base)).filter(|_| !is_excused())
+            row.and_then(|row| test(subject, row, step, &columns, &mut base)).filter(|it| !is_late(it) && !is_excused())
         {
             *if is_call { &mut at_call } else { &mut elsewhere } =
                 Some((step.decoded.address, falsehood, previous.filter(|_| !is_call)));
         }
-        previous = Some(step.decoded.address).filter(|_| step.decoded.instruction.flow == crate::isa::Flow::Next);
+        previous = Some(step.decoded.address).filter(|_| step.decoded.instruction.flow == Flow::Next);
     });
     let (address, falsehood, previous) = at_call.or(elsewhere)?;
     let since =
         elsewhere.filter(|first| at_call.is_some() && first.1 == falsehood).and_then(|first| first.2).or(previous);
     let finding = report(subject, address, falsehood, since);
     Some(if at_call.is_some() { finding } else { finding.into_warning() })
+}
+
+/// Whether the row is meant to hold at this instruction, which is no call.
+fn holds_between_calls(subject: &Subject, row: &TableRow, step: &ReplayStep) -> bool {
+    match row.coverage {
+        Coverage::Everywhere => true,
+        Coverage::OutsideEpilogues => !is_in_epilogue(subject, step.decoded),
+        Coverage::Body => false,
+    }
+}
+
+/// Whether only pops come before the function leaves, so that Windows' unwinder runs them instead of reading the table.
+fn is_in_epilogue(subject: &Subject, first: &Decoded) -> bool {
+    let (graph, sp) = (subject.graph, subject.roles.stack_pointer);
+    let is_pop = |it: &&Decoded| {
+        it.instruction.flow == Flow::Next
+            && matches!(graph.effects(it), [Effect::Load { to: Some(_), .. }, moved] if moved.moves(sp) == Some(subject.word))
+    };
+    let end = std::iter::successors(Some(first), |it| graph.instruction_at(it.end())).find(|it| !is_pop(it));
+    end.is_some_and(|end| match end.instruction.flow {
+        Flow::Jump(target) => !subject.function.extent().contains(&target) || target == subject.function.address,
+        Flow::JumpTo(_) | Flow::Return(_) | Flow::Leave => graph.outgoing(end.block()).next().is_none(),
+        _ => false,
+    })
 }
 
 /// Whether the callee is private and calls nothing, so that no exception can come out of it.
@@ -179,7 +209,12 @@ fn test(
                 (slot != value && is_known && !(is_spent && slot.is_unknown() && is_ever_stored(subject, at)))
                     .then(|| Falsehood::Place { register: named, said: Some(at.0), real: real() })
             }
-            None | Some(RegisterRule::Same) => (state.get(home?) != value && is_saved(state, value))
+            // The call itself overwrites the link register. Compilers call outlined code without saying so.
+ None | Some(RegisterRule::Same) if named.is_none() && state.get(home?) == value => {
+ let is_public = matches!(step.exit, Exit::Call(call) if call.callee.helper.is_none() && call.callee.returns && !subject.is_private(call));
+ (is_public && is_saved(step.after, value)).then(|| Falsehood::Place { register: None, said: None, real: real() })
+ }
+ None | Some(RegisterRule::Same) => (state.get(home?) != value && is_saved(state, value))
                 .then(|| Falsehood::Place { register: named, said: None, real: real() }),
             _ => None,
         }

@@ -5,6 +5,7 @@ use crate::base::{Address, Register};
 use crate::check::facts::dataflow::Fact;
 use crate::check::facts::formats::conversions;
 use crate::check::{Finding, Rule, Site, Subject};
+use crate::image::Producer;
 use crate::isa::{
     Condition, Effect, Flow,
     Operand::Constant,
@@ -33,14 +34,26 @@ impl Fact for Count {
 }
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
+    let Variadic::CountIn(counter) = subject.convention.variadic else { return None };
+    // A compiler that calls one wrongly was given a wrong prototype, and gets away with it.
+    let reads_count = |site: &Site| {
+        let callee = (subject.producer != Producer::Compiler)
+            .then(|| subject.files.definition(subject.unit, &site.call.callee))
+            .flatten();
+        callee.is_some_and(|it| {
+            subject.files.is_global(it)
+                && subject.files.opening(it).reads.contains(counter)
+                && subject.files.inputs(it).is_variadic
+        })
+    };
     let is_variadic = |site: &Site| {
         subject.formatter(site.call).is_some()
+            || reads_count(site)
             || subject.callee_symbol(site.call).is_some_and(|name| {
                 !site.call.callee.source.is_in_image()
                     && matches!(name, "execl" | "execlp" | "execle" | "warn" | "warnx" | "err" | "errx" | "error")
             })
     };
-    let Variadic::CountIn(counter) = subject.convention.variadic else { return None };
     subject.sites().find(is_variadic)?;
     let run = |block, count: &mut Count| {
         // After such a branch a compiler may know that rax holds the count already.
@@ -97,6 +110,14 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
     subject.solve(Count::FromEntry, through).into_iter().find_map(|(block, mut count)| {
         let site = subject.site(block).filter(is_variadic)?;
         run(block, &mut count);
+        let (last, set) =
+            (subject.graph.last(block)?.instruction.flow, subject.last_write(block, counter).unwrap_or(site.address));
+        let is_target = matches!(last, Flow::CallTo { target, .. } | Flow::JumpTo(target) if target == counter);
+        match site.state.get(counter).as_constant().map(|value| value as u8) {
+            _ if is_target => count = Count::Other(set),
+            Some(9..) if count == Count::Unknown => count = Count::Other(set),
+            _ => {}
+        }
         report(subject, site, count, counter)
     })
 }

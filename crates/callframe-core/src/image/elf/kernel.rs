@@ -21,17 +21,38 @@ pub fn read(image: &mut Image) {
     entries.extend(
         table(image, ".altinstructions", &[12, 13, 14], 1).filter_map(|(at, size)| alternative(image, at, size)),
     );
-    for (at, size) in table(image, "__bug_table", &[6, 8, 12, 16], 1) {
-        let flags = image.unsigned_at(at + if size < 12 { 4 } else { size - 2 }, 2).unwrap_or(0);
-        let from = image.relative_pointer(at).filter(|_| flags & BUG_IS_WARNING != 0);
-        entries.extend(from.map(|from| SideEntry { from, kind: SideKind::Resumes }));
-    }
+    entries.extend(warnings(image).map(|from| SideEntry { from, kind: SideKind::Resumes }));
     image.side_entries = entries;
 
     let mut symbols = std::mem::take(&mut image.symbols.list);
     symbols.retain(|symbol| !is_marker(image.name(symbol), symbol.kind));
     image.symbols.list = symbols;
     image.symbols.sort();
+}
+
+/// The traps of `__bug_table` that are warnings.
+///
+/// An entry points at its trap, then perhaps at a format, then perhaps at a file whose line follows, and ends in flags.
+fn warnings(image: &Image) -> impl Iterator<Item = Address> {
+    const SIZES: [u64; 4] = [6, 8, 12, 16];
+    let relative: Vec<_> = table_of(image, "__bug_table", &SIZES, 1, Image::relative_pointer).collect();
+    // i386 has absolute pointers.
+    let pointer: Pointer = if relative.is_empty() { Image::initial_pointer } else { Image::relative_pointer };
+    let entries: Vec<_> = table_of(image, "__bug_table", &SIZES, 1, pointer).collect();
+    let names_a_file = |&(at, _): &(Address, u64)| {
+        let text = pointer(image, at + 4).and_then(|text| image.bytes_at(text)).unwrap_or_default();
+        let text = text.split(|&byte| byte == 0).next().unwrap_or_default();
+        text.contains(&b'.') && !text.contains(&b' ')
+    };
+    let has_lines = entries.iter().any(names_a_file);
+    entries.into_iter().filter_map(move |(at, size)| {
+        let offset = match size {
+            ..12 => 4,
+            12 if !has_lines => 8,
+            _ => size - 2,
+        };
+        pointer(image, at).filter(|_| image.unsigned_at(at + offset, 2).unwrap_or(0) & BUG_IS_WARNING != 0)
+    })
 }
 
 /// Whether a symbol names the padding before a function, or the bounds of a group of them, and so would hide a real name.
@@ -63,6 +84,18 @@ fn symbol(image: &Image, name: &str) -> Option<Address> {
 
 /// The address and size of each entry of a table whose entries start with `pointers` relative pointers to code.
 fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterator<Item = (Address, u64)> + use<> {
+    table_of(image, name, sizes, pointers, Image::relative_pointer)
+}
+
+type Pointer = fn(&Image, Address) -> Option<Address>;
+
+fn table_of(
+    image: &Image,
+    name: &str,
+    sizes: &[u64],
+    pointers: u64,
+    pointer: Pointer,
+) -> impl Iterator<Item = (Address, u64)> + use<> {
     let symbol = |prefix: &str| symbol(image, &format!("{prefix}{name}"));
     // vmlinux merges some tables into other sections.
     let range =
@@ -70,8 +103,7 @@ fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterat
     let (start, length) = range.map_or((Address(0), 0), |range| (range.start, range.end - range.start));
     let entries = move |size: u64| (0..length / size).map(move |index| (start + index * size, size));
     let leads_to_code = |at: Address| {
-        let section =
-            image.relative_pointer(at).and_then(|to| image.section_at(to).or(image.section_at(to.offset(-1))));
+        let section = pointer(image, at).and_then(|to| image.section_at(to).or(image.section_at(to.offset(-1))));
         section.is_some_and(|section| section.executable)
     };
     let fits = |&size: &u64| {

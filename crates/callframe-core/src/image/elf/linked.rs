@@ -43,6 +43,9 @@ pub fn read(file: &ElfFile, image: &mut Image) -> Result<(), Error> {
     image.got_base = got.or_else(got_section);
     let tables = if has_sections { relocation_sections(file) } else { dynamic.relocations(file.machine, image) };
     bind(file.machine, &tables, &exports, image);
+    // A static program has no loader, though it may have a dynamic section.
+    let has_loader = file.entry == 0 || image.kind == ImageKind::Executable || dynamic.value(elf::DT_NEEDED).is_some();
+    image.binds_lazily = has_loader && dynamic.binds_lazily();
     freeze(file, &dynamic, image);
     add_initializers(&dynamic, image);
     if !has_sections {
@@ -117,6 +120,15 @@ impl Dynamic {
 
     fn value(&self, tag: elf::DynamicTag) -> Option<u64> {
         self.0.iter().find(|entry| entry.0 == tag.0 as u64).map(|entry| entry.1)
+    }
+
+    fn binds_lazily(&self) -> bool {
+        const BIND_NOW: u64 = 8;
+        const NOW: u64 = 1;
+        let has = |tag, flag: u64| self.value(tag).is_some_and(|flags| flags & flag != 0);
+        let is_eager =
+            self.value(elf::DT_BIND_NOW).is_some() || has(elf::DT_FLAGS, BIND_NOW) || has(elf::DT_FLAGS_1, NOW);
+        self.value(elf::DT_JMPREL).is_some() && !is_eager
     }
 
     /// The bytes from the address that `tag` gives to the end of their section.

@@ -3,6 +3,7 @@
 use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, EndianSlice, LittleEndian, Pointer, UnwindSection};
 
 use super::{RuleSource, UnwindRange};
+use crate::base::bytes::unsigned;
 use crate::base::{Address, ByteSize, Error};
 use crate::image::Image;
 
@@ -36,7 +37,10 @@ fn table(image: &Image, index: u32) -> (FrameTable<'_>, &[u8], BaseAddresses) {
     let vendor = gimli::Vendor::AArch64;
     let bases = BaseAddresses::default().set_got(image.got_base.unwrap_or_default().0);
     if let Some(&start) = image.unwind.eh_frames.get(index as usize) {
-        let bytes = image.bytes_at(start).unwrap_or_default();
+        let plain = |&start: &Address| without_marks(image.bytes_at(start).unwrap_or_default());
+        let plain = &image.unwind.plain_eh_frames.get_or_init(|| image.unwind.eh_frames.iter().map(plain).collect())
+            [index as usize];
+        let bytes = plain.as_deref().or(image.bytes_at(start)).unwrap_or_default();
         let mut table = gimli::EhFrame::new(bytes, LittleEndian);
         table.set_address_size(word);
         table.set_vendor(vendor);
@@ -49,6 +53,29 @@ fn table(image: &Image, index: u32) -> (FrameTable<'_>, &[u8], BaseAddresses) {
         table.set_vendor(vendor);
         (FrameTable::Debug(table), bytes, bases)
     }
+}
+
+/// A copy of `table` without the augmentations that gimli refuses, if it has any: AArch64's `B` and `G`.
+///
+/// They mark the second key and a tagged stack, and have no data. The rest of each CIE moves down, and no-ops fill it.
+fn without_marks(table: &[u8]) -> Option<Vec<u8>> {
+    const AUGMENTATION: usize = 9;
+    let (mut copy, mut at) = (None::<Vec<u8>>, 0);
+    while let Some(length) = unsigned(table, at as u64, 4).filter(|&length| length > 4) {
+        let Some(entry) = table.get(at..at + 4 + length as usize) else { break };
+        if unsigned(entry, 4, 4) == Some(0) {
+            let letters =
+                AUGMENTATION..AUGMENTATION + entry.iter().skip(AUGMENTATION).take_while(|&&it| it != 0).count();
+            let is_mark = |index: usize| letters.contains(&index) && matches!(entry[index], b'B' | b'G');
+            if letters.clone().any(is_mark) {
+                let kept = (0..entry.len()).filter(|&index| !is_mark(index)).map(|index| entry[index]);
+                let places = &mut copy.get_or_insert_with(|| table.to_vec())[at..at + entry.len()];
+                places.iter_mut().zip(kept.chain(std::iter::repeat(0))).for_each(|(place, byte)| *place = byte);
+            }
+        }
+        at += entry.len();
+    }
+    copy
 }
 
 pub fn add_ranges(image: &Image, ranges: &mut Vec<UnwindRange>) {

@@ -62,6 +62,8 @@ pub(super) struct Tables {
     pub eh_frames: Vec<Address>,
     /// The tables of `RUNTIME_FUNCTION` entries.
     pub pdata: Vec<Range<Address>>,
+    /// For each `.eh_frame`, the copy that is read in its place, if it needs one.
+    plain_eh_frames: OnceLock<Vec<Option<Vec<u8>>>>,
     debug_frame: OnceLock<super::SharedBytes>,
     ranges: OnceLock<(Vec<UnwindRange>, AddressIndex)>,
 }

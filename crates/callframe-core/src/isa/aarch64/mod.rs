@@ -35,6 +35,7 @@ static ROLES: Roles = Roles {
     address_page: 4096,
     has_guards: false,
     stub_base: None,
+    veneer_scratch: RegisterSet::of(&[x(16), x(17)]),
 };
 
 static NAMES: LazyLock<[String; Register::COUNT]> = LazyLock::new(|| {

@@ -103,10 +103,12 @@ impl Lifting<'_> {
             && decoded.memory_displacement64() == SYSTEM_CALL_SLOT
     }
 
+    /// The first of the registers that are `changed` gets the result.
     fn system_call(&mut self, changed: &[Register]) -> Flow {
         self.emit(Effect::Use(RAX));
         self.emit(Effect::Change(StateChange::SystemCall));
         self.effects.extend(changed.iter().copied().map(Effect::Clobber));
+        self.effects.extend(changed[1..].iter().map(|&used| Effect::Change(StateChange::Spoils(used))));
         Flow::Next
     }
 

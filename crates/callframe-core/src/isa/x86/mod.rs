@@ -81,7 +81,7 @@ impl Isa for X86 {
         DwarfRegister(if self.long_mode { 16 } else { 8 })
     }
 
-    fn demands_alignment(&self, code: &[u8]) -> bool {
-        alignment::is_demanded(self.bitness(), code)
+    fn demanded_alignment(&self, code: &[u8]) -> Option<u64> {
+        alignment::demanded(self.bitness(), code)
     }
 }

@@ -28,6 +28,7 @@ pub const ROLES_64: Roles = Roles {
     address_page: 0,
     has_guards: false,
     stub_base: None,
+    veneer_scratch: RegisterSet::EMPTY,
 };
 
 pub const ROLES_32: Roles = Roles { general_count: 8, all: all(8, 8), word: 4, stub_base: Some(RBX), ..ROLES_64 };
@@ -48,7 +49,7 @@ pub fn name(register: Register, long_mode: bool) -> &'static str {
         Bank::General(number) if long_mode => (&GENERAL_64, number),
         Bank::General(number) => (&GENERAL_32, number),
         Bank::Temporary(number) => (&["t0", "t1", "t2", "t3"], number),
-        Bank::Control(number) => (&["mxcsr", "fcw"], number),
+        Bank::Control(number) => (&["mxcsr", "fcw", "?", "flags"], number),
         Bank::X87(number) => (&X87, number),
         Bank::Predicate(number) => (&MASKS, number),
         Bank::Vector(number, _) => (&VECTORS, number),

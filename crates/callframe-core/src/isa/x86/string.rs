@@ -1,11 +1,11 @@
-//! String instructions. The direction flag decides which way their pointers move, so the new pointers are unknown.
+//! String instructions. The direction flag decides which way their pointers move.
 
 use iced_x86::{Mnemonic as M, OpKind, Register as Iced};
 
 use super::operand::{FIRST, General, Lifting};
 use crate::base::Register;
 use crate::base::register::x86::{RCX, RDI, RSI};
-use crate::isa::{Addressing, Effect, Extent, Operand};
+use crate::isa::{Addressing, Effect, Extent, Operand, Operation};
 
 impl Lifting<'_> {
     pub fn string(&mut self) -> Option<()> {
@@ -42,7 +42,14 @@ impl Lifting<'_> {
         };
         match pointers[0] {
             Some((_, from)) if compares => self.emit(Effect::Load { to: None, from, extent, signed: false }),
-            Some((_, to)) => self.emit(Effect::Store { to, value, extent }),
+            Some((pointer, to)) => {
+                let is_counted = repeats && pointer.bytes == self.word;
+                self.emit(Effect::Store {
+                    to,
+                    value,
+                    extent: if is_counted { Extent::Counted(RCX, bytes) } else { extent },
+                });
+            }
             None if compares || decoded.op0_register() == Iced::DX => {
                 let compared = self.fetch(0, FIRST);
                 self.emit(Effect::Use(compared));
@@ -51,7 +58,15 @@ impl Lifting<'_> {
         }
 
         for (pointer, _) in pointers.into_iter().flatten() {
-            self.emit(Effect::Clobber(pointer.register));
+            let General { register, bytes: width, .. } = pointer;
+            if width != self.word || repeats && compares {
+                self.emit(Effect::Clobber(register));
+            } else if repeats {
+                self.set(FIRST, Operation::Multiply, RCX, Operand::Constant(bytes.into()), width);
+                self.set(register, Operation::Step, register, Operand::Register(FIRST), width);
+            } else {
+                self.set(register, Operation::Step, register, Operand::Constant(bytes.into()), width);
+            }
         }
         if repeats {
             let left = if compares { Operand::Unknown } else { Operand::Constant(0) };

@@ -1,6 +1,6 @@
 //! Instructions as text, in Intel syntax.
 
-use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, SymbolResolver, SymbolResult};
+use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, OpKind, SymbolResolver, SymbolResult};
 
 use crate::base::Address;
 
@@ -18,9 +18,19 @@ pub fn disassemble(bitness: u32, code: &[u8], address: Address, name: crate::isa
     if instruction.is_invalid() {
         return None;
     }
-    let target = instruction.near_branch_target();
+    let wide = |&operand: &u32| {
+        matches!(instruction.op_kind(operand), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
+    };
+    let is_absolute = (0..instruction.op_count()).any(|it| instruction.op_kind(it) == OpKind::Memory)
+        && !instruction.is_ip_rel_memory_operand();
     let is_branch = super::operand::is_near_branch(instruction.op0_kind());
-    let named = is_branch.then(|| name(Address(target))).flatten();
+    let target = match (0..instruction.op_count()).find(wide) {
+        _ if is_branch => Some(instruction.near_branch_target()),
+        Some(operand) => Some(instruction.immediate(operand)),
+        None => is_absolute.then(|| instruction.memory_displacement64()),
+    };
+    let named = target.and_then(|target| name(Address(target), is_branch));
+    let target = target.unwrap_or_default();
     let resolver = named.map(|name| Box::new(TargetName(target, name)) as Box<dyn SymbolResolver>);
 
     let mut formatter = IntelFormatter::with_options(resolver, None);

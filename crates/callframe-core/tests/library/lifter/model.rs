@@ -101,7 +101,7 @@ impl<'a> Model<'a> {
             Extent::AtMost(bytes) => vec![(None, bytes.into())],
             Extent::Predicate => vec![(register, SCALABLE_UNIT as u64)],
             Extent::Vector => vec![(part(Part::Low), 8), (part(Part::High), 8), (part(Part::Rest), 16)],
-            Extent::Unbounded => Vec::new(),
+            Extent::Counted(..) | Extent::Unbounded => Vec::new(),
         }
     }
 
@@ -126,7 +126,9 @@ impl<'a> Model<'a> {
                 }
             }
             Effect::Store { to, value, extent } => {
-                let Some(mut address) = self.address(to).filter(|_| extent != Extent::Unbounded) else {
+                let Some(mut address) =
+                    self.address(to).filter(|_| !matches!(extent, Extent::Counted(..) | Extent::Unbounded))
+                else {
                     self.stores_anywhere = true;
                     return;
                 };
@@ -159,7 +161,8 @@ impl<'a> Model<'a> {
                 let mask = ((1 << bits) - 1) << at;
                 left? & !mask | right << at & mask
             }
-            Operation::Add => left? + right,
+            // The direction flag is clear in every run.
+            Operation::Add | Operation::Step => left? + right,
             Operation::Subtract => left?.wrapping_sub(right),
             Operation::Multiply => left? * right,
             Operation::And => left? & right,

@@ -159,6 +159,9 @@ impl Machine<'_> {
         }
         let Some(number) = right.as_constant() else { return Value::UNKNOWN };
         let value = match (operation, left.as_constant()) {
+            _ if matches!(left, Value::FORWARD | Value::BACKWARD) => {
+                super::status::masked_flags(operation, left, number)
+            }
             (Operation::Multiply, _) => self.multiply(left, number),
             (Operation::ShiftLeft, _) => self.multiply(left, 1 << (number & 63)),
             (Operation::And, None) if left.is_stack() => self.align(left, extend(number, bytes, true), site),

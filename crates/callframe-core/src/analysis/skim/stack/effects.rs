@@ -74,7 +74,15 @@ impl SkimmedStack {
             (Operation::Copy | Operation::Extend { .. }, _) => {
                 return self.write(path, to, other.derived(Held::UNKNOWN));
             }
+            (Operation::Add, Operand::Constant(amount))
+                if self.roles.address_page != 0
+                    && let Some(page) = one.as_address() =>
+            {
+                let whole = Held::address(page.wrapping_add_signed(amount));
+                return self.write(path, to, whole);
+            }
             (Operation::Add | Operation::Subtract, _) => {
+                self.has_pointers |= one.is_stack() | other.is_stack();
                 return self.write(path, to, one.max(other).derived(Held::SUM));
             }
             _ => return self.write(path, to, one.max(other).derived(Held::UNKNOWN)),
@@ -93,6 +101,7 @@ impl SkimmedStack {
             self.change(path, Agreed { frame_pointer: value, ..path.frame });
         } else {
             path.has_escaped |= value.is_stack() & to.is_general();
+            self.has_pointers |= path.has_escaped;
         }
         Ok(())
     }
@@ -169,10 +178,14 @@ impl SkimmedStack {
     #[inline(always)]
     fn store(&mut self, path: &mut Path, to: &Addressing, value: Operand, extent: Extent) -> Skimmed {
         let at = self.locate(path, to)?;
+        // Something may come back to a label whose address is stored.
+        let stored = self.operand(path, value);
+        usual(stored.as_address().is_none_or(|distance| !self.labels.contains(&distance)))?;
+        self.has_pointers |= stored.is_stack() | (at.is_stack() & to.index.is_some());
         if !at.is_stack() {
             return Ok(());
         }
-        if self.operand(path, value) >= Held::PRESUMED {
+        if stored >= Held::PRESUMED {
             self.note_traceable(at);
         }
         let size = if let Extent::Bytes(size) | Extent::AtMost(size) = extent { size } else { 1 };

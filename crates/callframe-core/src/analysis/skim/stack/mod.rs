@@ -22,6 +22,10 @@ pub struct SkimmedStack {
     kept: u32,
     /// Whether a preserved register that is not a general one is written anywhere.
     has_other_saves: bool,
+    /// Whether a pointer into the frame is made, or an index added to one, on any path.
+    pub has_pointers: bool,
+    /// The function's code, past its first byte, as distances from the least address.
+    labels: std::ops::Range<u64>,
     frames: Vec<Agreed>,
     deepest: Held,
     /// Where each register is saved, or unknown.
@@ -48,6 +52,8 @@ impl SkimmedStack {
             preserved: RegisterSet::EMPTY,
             kept: 0,
             has_other_saves: false,
+            has_pointers: false,
+            labels: 0..0,
             frames: Vec::new(),
             deepest: entry_sp,
             save_slots: [Held::UNKNOWN; 32],
@@ -57,10 +63,11 @@ impl SkimmedStack {
     }
 
     /// Starts on a function, and gives the path at its first instruction.
-    pub fn enter(&mut self, convention: &Convention) -> Path {
+    pub fn enter(&mut self, convention: &Convention, code: std::ops::Range<Address>) -> Path {
         let (sp, frames) = (self.roles.stack_pointer, std::mem::take(&mut self.frames));
         let kept = convention.preserved.general_bits() & !bit(sp) | self.link;
         *self = Self { preserved: convention.preserved, kept, frames, ..Self::new(self.roles, self.least_address) };
+        self.labels = (code.start.0 + 1).wrapping_sub(self.least_address)..code.end.0.wrapping_sub(self.least_address);
         let frame = Agreed { sp: self.entry_sp, frame_pointer: Held::UNKNOWN, intact: kept, saved: 0 };
         self.frames.clear();
         self.frames.push(frame);

@@ -2,6 +2,7 @@
 
 use super::{Prepared, may_have_stored};
 use crate::abi::Convention;
+use crate::abi::convention::Variadic;
 use crate::analysis::Value;
 use crate::base::Register;
 use crate::check::facts::formats::conversions;
@@ -97,5 +98,50 @@ pub fn misplaced_format(subject: &Subject, site: Site, prepared: &Prepared) -> O
         Finding::new(Rule::ArgumentMismatch, site.address, message, format!("{callee} looks for its format {place}"))
             .after(at, format!("the format is put {found}"))
             .advise(format!("{} passes this argument {place}", convention.name), help);
+    Some(finding)
+}
+
+/// A value for the format that is placed as a fixed argument would be, where the convention places those after `...` otherwise.
+pub fn misplaced_value(subject: &Subject, site: Site, prepared: &Prepared) -> Option<Finding> {
+    let (position, convention) = (subject.formatter(site.call)?.position, subject.convention);
+    let format = subject.string_at(site.state.get(*convention.integer_arguments.get(position)?))?;
+    let (letters, callee) = (conversions(format), subject.callee_name(site.call));
+    let letters = letters
+        .iter()
+        .map(|it| it.0)
+        .filter(|&letter| letter != b'm' && !format.contains(&b'*') && !format.contains(&b'$'));
+    let (register, wanted, help) = match convention.variadic {
+        Variadic::OnStack if !site.is_tail && letters.clone().count() > 0 && !may_have_stored(subject, site, 0) => {
+            let next = [convention.integer_arguments.get(position + 1), convention.vector_arguments.first()];
+            let register = next.into_iter().flatten().find(|&&it| prepared.freshness.unread.contains(it));
+            (
+                register.copied(),
+                "on the stack".to_owned(),
+                "store each value after the format in its own 8 bytes, from sp up".to_owned(),
+            )
+        }
+        // The nth argument has the nth register of either kind.
+        Variadic::InGeneralRegisters if convention.home_area.0 > 0 => {
+            let pairs = convention.vector_arguments.iter().zip(convention.integer_arguments).skip(position + 1);
+            let is_unset =
+                |it: Register| prepared.freshness.surely_stale.contains(it) || !prepared.freshness.written.contains(it);
+            let mut floats = pairs.zip(letters).filter(|(_, letter)| {
+                b"aefgAEFG".contains(letter) && subject.formatter(site.call).is_some_and(|it| it.prints)
+            });
+            let ((&vector, &general), _) = floats.find(|&((&vector, &general), _)| {
+                prepared.freshness.unread.contains(vector)
+                    && is_unset(general)
+                    && site.state.get(vector) != Value::entry(general)
+            })?;
+            let (from, to) = (subject.register_name(vector), subject.register_name(general));
+            (Some(vector), format!("in {to}"), format!("put `movq {to}, {from}` before the call"))
+        }
+        _ => return None,
+    };
+    let message = format!("{} gives {callee} no value for its format {wanted}, where it looks for one", subject.name());
+    let set = register.and_then(|register| subject.last_write(site.block, register));
+    let finding = Finding::new(Rule::ArgumentMismatch, site.address, message, format!("{callee} reads it {wanted}"))
+        .after(set, "a fixed argument would go here")
+        .advise(format!("{} passes such an argument of a variadic function {wanted}", convention.name), help);
     Some(finding)
 }

@@ -11,7 +11,7 @@ use crate::base::{Address, RegisterSet};
 use crate::check::facts::staleness::{Freshness, Staleness};
 use crate::check::{Finding, Site, Subject};
 use crate::isa::Extent;
-use format::misplaced_format;
+use format::{misplaced_format, misplaced_value};
 use missing::{is_worth_a_look, missing_argument};
 pub use pops::pops;
 
@@ -57,7 +57,8 @@ pub fn rule(subject: &Subject, staleness: &Staleness) -> Vec<Finding> {
         let definition =
             subject.files.definition(subject.unit, &site.call.callee).filter(|&at| subject.files.is_global(at));
         let finding = if subject.formatter(site.call).is_some() {
-            misplaced_format(subject, site, &Prepared::of(subject, site, freshness))
+            let prepared = Prepared::of(subject, site, freshness);
+            misplaced_format(subject, site, &prepared).or_else(|| misplaced_value(subject, site, &prepared))
         } else {
             definition.filter(|&at| is_worth_a_look(subject, site, freshness, at)).and_then(|at| {
                 missing_argument(subject, site, &Prepared::of(subject, site, freshness), &subject.files.inputs(at))

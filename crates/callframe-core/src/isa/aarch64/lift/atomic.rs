@@ -53,7 +53,12 @@ impl Lift<'_> {
             self.store(memory, value(input), bytes);
         } else {
             self.uses(input);
-            self.may_store(bytes);
+            // Only a compare-and-swap may leave memory alone.
+            if self.word.bits(29, 27) == 0b111 {
+                self.store(memory, Operand::Unknown, bytes)
+            } else {
+                self.may_store(bytes)
+            }
         }
         self.copy(general(result), Operand::Register(FIRST), 8);
     }
@@ -132,7 +137,8 @@ impl Lift<'_> {
             let from = Addressing::at(general(word.m())?, 0);
             self.push(Effect::Load { to: None, from, extent: Extent::Unbounded, signed: false });
         }
-        self.push(Effect::Store { to: Addressing::at(target, 0), value: Operand::Unknown, extent: Extent::Unbounded });
+        let extent = if step == 0 { Extent::Counted(general(word.n())?, 1) } else { Extent::Unbounded };
+        self.push(Effect::Store { to: Addressing::at(target, 0), value: Operand::Unknown, extent });
         self.clobbers(word.d());
         self.clobbers(word.n());
         if !fills {

@@ -62,6 +62,11 @@ impl Lift<'_> {
         self.push(Effect::Change(StateChange::SignReturn(signs)));
     }
 
+    fn keyed(&mut self, signs: bool, is_second: bool, uses_sp: bool) {
+        self.push(Effect::Change(StateChange::ReturnKey { is_second, uses_sp }));
+        self.signs_return(signs);
+    }
+
     /// The `cb<cc>` forms of FEAT_CMPBR.
     fn compare_and_branch(&mut self) -> Option<()> {
         use Condition::{Above, AboveOrEqual, Below, Equal, Greater, GreaterOrEqual, Less, NotEqual, Other};
@@ -93,7 +98,7 @@ impl Lift<'_> {
             return self.goes(Flow::Leave);
         }
         if word.bit(22) && word.bit(11) {
-            self.signs_return(false);
+            self.keyed(false, word.bit(10), true);
             return self.goes(Flow::Return(LINK));
         }
         if word.bit(24) {
@@ -161,9 +166,10 @@ impl Lift<'_> {
 
     fn hint(&mut self) {
         match self.word.bits(11, 5) {
-            // xpaclri, and the forms of autiasp
-            7 | 28..=31 => self.signs_return(false),
-            24..=27 => self.signs_return(true),
+            // xpaclri
+            7 => self.signs_return(false),
+            // paciaz to autibsp
+            form @ 24..=31 => self.keyed(form < 28, form & 2 != 0, form & 1 != 0),
             // The forms of pacia1716
             8 | 10 | 12 | 14 => self.effects.extend([Effect::Use(x(16)), Effect::Use(x(17)), Effect::Clobber(x(17))]),
             // chkfeat

@@ -33,7 +33,7 @@ pub fn disassemble(word: Word, pc: Address, name: crate::isa::Namer) -> Option<S
     });
     if let (Some(target), Some(operand)) = (target, text.operands.last_mut()) {
         // A page's address names nothing, even where a symbol happens to start there.
-        let named = if definition.mnemonic == "adrp" { None } else { name(target) };
+        let named = if definition.mnemonic == "adrp" { None } else { name(target, true) };
         *operand = named.unwrap_or_else(|| target.to_string());
     }
     alias::prefer(&mut text, word, definition);

@@ -54,7 +54,7 @@ fn lift(word: u32) -> Option<(Instruction, Vec<Effect>)> {
 }
 
 fn spelled(word: u32) -> String {
-    Aarch64.disassemble(&word.to_le_bytes(), CodeAddress::usual(Address(CODE)), &|_| None).unwrap_or_default()
+    Aarch64.disassemble(&word.to_le_bytes(), CodeAddress::usual(Address(CODE)), &|_, _| None).unwrap_or_default()
 }
 
 /// Runs each word twice. The second state differs in every register that the effects do not mention.

@@ -67,7 +67,7 @@ fn agree(isa: &dyn Isa, compiler: &str) {
         else {
             continue;
         };
-        let text = isa.disassemble(&code, CodeAddress::usual(Address(CODE)), &|_| None).unwrap();
+        let text = isa.disassemble(&code, CodeAddress::usual(Address(CODE)), &|_, _| None).unwrap();
         let mnemonic = text.split(' ').next().unwrap().to_owned();
         let count = counts.entry((mnemonic.clone(), text.contains('['))).or_insert(0);
         let most = if text.contains("mm") { MOST_CASES } else { MOST_INTEGER_CASES };

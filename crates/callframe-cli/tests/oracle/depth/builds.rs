@@ -1,0 +1,140 @@
+//! The ways in which programs are compiled, linked and run.
+
+use std::fmt::{self, Display};
+
+use fastrand::Rng;
+
+use crate::support::Folder;
+
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub triple: &'static str,
+    /// What starts a program that is linked statically, and one that is not.
+    launchers: [&'static str; 2],
+    has_cxx_library: bool,
+    has_sjlj: bool,
+}
+
+pub const TARGETS: [Target; 3] = [
+    Target { triple: "x86_64-linux-gnu", launchers: ["", ""], has_cxx_library: true, has_sjlj: true },
+    Target {
+        triple: "i686-linux-gnu",
+        launchers: ["", "/usr/i686-linux-gnu/lib/ld-linux.so.2 --library-path /usr/i686-linux-gnu/lib"],
+        has_cxx_library: false,
+        has_sjlj: false,
+    },
+    Target {
+        triple: "aarch64-linux-gnu",
+        launchers: ["qemu-aarch64", "qemu-aarch64 -L /usr/aarch64-linux-gnu"],
+        has_cxx_library: false,
+        has_sjlj: false,
+    },
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Linking {
+    Static,
+    BoundAtStart,
+    Lazy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Language {
+    C,
+    CWithSjlj,
+    Cxx,
+}
+
+pub struct Build {
+    /// With none, the host's `cc` builds for the host.
+    target: Option<Target>,
+    clang: bool,
+    flags: String,
+    pub linking: Linking,
+    pub language: Language,
+    /// Whether `depth` is given the object files, and not what was linked from them.
+    pub from_objects: bool,
+}
+
+impl Build {
+    pub fn on_host(level: &str) -> Self {
+        let (linking, language) = (Linking::BoundAtStart, Language::C);
+        Self { target: None, clang: false, flags: level.into(), linking, language, from_objects: false }
+    }
+
+    /// `round` counts the builds of this target. The first few take the compilers and languages in turn.
+    pub fn new(target: Target, round: usize, random: &mut Rng) -> Self {
+        let clang = round % 2 == 1;
+        let language = match round % 5 {
+            1 if clang && target.has_sjlj => Language::CWithSjlj,
+            2 if target.has_cxx_library => Language::Cxx,
+            _ => Language::C,
+        };
+        let mut pick = |choices: &[&'static str]| *random.choice(choices).unwrap();
+        let flags = [
+            pick(&["-O0", "-O1", "-O2", "-O2", "-O3", "-Os"]),
+            pick(&["", "", "-g"]),
+            pick(&["", "", "-fno-omit-frame-pointer", "-ffunction-sections -fdata-sections"]),
+        ];
+        let linking = [Linking::Static, Linking::Static, Linking::BoundAtStart, Linking::BoundAtStart, Linking::Lazy]
+            [random.usize(..5)];
+        let from_objects = linking == Linking::Static && random.bool();
+        // Only code at a fixed address has its linker sets in read-only sections.
+        let fixed = if linking == Linking::Static && random.u32(..4) > 0 { " -fno-pie" } else { "" };
+        Self { target: Some(target), clang, flags: flags.join(" ") + fixed, linking, language, from_objects }
+    }
+
+    /// The commands that make `program` from the sources.
+    pub fn commands(&self) -> Vec<String> {
+        let compiler = match self.target {
+            None => "cc".into(),
+            Some(target) if self.clang => format!("clang-19 --target={} -fuse-ld=lld", target.triple),
+            Some(target) => format!("{}-gcc", target.triple),
+        };
+        let sjlj = if self.language == Language::CWithSjlj { "-fsjlj-exceptions" } else { "" };
+        let compiler = format!("{compiler} {} -w -fno-stack-protector -U_FORTIFY_SOURCE", self.flags);
+        let compile = format!("{compiler} -fexceptions {sjlj} -c");
+        let (language, runtime) = if self.language == Language::Cxx { ("-x c++", "-lstdc++") } else { ("", "") };
+        let mut commands = vec![
+            format!("{compile} -fno-builtin {language} first.c"),
+            format!("{compile} -fno-builtin second.c"),
+            // clang knows that `setjmp` returns twice only as a builtin.
+            format!("{compile} measure.c"),
+            format!("{compile} -fno-builtin -fPIC library.c"),
+        ];
+        let link = format!("{compiler} -o program first.o second.o measure.o");
+        if self.linking == Linking::Static {
+            commands.push(format!("{link} library.o -static {runtime}"));
+        } else {
+            let binding = if self.linking == Linking::Lazy { "-Wl,-z,lazy" } else { "-Wl,-z,now" };
+            commands.push(format!("{compiler} {binding} -shared library.o -o library.so"));
+            commands.push(format!("{link} {binding} ./library.so {runtime}"));
+        }
+        commands
+    }
+
+    /// The files as `depth` takes them.
+    pub fn inputs(&self) -> &'static str {
+        match self.linking {
+            _ if self.from_objects => "--with second.o --with library.o --with measure.o first.o",
+            Linking::Static => "program",
+            _ => "--with library.so program",
+        }
+    }
+
+    /// Builds and runs the program, and gives the bytes that each root used.
+    pub fn measure(&self, folder: &Folder) -> Vec<u64> {
+        for command in self.commands() {
+            folder.run(&command);
+        }
+        let launcher = self.target.map_or("", |target| target.launchers[usize::from(self.linking != Linking::Static)]);
+        folder.run(&format!("{launcher} ./program")).lines().map(|line| line.parse().unwrap()).collect()
+    }
+}
+
+impl Display for Build {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (triple, compiler) = (self.target.map_or("host", |it| it.triple), if self.clang { "clang" } else { "gcc" });
+        write!(out, "{triple} {compiler} {}, {:?}, {:?}, {}", self.flags, self.language, self.linking, self.inputs())
+    }
+}

@@ -1,0 +1,194 @@
+//! Holds the guesses about control flow to account.
+//!
+//! Where a table ends, that a call never returns and that an indirect jump leaves the function are all guesses. If all
+//! of the function's code is reached, none of them hid any. Code that is left over gets a way in, or else is a gap.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::exit::Exit;
+use super::fixpoint::Fixpoint;
+use super::graph::Decoded;
+use super::sweep::Sweep;
+use crate::base::Address;
+use crate::image::Producer;
+use crate::isa::{Effect, Flow, Operand, Operation};
+
+/// How many entries on either side of a table's address are searched for unreached code.
+const WINDOW: i64 = 1024;
+
+#[derive(Clone, Default)]
+pub(super) struct Ways {
+    /// Calls that are followed as if they returned.
+    pub calls: FxHashSet<Address>,
+    /// A table's address, and where an entry outside its inferred ends leads.
+    pub entries: FxHashSet<(Address, Address)>,
+}
+
+impl Ways {
+    /// Says whether any was new.
+    pub fn take_in(&mut self, more: Self) -> bool {
+        let known = self.calls.len() + self.entries.len();
+        self.calls.extend(more.calls);
+        self.entries.extend(more.entries);
+        self.calls.len() + self.entries.len() > known
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Unreached {
+    pub ways: Ways,
+    /// The first instruction that only a pointer can lead to.
+    pub unexplained: Option<Address>,
+}
+
+impl Fixpoint<'_> {
+    pub(super) fn unreached(&mut self) -> Unreached {
+        let mut found =
+            Unreached { ways: Ways { calls: self.calls_with_a_sequel(), ..Ways::default() }, unexplained: None };
+        let is_blind = |exit: &Exit| matches!(exit, Exit::TailCall(call) if call.callee.address.is_none());
+        let has_guessed = !self.tables.guessed.is_empty() || self.graph.exits().any(is_blind);
+        let own_labels = self.unreached_labels();
+        if !has_guessed && own_labels.is_empty() {
+            return found;
+        }
+        let holes = self.holes();
+        if holes.is_empty() {
+            return found;
+        }
+        let sweep = self.sweep(&self.function.extent());
+        let starts = self.cut_off_in(&holes, &sweep);
+        for table in self.tables.guessed.iter().filter(|_| !starts.is_empty()) {
+            let targets = (-WINDOW..WINDOW).filter_map(|index| table.target(self.program, index as u64));
+            // Nearly any narrow entry leads to some instruction.
+            let wanted = targets.filter(|target| table.table.entry_size >= 4 && starts.binary_search(target).is_ok());
+            found.ways.entries.extend(wanted.map(|target| (table.table.address, target)));
+        }
+        // Assembly keeps data among its code, and forms the address of that.
+        let is_data = |start: Address| {
+            let hole = holes.iter().find(|hole| hole.contains(&start)).map_or(start, |hole| hole.start);
+            sweep.references.iter().any(|at| (hole..=start).contains(at))
+        };
+        let is_suspect =
+            |start: &Address| own_labels.contains(start) || (has_guessed && self.function.is_sized && !is_data(*start));
+        found.unexplained = starts.iter().copied().find(is_suspect);
+        found
+    }
+
+    /// The calls that are taken never to return, though a compiler put code after them that nothing else reaches.
+    fn calls_with_a_sequel(&mut self) -> FxHashSet<Address> {
+        let (image, function, mut found) = (self.program.image, self.function, FxHashSet::default());
+        for (id, block) in self.graph.reached().filter(|_| function.is_sized) {
+            let (Exit::Call(call), Some(last)) = (&block.exit, self.graph.last(id)) else { continue };
+            if call.callee.returns
+                || self.graph.instruction_at(last.end()).is_some()
+                || !function.extent().contains(&last.end())
+            {
+                continue;
+            }
+            let next = self.code.past_padding(last.next(), function.end);
+            let is_compiled = || matches!(image.producer_of(function.address), Producer::Compiler | Producer::Either);
+            if (call.callee.source.is_in_image() || is_compiled())
+                && next.address < function.end
+                && self.graph.instruction_at(next.address).is_none()
+                && self.code.is_real_code(next)
+                && !self.code.ends_at(last.next(), function.extent())
+                && self.code.landing_pads(function.address).all(|pad| pad != next.address)
+            {
+                found.insert(last.address);
+            }
+        }
+        if !found.is_empty() && self.graph.exits().any(|exit| matches!(exit, Exit::Gap(_)) || exit.strays()) {
+            found.clear();
+        }
+        found
+    }
+
+    /// The addresses in its own code that a compiler's function forms, and no path reaches: `setjmp` for exceptions.
+    fn unreached_labels(&self) -> Vec<Address> {
+        let (function, graph) = (self.function, &self.graph);
+        let mut page = None;
+        let formed = |decoded: &Decoded| match *graph.effects(decoded).last()? {
+            Effect::Set { operation: Operation::Copy, right: Operand::Constant(value), to, .. }
+                if self.program.roles.is_page(Address(value as u64)) =>
+            {
+                page = Some((to, Address(value as u64)));
+                None
+            }
+            Effect::Set { operation: Operation::Copy, right: Operand::Constant(value), .. }
+            | Effect::Store { value: Operand::Constant(value), .. } => Some(Address(value as u64)),
+            Effect::Set { operation: Operation::Add, left, right: Operand::Constant(offset), .. } => {
+                page.filter(|page| page.0 == left).map(|page| page.1.offset(offset))
+            }
+            _ => None,
+        };
+        let is_unreached =
+            |label: &Address| function.extent().contains(label) && graph.instruction_at(*label).is_none();
+        let mut labels: Vec<Address> = graph.all_instructions().filter_map(formed).filter(is_unreached).collect();
+        // Data in code is loaded from, or has a mark, and only assembly has it with neither.
+        labels.retain(|&label| {
+            let image = self.program.image;
+            function.is_sized
+                && image.producer_of(function.address) == Producer::Compiler
+                && image.vouches_for(label)
+                && image.jump_table_after(function.address..label).is_none()
+                && self.stores_address(label)
+        });
+        labels
+    }
+
+    /// Whether the address is put in memory, as that of a label to come back to is.
+    fn stores_address(&self, label: Address) -> bool {
+        let mut machine = self.machine.clone();
+        self.graph.reached().any(|(id, block)| {
+            let mut state = crate::analysis::State::blank(machine.roles);
+            block.state.into_iter().for_each(|snapshot| self.snapshots.load(snapshot, &mut state));
+            self.graph.effects_in(id).any(|(site, effect)| {
+                let stored = if let Effect::Store { value, .. } = *effect {
+                    machine.operand(&state, value).as_address()
+                } else {
+                    None
+                };
+                machine.apply(&mut state, effect, site, &mut |_| {});
+                stored == Some(label)
+            })
+        })
+    }
+
+    /// The runs of the function's extent that are not reached and are no padding.
+    fn holes(&mut self) -> Vec<Range<Address>> {
+        let (graph, extent) = (&self.graph, self.function.extent());
+        let blocks = graph.reached().filter_map(|(id, block)| Some((block.start, graph.last(id)?.next())));
+        let mut blocks: Vec<_> = blocks.filter(|block| extent.contains(&block.0)).collect();
+        blocks.sort_unstable_by_key(|block| block.0);
+        let ends = blocks.iter().skip(1).map(|block| block.0).chain([extent.end]);
+        let mut holes = Vec::new();
+        for (&(_, after), end) in blocks.iter().zip(ends).filter(|(block, end)| block.1.address < *end) {
+            if !self.code.ends_at(after, extent.start..end) {
+                holes.push(after.address..end);
+            }
+        }
+        holes
+    }
+
+    /// The instructions in `holes` that nothing falls into, jumps to, calls or throws to, in order.
+    fn cut_off_in(&mut self, holes: &[Range<Address>], sweep: &Sweep) -> Vec<Address> {
+        let image = self.program.image;
+        let pads: FxHashSet<Address> = self.code.landing_pads(self.function.address).collect();
+        let is_in_hole = |at: &Address| {
+            holes.get(holes.partition_point(|hole| hole.end <= *at)).is_some_and(|hole| hole.start <= *at)
+        };
+        let mut starts: Vec<Address> = sweep.after_exits.iter().copied().filter(is_in_hole).collect();
+        starts.retain(|start| {
+            let marked = &image.data_in_code()[..image.data_in_code().partition_point(|data| data.start <= *start)];
+            let at = self.program.code_address(*start);
+            !(sweep.labels.contains(start) || sweep.called.contains(start) || pads.contains(start))
+                && marked.last().is_none_or(|data| data.end <= *start)
+                && self.program.functions.starting_at(*start).is_none()
+                && self.code.lift(at, &mut Vec::new()).is_some_and(|it| !it.is_padding && it.flow != Flow::Trap)
+        });
+        starts.sort_unstable();
+        starts
+    }
+}
