@@ -197,3 +197,13 @@ fn an_ifunc_is_not_given_its_resolvers_prototype() {
     callframe(&[&"abi", &object, &"fast"]).expect_status(2).expect_stderr("it is an ifunc");
     callframe(&[&"show", &object, &"fast"]).expect_stdout("fast  fast.c").expect_stdout("an ifunc's resolver");
 }
+
+#[test]
+fn packing_transparent_unions_and_musl_are_followed() {
+    let inner = declared(X86_64, "struct s { char c;\n#pragma pack(1)\nint n; };");
+    assert_eq!(inner["types"][0]["size"], 5);
+    let union = "typedef union { int *p; long *q; } any __attribute__((transparent_union)); int __fastcall f(any);";
+    assert_eq!(places(&declared(I686, union)["calls"][0]), "ecx -> eax");
+    let size = |target| declared(target, "void f(int_fast32_t);")["calls"][0]["parameters"][0]["size"].clone();
+    assert_eq!([X86_64, "x86_64-linux-musl"].map(size), [8, 4]);
+}

@@ -210,3 +210,16 @@ fn windows_frames_have_home_areas() {
                     -16 8 padding, -32 16 saved_register xmm6, -44 12 padding, -48 4 outgoing_argument, -80 32 home_area";
     assert_eq!(summary(&frame).join(", "), expected);
 }
+
+#[test]
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn rows_do_not_overlap_a_part_of_run_time_size() {
+    let scratch = Scratch::new();
+    let body =
+        "push %rbp; mov %rsp, %rbp; sub $64, %rsp; sub %rdi, %rsp; sub $64, %rsp; mov %rsp, %rdi; call g; leave; ret";
+    let object = scratch.object(Compiler::Host, &scratch.write("f.s", format!(".globl f; f: {body}\n")), "");
+    let shown = json("show", &[&object, &"f"]);
+    let bytes = |slot: &serde_json::Value| (slot["offset"].as_i64().unwrap(), slot["size"].as_i64().unwrap());
+    let rows: Vec<_> = items(&shown["frames"][0]["slots"]).iter().map(bytes).collect();
+    assert!(rows.iter().any(|row| row.1 == 0) && rows.windows(2).all(|it| it[1].0 + it[1].1 <= it[0].0), "{rows:?}");
+}

@@ -44,7 +44,7 @@ fn steps_follow_sp_from_the_call_to_the_return() {
         "frame pointer",
         "8 bytes",
         "Stores eax",
-        "restores ebp",
+        "restores the caller's ebp",
         "Pops",
     ];
     for (step, words) in steps.iter().zip(words) {

@@ -29,6 +29,10 @@ pub enum DoubtReason {
     JumpByPreserved(&'static str),
     #[error("it leaves by a far jump or return, or by a return from an interrupt")]
     FarExit,
+    #[error("it jumps to what lies in a slot that it never stored to")]
+    JumpByUnsetSlot,
+    #[error("sp is aligned here only if an earlier callee popped the address of its result")]
+    MayPopResultPointer,
     #[error("if {0} returns, control runs past the end of the function; if it never does, declare that")]
     RunsOn(String),
     #[error("this needs an address aligned to {0} bytes, which the convention does not promise")]

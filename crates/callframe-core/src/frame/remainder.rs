@@ -10,6 +10,7 @@ use super::model::{Slot, SlotBase, SlotKind};
 use super::ranges::Ranges;
 use super::{Drawn, Layout};
 use crate::analysis::{AnchorKind, Value};
+use crate::base::ByteSize;
 
 /// Compilers seldom pad this much. Such a gap below a pointer is more likely a buffer that is filled from its end.
 const SUSPICIOUS_GAP: i64 = 32;
@@ -34,7 +35,8 @@ pub fn claim(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     let mut cuts: Vec<i64> = shifts.iter().map(|&(offset, _)| offset).chain([bottom]).collect();
     cuts.sort_unstable();
     let is_scalable = analysis.terms.anchors().any(|(_, anchor)| matches!(anchor.kind, AnchorKind::Scaled { .. }));
-    for mut slot in slots.into_iter().flat_map(|slot| cut(slot, &cuts)) {
+    let marks: Vec<i64> = layout.slots.iter().filter(|slot| slot.size.0 == 0).map(|slot| slot.offset.0).collect();
+    for mut slot in slots.into_iter().flat_map(|slot| cut(slot, &cuts, &marks)) {
         let above = shifts.iter().filter(|&&(offset, _)| slot.offset.0 < offset);
         slot.base = above.map(|&(_, base)| base).max().unwrap_or(SlotBase::Cfa);
         // More than a call's alignment needs, so it is a further allocation whose size happens to be fixed.
@@ -45,12 +47,12 @@ pub fn claim(subject: &Drawn, evidence: &Evidence, layout: &mut Layout) {
     }
 }
 
-/// Splits padding where the drawing marks something, such as sp.
-fn cut(mut slot: Slot, cuts: &[i64]) -> Vec<Slot> {
+/// Splits padding where the drawing marks something, such as sp, and any slot where a row of no size lies in it.
+fn cut(mut slot: Slot, cuts: &[i64], rows: &[i64]) -> Vec<Slot> {
     let mut parts = Vec::new();
     for &at in cuts {
-        if slot.kind == SlotKind::Padding && slot.offset.0 < at && at < slot.end().0 {
-            parts.push(plain(slot.kind, slot.offset.0..at));
+        if (slot.kind == SlotKind::Padding || rows.contains(&at)) && slot.offset.0 < at && at < slot.end().0 {
+            parts.push(Slot { size: ByteSize(at.abs_diff(slot.offset.0)), ..slot.clone() });
             slot = plain(slot.kind, at..slot.end().0);
         }
     }

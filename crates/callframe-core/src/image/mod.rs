@@ -78,6 +78,8 @@ pub struct Image {
     /// Where the mode of the code changes, in order.
     mode_changes: Vec<CodeAddress>,
     is_go: bool,
+    /// A COFF object has a section that only compilers make.
+    is_signed: bool,
     binds_lazily: bool,
     warnings: Vec<String>,
 }

@@ -38,7 +38,7 @@ impl Image {
 
     pub fn producer_of(&self, function: Address) -> Producer {
         // A compiler writes its name into the file, as assemblers do not.
-        let is_signed = || self.has_debug_section(".comment");
+        let is_signed = || self.is_signed || self.has_debug_section(".comment");
         match self.kind() {
             _ if self.is_go => Producer::Go,
             ImageKind::Library | ImageKind::Executable => Producer::Compiler,

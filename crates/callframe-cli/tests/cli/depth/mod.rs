@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Compiler, Scratch, callframe, fixture, items, json};
+use crate::support::{Compiler, Run, Scratch, callframe, command, fixture, items, json};
 
 fn object(scratch: &Scratch) -> PathBuf {
     scratch.object(Compiler::Host, &fixture("depth/calls.c"), "-O2 -g -fno-stack-protector")
@@ -98,7 +98,7 @@ fn calls_resolve_across_objects_and_libraries() {
     let scratch = Scratch::new();
     let object = object(&scratch);
     let source = scratch.write("other.c", "void use(char *); void elsewhere(void) { char b[9000]; use(b); }");
-    for (flags, name) in [("-c", "other.o"), ("-shared -fPIC", "other.so")] {
+    for (flags, name) in [("-c", "other.o"), ("-shared -fPIC -Wl,-z,now", "other.so")] {
         let other = scratch.build(Compiler::Host, &[&source], &format!("{flags} -O2 -fno-stack-protector"), name);
         let root = &json("depth", &[&object, &"calls_out", &"--with", &other])["roots"][0];
         assert_eq!(
@@ -194,4 +194,25 @@ fn a_rust_programs_own_main_is_pointed_out() {
     let object = scratch.object(Compiler::Host, &scratch.write("app.c", source), "-O0");
     callframe(&[&"depth", &object, &"main"]).expect_stderr("the program's own is `app::main`");
     assert_eq!(callframe(&[&"depth", &object, &"main", &"app::main"]).expect_status(0).stderr, "");
+}
+
+#[test]
+fn lazy_binding_leaves_a_gap() {
+    let scratch = Scratch::new();
+    let source = scratch.write("a.c", "void inner(void) {} void outer(void) { inner(); }");
+    for (binding, is_bounded) in [("lazy", false), ("now", true)] {
+        let flags = format!("-shared -fPIC -fplt -Wl,-z,{binding}");
+        let library = scratch.build(Compiler::Host, &[&source], &flags, "a.so");
+        assert_eq!(json("depth", &[&library, &"outer"])["roots"][0]["bounded"], is_bounded, "{binding}");
+    }
+}
+
+#[test]
+fn a_gate_fails_when_its_output_is_closed() {
+    let scratch = Scratch::new();
+    let object = object(&scratch);
+    for (name, limit) in [("depth", "--max-depth"), ("list", "--max-frame")] {
+        let writer = std::io::pipe().unwrap().1;
+        Run::of(command(&[&name, &object, &limit, &"1"]).stdout(writer)).expect_status(1);
+    }
 }

@@ -108,7 +108,7 @@ fn a_module_is_followed_through_its_tables() {
 #[ignore = "needs clang"]
 fn zeros_after_a_last_call_are_padding() {
     let source = "
-        .globl _f, _g; _f: push %rbx; push %rbx; push %rbx; call _throws; .byte 0
+        .globl _f, _g; _f: .cfi_startproc; push %rax; .cfi_def_cfa_offset 16; call _throws; .cfi_endproc; .byte 0
         _g: push %rbp; mov %rsp, %rbp; pop %rbp; ret";
     let scratch = Scratch::new();
     expect_sound(&scratch.object(Compiler::Clang("x86_64-apple-macos12"), &scratch.write("f.s", source), ""));

@@ -114,7 +114,7 @@ fn data_that_reads_as_a_call_to_nowhere_accuses_no_one() {
 fn a_jump_table_after_a_last_call_is_not_code() {
     let scratch = Scratch::new();
     let source = ".globl _f; _f: mov 4(%esp), %eax; cmp $1, %eax; ja 3f; jmp *4f(,%eax,4)
-                  1: ret; 2: inc %eax; ret; 3: call _fatal; .p2align 2; 4: .long 1b, 2b";
+                  1: ret; 2: inc %eax; ret; 3: call _fatal; .p2align 2; 4: .long 1b, 2b; .addrsig";
     expect_sound(&object(&scratch, "f.s", source, ""));
 }
 

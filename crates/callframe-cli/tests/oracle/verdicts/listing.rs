@@ -9,7 +9,7 @@ use super::machines::{Machine, Register, Scope};
 /// Comes just before the offsets of the instructions in the object file.
 pub const OFFSETS_MARK: &str = "offsets of sites";
 /// The words of input that decisions read. Neighbours read different ones, so that nothing links their outcomes.
-pub const INPUTS: usize = 16;
+pub const INPUTS: usize = 1024;
 
 /// What the run must know of an instruction.
 #[derive(Clone, Copy)]

@@ -222,7 +222,22 @@ impl Fixpoint<'_> {
                         // In assembly, only another table of the same function could pass for more of this one.
                         let is_alone =
                             loads.iter().all(|load| load.0 == table.table.address) && table.table.entry_size >= 4;
-                        (targets, is_alone && program.image.producer_of(self.function.address) == Producer::Assembly)
+                        let is_sure =
+                            is_alone && program.image.producer_of(self.function.address) == Producer::Assembly;
+                        // A neighbour's relative entry may lead to any instruction by chance, but not to one that needs it.
+                        if is_sure && table.base != 0 {
+                            let (own, first) =
+                                (self.sweep(&self.function.extent()), targets.first().filter(|_| !self.counts_bits()));
+                            let is_needed = |to: &&Address| own.after_exits.contains(to) && !own.labels.contains(to);
+                            jump.targets.extend(
+                                targets
+                                    .iter()
+                                    .filter(is_needed)
+                                    .chain(first.filter(|&&to| self.is_label(to)))
+                                    .map(|&to| (to, true)),
+                            );
+                        }
+                        (targets, is_sure && table.base == 0)
                     }
                 }
             }

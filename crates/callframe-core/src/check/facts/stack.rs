@@ -1,8 +1,9 @@
 //! Where sp is, and how it got there.
 
-use crate::analysis::{AnchorKind, Call, Value, known};
+use crate::analysis::{Access, AnchorKind, Call, Value, known};
 use crate::base::Address;
-use crate::check::{Contract, Subject};
+use crate::check::{Contract, Site, Subject};
+use crate::isa::{Extent, Flow};
 
 impl Subject<'_> {
     /// The bytes by which `sp` is past a multiple of `alignment`, if the function was entered as it should be.
@@ -31,6 +32,30 @@ impl Subject<'_> {
     pub fn last_move_before(&self, address: Address, sp: Value) -> Option<Address> {
         let before = self.all_facts().take_while(|facts| facts.decoded.address != address);
         Some(before.filter(|facts| facts.sp_after == sp && facts.sp_before != sp).last()?.decoded.address)
+    }
+
+    /// Whether no store of the function's own can have written any of the bytes that `load` reads.
+    pub fn is_never_stored(&self, load: &Access) -> bool {
+        let bytes = |access: &Access| match access.extent {
+            Extent::Bytes(size) | Extent::AtMost(size) if !access.indexed && !access.at.is_presumed() => {
+                Some((access.at, size.into()))
+            }
+            _ => None,
+        };
+        let (Some(read), machine) = (bytes(load), self.program.machine(self.analysis)) else { return false };
+        let is_apart = |written: (Value, i64)| written.0.has_base_of(read.0) && !machine.may_overlap(read, written);
+        self.accesses.iter().filter(|it| it.is_store).all(|it| bytes(it).is_some_and(is_apart))
+    }
+
+    /// Whether a tail call takes its target from the function's own frame, where nothing has put one.
+    pub fn jumps_by_unset_slot(&self, site: Site) -> bool {
+        let Some(Flow::JumpTo(target)) = self.graph.last(site.block).map(|last| last.instruction.flow) else {
+            return false;
+        };
+        let is_unset =
+            |it: &Access| !it.is_store && it.at.as_cfa_offset().is_some_and(|at| at.0 < 0) && self.is_never_stored(it);
+        let last = self.facts_in(site.block).rfind(|facts| facts.writes(target));
+        !site.state.has_escaped() && last.is_some_and(|facts| facts.accesses.iter().any(is_unset))
     }
 
     pub fn sets_sp_from_a_register(&self) -> bool {

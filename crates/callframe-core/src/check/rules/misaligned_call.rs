@@ -1,8 +1,8 @@
 //! `misaligned-call`: sp is misaligned at a call to a function that may depend on alignment.
 
-use crate::check::{Finding, Rule, Site, Subject};
+use crate::check::{Doubt, DoubtReason, Finding, Rule, Site, Subject};
 
-pub fn rule(subject: &Subject) -> Option<Finding> {
+pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     let alignment = subject.convention.stack_alignment.0;
     let is_wrong = |site: &Site| {
         let off = subject
@@ -10,11 +10,14 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
             .filter(|_| !site.is_tail && alignment > subject.word as u64)?;
         let is_content = off == 0
             || subject.is_exempt_from_alignment(site.call)
-            || may_follow_result_pop(subject, site, off)
             || subject.files.tolerates(subject.unit, &site.call.callee, off);
         (!is_content).then_some(off)
     };
-    let mut wrong = subject.sites().filter_map(|site| Some((site, is_wrong(&site)?)));
+    let all = subject.sites().filter_map(|site| Some((site, is_wrong(&site)?)));
+    let (unsure, wrong): (Vec<_>, Vec<_>) = all.partition(|(site, off)| may_follow_result_pop(subject, site, *off));
+    let unsure = unsure.first().filter(|_| !subject.image.vouches_for(subject.function.address));
+    doubts.extend(unsure.map(|(site, _)| DoubtReason::MayPopResultPointer.at(site.address)));
+    let mut wrong = wrong.into_iter();
     let (site, off) = wrong.next()?;
     let (sp, more) = (subject.sp_name(), wrong.count());
     let message = format!("{} calls {} with {sp} misaligned", subject.name(), subject.callee_name(site.call));

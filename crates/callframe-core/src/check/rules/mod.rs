@@ -83,9 +83,10 @@ fn apply_rules(subject: &Subject, settings: Settings) -> (Vec<Finding>, Vec<Doub
     for site in subject.sites().filter(|site| site.is_tail) {
         let preserved = site.call.target.as_entry().filter(|&it| subject.convention.preserved.contains(it));
         doubts.extend(preserved.map(|it| DoubtReason::JumpByPreserved(subject.register_name(it)).at(site.address)));
+        doubts.extend(subject.jumps_by_unset_slot(site).then(|| DoubtReason::JumpByUnsetSlot.at(site.address)));
     }
     findings.extend(unbalanced_stack::uneven_pops(subject));
-    findings.extend(misaligned_call::rule(subject));
+    findings.extend(misaligned_call::rule(subject, &mut doubts));
     findings.extend(misaligned_base::rule(subject));
     findings.extend(misaligned_access::rule(subject, &mut doubts));
     findings.extend(reserved_register::rule(subject));

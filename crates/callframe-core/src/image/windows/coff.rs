@@ -133,6 +133,7 @@ fn place(header: &Header, name: String, linker: &mut Linker, image: &mut Image) 
         Some((offset, size)) => image.data.slice(offset.into(), size.into()),
         None => Some(SharedBytes::default()),
     };
+    image.is_signed |= matches!(&*name, ".llvm_addrsig" | ".rdata$zzz" | ".chks64");
     if name.starts_with(".debug") {
         return Ok(bytes.map_or(CoffSection::Dropped, |bytes| {
             CoffSection::Debug(image.debug.add(&name, StoredSection::plain(bytes)))

@@ -81,7 +81,9 @@ fn x87_pushes_are_positive() {
 
 #[test]
 fn text_is_intel_syntax() {
-    let text = |code: &[u8]| X86_64.disassemble(code, CodeAddress::usual(START), &|_, _| Some("f".into())).unwrap();
+    let text = |code: &[u8]| {
+        X86_64.disassemble(code, CodeAddress::usual(START), &|_, is_branch| is_branch.then(|| "f".into())).unwrap()
+    };
     assert_eq!(text(b"\x49\x89\xd4"), "mov r12, rdx");
     assert_eq!(text(b"\x48\x83\xe4\xf0"), "and rsp, -0x10");
     assert_eq!(text(b"\x89\x7d\xec"), "mov [rbp-0x14], edi");
