@@ -29,7 +29,7 @@ pub fn rule() -> impl TypedValueParser<Value = String> {
 /// The conventions of every instruction set.
 pub fn convention_ids() -> Vec<&'static str> {
     let mut ids: Vec<&str> =
-        TARGETS.iter().flat_map(|(_, target)| Convention::all_for(*target)).map(|it| it.id).collect();
+        TARGETS.iter().flat_map(|(_, target)| Convention::all_for(target.0)).map(|it| it.id).collect();
     ids.sort_unstable();
     ids.dedup();
     ids

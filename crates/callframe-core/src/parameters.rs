@@ -45,9 +45,10 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Ca
     }
     match source.language {
         Language::C | Language::Cxx => {}
+        Language::Rust if program.has_declared_convention(address) => {}
         Language::Rust => {
             return refuse(
-                "Rust has no stable calling convention, and DWARF does not say which functions are `extern \"C\"`; for one that is, give its C declaration instead",
+                "Rust has no stable calling convention, and DWARF does not say which functions are `extern \"C\"`; for one that is, name its convention with --convention",
             );
         }
         Language::Other => {
@@ -66,7 +67,8 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Ca
         );
     }
     let by_gcc = recorded.producer.starts_with("GNU");
-    check_rules_apply(&signature, target, symbol.unwrap_or_default(), by_gcc)?;
+    let model = DataModel(target, by_gcc && target.platform == Platform::Windows);
+    check_rules_apply(&signature, symbol.unwrap_or_default(), by_gcc)?;
 
     let sightings = sightings(program, analysis, &source, signature.parameters.len());
     let callee = program.callee(address);
@@ -78,7 +80,7 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Ca
     let place = |convention: ConventionAttributes| {
         let signature = Arc::new(Signature { convention, ..signature.clone() });
         let name = if source.language == Language::Cxx { without_parameters(&source.name) } else { &source.name };
-        placement::place(&Prototype { name: name.into(), symbol: symbol.map(Into::into), signature }, target, options)
+        placement::place(&Prototype { name: name.into(), symbol: symbol.map(Into::into), signature }, model, options)
     };
     let mut stated = signature.convention.clone();
     if analysis.convention != crate::abi::Convention::default_for(target) {
@@ -104,7 +106,7 @@ pub fn of(program: &Program, debug: &DebugInfo, analysis: &Analysis, options: Ca
         call.name = source.name.to_string();
     }
     let used = signature.parameters.iter().map(|parameter| &parameter.ty).chain([&signature.result]);
-    Ok(Parameters { call, types: records_in(DataModel(target), used) })
+    Ok(Parameters { call, types: records_in(model, used) })
 }
 
 /// `ns::f` for `ns::f(int) const`, and for a template's `int ns::f<int>(int)`.

@@ -76,8 +76,8 @@ pub struct Label {
 /// Gives a list for each binary, with its functions in address order.
 pub fn check_link<'a>(binaries: impl IntoIterator<Item = &'a Binary>) -> Vec<Vec<Judgement>> {
     let unit = |binary: &'a Binary| Unit { image: binary.image(), options: Options::default() };
-    let units: Vec<Unit> = binaries.into_iter().map(unit).collect();
-    let judged = units.iter().zip(inner::check(&units, Settings::default(), &()));
+    let (units, debug): (Vec<Unit>, Vec<_>) = binaries.into_iter().map(|binary| (unit(binary), &binary.debug)).unzip();
+    let judged = units.iter().zip(inner::check(&units, Settings { debug: &debug, ..Settings::default() }, &()));
     judged.map(|(unit, functions)| functions.into_iter().map(|it| judgement(unit.image, it)).collect()).collect()
 }
 

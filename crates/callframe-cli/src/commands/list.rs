@@ -72,8 +72,8 @@ pub struct ListedFile {
 }
 
 impl List {
-    pub fn run(self) -> anyhow::Result<Outcome> {
-        let (config, bar) = (self.config.load()?, Bar::new());
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        let (config, bar) = (self.input.configure(&self.config)?, Bar::new());
         let (mut files, mut total, mut breaches) = (Vec::new(), 0, Vec::new());
         let mut failures = Failures::default();
         self.input.for_each_file(&self.files, &mut failures, |inputs| {

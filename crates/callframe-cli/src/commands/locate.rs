@@ -78,9 +78,9 @@ struct WhereReport<'a, W> {
 }
 
 impl Where {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
         let reads_log = self.addresses.is_empty();
-        let (config, input) = (self.config.load()?, self.input.load_one(&self.file)?);
+        let (config, input) = (self.input.configure(&self.config)?, self.input.load_one(&self.file)?);
         let program = input.program(&config);
         let locator = Locator::new(&program, &input.debug, self.base);
         let text = (self.format == Format::Text).then(output::stdout);

@@ -64,9 +64,9 @@ struct MemberFunction {
 }
 
 impl Unwind {
-    pub fn run(self) -> anyhow::Result<Outcome> {
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
         let mut failures = Failures::default();
-        let (config, inputs) = (self.config.load()?, self.input.load(&self.file, &mut failures)?);
+        let (config, inputs) = (self.input.configure(&self.config)?, self.input.load(&self.file, &mut failures)?);
         let unwound = |input: &Input, program: &Program, analysis: &Analysis| MemberFunction {
             holder: Holder::of(input),
             function: UnwoundFunction::of(program, analysis),

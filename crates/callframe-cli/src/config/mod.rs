@@ -1,19 +1,22 @@
 //! `callframe.toml`: what a project declares about its functions, and which findings it allows.
 
+mod conventions;
 mod file;
 mod pattern;
 mod stack;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use callframe_core::abi::Convention;
-use callframe_core::base::Address;
+use callframe_core::base::{Address, Target};
 use callframe_core::image::{Image, SymbolKind};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::{output, values};
+pub use conventions::OwnConvention;
 pub use file::{ConfigText, VERSION};
 pub use pattern::Pattern;
 pub use stack::Takes;
@@ -55,6 +58,8 @@ pub struct Config {
     pub source: ConfigText,
     #[serde(default)]
     pub allow: Vec<Allow>,
+    #[serde(default, rename = "convention", deserialize_with = "shared")]
+    pub conventions: Arc<[OwnConvention]>,
     #[serde(default)]
     function: Vec<FunctionEntry>,
     #[serde(default)]
@@ -71,6 +76,15 @@ pub struct Config {
     pub handler: Vec<stack::Handler>,
     #[serde(default)]
     budget: Vec<stack::Budget>,
+}
+
+fn shared<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<[OwnConvention]>, D::Error> {
+    Vec::deserialize(from).map(Arc::from)
+}
+
+/// The convention with this name: a project's own, or a known one.
+pub fn convention_named(own: &[OwnConvention], id: &str, target: Target) -> Option<&'static Convention> {
+    own.iter().find(|it| it.name.get_ref() == id).map_or_else(|| Convention::named(id, target), |it| it.on(target))
 }
 
 /// `[[allow]]`: a rule that some functions may break.
@@ -106,7 +120,14 @@ impl Config {
         if let Some(allow) = config.allow.iter().find(|allow| allow.reason.get_ref().trim().is_empty()) {
             return Err(source.error(allow.reason.span(), "the reason is empty; say why the rule may be broken here"));
         }
-        let known = values::convention_ids();
+        let mut known = values::convention_ids();
+        for own in config.conventions.iter() {
+            own.check().map_err(|(span, message)| source.error(span, message))?;
+            if known.contains(&own.name.get_ref().as_str()) {
+                return Err(source.error(own.name.span(), "an earlier convention has this name"));
+            }
+            known.push(own.name.get_ref());
+        }
         for function in &config.function {
             match &function.convention {
                 Some(id) if !known.contains(&id.get_ref().as_str()) => {
@@ -126,13 +147,19 @@ impl Config {
         Ok(config)
     }
 
+    /// The convention that an entry for `*` gives every function of a target, with a symbol or without.
+    pub fn default_convention(&self, target: Target) -> Option<&'static Convention> {
+        let mut defaults = self.function.iter().rev().filter(|it| it.name.is_default());
+        defaults.find_map(|it| convention_named(&self.conventions, it.convention.as_ref()?.get_ref(), target))
+    }
+
     /// The declarations that apply to an image, the weakest first. `flag` is what `--convention` asks for.
     pub fn declarations(&self, image: &Image, flag: Option<&'static Convention>) -> Vec<DeclaredFacts> {
         let mut declared = Vec::new();
         let (defaults, named): (Vec<_>, Vec<_>) = self.function.iter().partition(|it| it.name.is_default());
         for function in defaults.into_iter().chain(named) {
             let id = function.convention.as_ref().filter(|_| flag.is_none() || !function.name.is_default());
-            let convention = id.and_then(|id| Convention::named(id.get_ref(), image.target()));
+            let convention = id.and_then(|id| convention_named(&self.conventions, id.get_ref(), image.target()));
             let defined = image.symbols().iter().filter(|symbol| symbol.kind != SymbolKind::Data);
             let defined = defined.map(|symbol| (symbol.address, image.name(symbol)));
             let imported = image.imports().map(|(address, import)| (address, import.name.as_str()));

@@ -1,6 +1,7 @@
 //! What every command that takes files shares: its options, and the way from a path to images.
 
 mod compiler;
+pub mod declarations;
 mod folder;
 mod holder;
 mod lookup;
@@ -19,7 +20,7 @@ use callframe_core::debuginfo::DebugInfo;
 use callframe_core::image::{self, Image};
 use clap::Args;
 
-use crate::config::Config;
+use crate::config::{self, Config, ConfigArgs, OwnConvention};
 use crate::failures::Failures;
 use crate::{output, values};
 pub use holder::Holder;
@@ -27,7 +28,7 @@ pub use lookup::find;
 pub use source::Built;
 use source::{SourceLanguage, Toolchain};
 
-#[derive(Args, Clone, Debug, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Input")]
 pub struct InputArgs {
     /// Build source files for this target [default: the host]
@@ -45,6 +46,8 @@ pub struct InputArgs {
     /// Take this calling convention in place of the file's own, save for functions that callframe.toml names
     #[arg(long, value_name = "NAME", value_parser = values::convention())]
     pub convention: Option<String>,
+    #[arg(skip)]
+    pub own_conventions: Arc<[OwnConvention]>,
 }
 
 /// One object, library or executable. Warnings about its debug information are printed when it is dropped.
@@ -61,7 +64,10 @@ pub struct Input {
 impl Input {
     /// What the command line and the configuration tell the analysis.
     pub fn options(&self, config: &Config) -> Options {
-        let mut options = Options { convention: self.convention, ..Options::default() };
+        let mut options = Options {
+            convention: self.convention.or_else(|| config.default_convention(self.image.target())),
+            ..Options::default()
+        };
         for declared in config.declarations(&self.image, self.convention) {
             let declaration = options.declarations.entry(declared.address).or_default();
             declaration.convention = declared.convention.or(declaration.convention);
@@ -89,6 +95,11 @@ impl Drop for Input {
 }
 
 impl InputArgs {
+    /// Reads the configuration, whose conventions `--convention` may name.
+    pub fn configure(&mut self, arguments: &ConfigArgs) -> anyhow::Result<Config> {
+        arguments.load().inspect(|config| self.own_conventions = config.conventions.clone())
+    }
+
     /// Reads every file, and every binary under each folder. What cannot be read is reported and left out.
     pub fn load_all(&self, paths: &[PathBuf], failures: &mut Failures) -> Vec<Input> {
         let mut inputs = Vec::new();
@@ -204,8 +215,11 @@ impl InputArgs {
 
     fn convention_for(&self, target: Target) -> anyhow::Result<Option<&'static Convention>> {
         let Some(id) = &self.convention else { return Ok(None) };
-        Convention::named(id, target).map(Some).ok_or_else(|| {
+        config::convention_named(&self.own_conventions, id, target).map(Some).ok_or_else(|| {
             let mut known: Vec<&str> = Convention::all_for(target).map(|convention| convention.id).collect();
+            known.extend(
+                self.own_conventions.iter().filter(|it| it.on(target).is_some()).map(|it| it.name.get_ref().as_str()),
+            );
             known.sort_unstable();
             known.dedup();
             anyhow!("{} has no convention `{id}`; choose one of {}", target.arch, known.join(", "))

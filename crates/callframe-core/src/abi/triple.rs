@@ -3,24 +3,30 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::types::DataModel;
 use crate::base::{Arch, Platform, Target};
 
 /// The targets on which arguments can be placed.
-pub const TARGETS: [(&str, Target); 7] = [
-    ("x86_64-linux-gnu", Target { arch: Arch::X86_64, platform: Platform::Linux }),
-    ("x86_64-windows-msvc", Target { arch: Arch::X86_64, platform: Platform::Windows }),
-    ("i686-linux-gnu", Target { arch: Arch::I386, platform: Platform::Linux }),
-    ("i686-windows-msvc", Target { arch: Arch::I386, platform: Platform::Windows }),
-    ("aarch64-linux-gnu", Target { arch: Arch::Aarch64, platform: Platform::Linux }),
-    ("arm64-apple-macos", Target { arch: Arch::Aarch64, platform: Platform::Apple }),
-    ("aarch64-windows-msvc", Target { arch: Arch::Aarch64, platform: Platform::Windows }),
+pub const TARGETS: [(&str, DataModel); 10] = [
+    ("x86_64-linux-gnu", model(Arch::X86_64, Platform::Linux, false)),
+    ("x86_64-windows-msvc", model(Arch::X86_64, Platform::Windows, false)),
+    ("i686-linux-gnu", model(Arch::I386, Platform::Linux, false)),
+    ("i686-windows-msvc", model(Arch::I386, Platform::Windows, false)),
+    ("aarch64-linux-gnu", model(Arch::Aarch64, Platform::Linux, false)),
+    ("arm64-apple-macos", model(Arch::Aarch64, Platform::Apple, false)),
+    ("aarch64-windows-msvc", model(Arch::Aarch64, Platform::Windows, false)),
+    ("x86_64-w64-mingw32", model(Arch::X86_64, Platform::Windows, true)),
+    ("i686-w64-mingw32", model(Arch::I386, Platform::Windows, true)),
+    ("x86_64-apple-macos", model(Arch::X86_64, Platform::Apple, false)),
 ];
+
+const fn model(arch: Arch, platform: Platform, is_mingw: bool) -> DataModel {
+    DataModel(Target { arch, platform }, is_mingw)
+}
 
 /// How many of [`TARGETS`], from the first, the word `all` stands for. Scripts rely on it, so it never grows.
 pub const COUNT_OF_ALL: usize = 6;
 
-/// The usual targets for which code can be built, but arguments not placed.
-const BUILT_ONLY: [&str; 3] = ["x86_64-w64-mingw32", "i686-w64-mingw32", "x86_64-apple-macos"];
 const VENDORS: [&str; 8] = ["pc", "unknown", "none", "w64", "apple", "redhat", "suse", "alpine"];
 
 /// A target, and the toolchain that builds for it.
@@ -34,12 +40,12 @@ pub struct Triple {
 impl Triple {
     /// The usual spelling of each.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        TARGETS.map(|(name, _)| name).into_iter().chain(BUILT_ONLY)
+        TARGETS.map(|(name, _)| name).into_iter()
     }
 
-    /// Its target, if that is one of [`TARGETS`]. MinGW's is not: its types differ from Microsoft's.
-    pub fn placeable(self) -> Option<Target> {
-        name(self.target).filter(|_| !self.mingw).map(|_| self.target)
+    /// Its types' model, if it is one of [`TARGETS`].
+    pub fn placeable(self) -> Option<DataModel> {
+        Some(DataModel(self.target, self.mingw)).filter(|&model| name(model).is_some())
     }
 
     /// The types that the C library of the triple `text` declares otherwise than its platform's usual one, as C.
@@ -103,12 +109,12 @@ pub fn parse_arch(text: &str) -> Result<Arch, &'static str> {
 }
 
 /// The usual spelling of a target, if it is one of [`TARGETS`].
-pub fn name(target: Target) -> Option<&'static str> {
+pub fn name(target: DataModel) -> Option<&'static str> {
     TARGETS.iter().find(|(_, known)| *known == target).map(|(name, _)| *name)
 }
 
 /// The target that this program runs on, if it is one of [`TARGETS`].
-pub fn host() -> Option<Target> {
+pub fn host() -> Option<DataModel> {
     Triple::parse(&format!("{}-{}", std::env::consts::ARCH, std::env::consts::OS))?.placeable()
 }
 
@@ -124,7 +130,9 @@ mod tests {
         assert_eq!(canonical("i386-pc-windows-msvc19.33.0"), Some("i686-windows-msvc"));
         assert_eq!(canonical("aarch64-apple-darwin"), Some("arm64-apple-macos"));
         assert_eq!(canonical("arm64-apple-macosx14.0.0"), Some("arm64-apple-macos"));
-        for other in ["x86_64-pc-windows-gnu", "x86_64-linux-gnux32", "i686-linux-android", "riscv64-linux-gnu", ""] {
+        for other in
+            ["aarch64-pc-windows-gnullvm", "x86_64-linux-gnux32", "i686-linux-android", "riscv64-linux-gnu", ""]
+        {
             assert_eq!(canonical(other), None, "{other}");
         }
     }

@@ -8,6 +8,7 @@ use super::program::Program;
 use crate::base::{Address, CodeAddress};
 use crate::image::parent_name;
 use crate::isa::{Link, Roles};
+use crate::system::Helper;
 
 /// What lies at the target of a jump that leaves a function's extent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,14 @@ impl Program<'_> {
     pub(super) fn is_entry(&self, target: Address) -> bool {
         self.functions.containing(target).is_none_or(|outer| outer.address == target || !outer.is_sized)
             || !self.image.is_own_code(target)
+    }
+
+    /// What the call at `site` stands for, if it opens a retpoline that is written out in place.
+    #[inline]
+    pub(super) fn inline_thunk(&self, site: Address, target: Address) -> Option<Helper> {
+        const LONGEST: u64 = 32;
+        let code = (target - site < LONGEST).then(|| self.image.bytes_at(site))??;
+        (self.image.system().helper)(self.image.target(), None, code).filter(|it| !matches!(it, Helper::Effects(_)))
     }
 
     pub(super) fn destination(&self, target: Address) -> Destination {

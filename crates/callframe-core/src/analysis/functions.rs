@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::slice::ParallelSliceMut;
 
 use crate::base::{Address, AddressIndex, CodeAddress, DecodeMode};
-use crate::image::{Binding, Image, ImageKind, Symbol, SymbolKind};
+use crate::image::{Binding, Image, ImageKind, Symbol, SymbolKind, is_outlined};
 
 /// A place where a function may start. In a stripped file it may turn out to be a part of another.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -171,7 +171,13 @@ fn names_a_function(image: &Image, symbol: &Symbol) -> bool {
 
 fn describe(image: &Image, address: Address, end: Address) -> Function {
     let symbols = image.symbols_at(address);
-    let has = |binding| symbols.iter().any(|symbol| symbol.binding == binding);
+    let is_shared_code = |first: &Symbol| {
+        first.binding != Binding::Local && (is_outlined(image.name(first)) || image.is_a_label(address))
+    };
+    let is_private = symbols.first().is_some_and(is_shared_code);
+    let has = |binding| {
+        if is_private { binding == Binding::Local } else { symbols.iter().any(|symbol| symbol.binding == binding) }
+    };
     Function {
         address,
         mode: image.code_address(address).mode,

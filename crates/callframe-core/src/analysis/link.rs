@@ -33,9 +33,12 @@ pub fn link<'a>(units: &[Unit<'a>], wanted: impl Fn(&Image, &str) -> bool) -> (V
     if !definitions.is_empty() {
         let summarise = |(&(target, name), at): (&(Target, &str), &Definition)| {
             let (program, mut callee) = (&programs[at.unit], programs[at.unit].analysed_callee(at.address));
-            // What other files can call answers for itself.
-            callee.clobbers = callee.clobbers & program.conventional(program.convention, None).clobbers
-                | program.roles.veneer_scratch;
+            // What other files can call answers for itself, unless it is a helper of theirs.
+            if !program.image.is_a_label(at.address) && !callee.particulars.as_ref().is_some_and(|it| it.is_private) {
+                callee.clobbers =
+                    callee.clobbers & program.conventional(program.convention_at(at.address), None).clobbers;
+            }
+            callee.clobbers |= program.roles.veneer_scratch;
             callee.source.is_in_image().then(|| ((target, name.to_string()), callee))
         };
         let summaries: Arc<FxHashMap<(Target, String), Callee>> =

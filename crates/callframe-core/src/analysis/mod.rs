@@ -29,7 +29,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-pub use callee::{Callee, CalleeSource, known};
+pub use callee::{Callee, CalleeSource, Entrance, Given, known};
 pub use domain::{
     Access, Anchor, AnchorId, AnchorKind, BaseKind, KnownSlot, Machine, Position, State, Table, Term, TermId, Terms,
     Value, ValueKind,
@@ -39,7 +39,7 @@ pub use functions::{Function, Functions};
 pub use link::{Definition, Definitions, Unit, link};
 pub use lookup::LookupError;
 pub use options::{Declaration, Options};
-pub use program::Program;
+pub use program::{Program, SUMMARY_DEPTH};
 pub use replay::ReplayStep;
 pub use result::Analysis;
 pub use skim::{Outline, OutlineCall, Skimmer};

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::callee::Callees;
+use super::callee::{Callees, Given};
 use super::domain::Machine;
 use super::flow;
 use super::functions::{Function, Functions};
@@ -16,7 +16,9 @@ use crate::image::{self, Image};
 use crate::isa::{self, Isa, Roles};
 
 /// How many calls deep a summary looks for what a callee changes.
-pub(super) const SUMMARY_DEPTH: u8 = 4;
+pub const SUMMARY_DEPTH: u8 = 7;
+/// The same from a compiled function on, whose callees are many and seldom matter.
+pub(super) const COMPILED_DEPTH: u8 = 4;
 /// The same, for a second try at a function that made no sense.
 const RETRY_DEPTH: u8 = 2;
 
@@ -89,7 +91,12 @@ impl<'a> Program<'a> {
 
     /// Analyses a function with each callee analysed too, to learn what it changes.
     pub fn analyse_thoroughly(&self, function: Function) -> Analysis {
-        flow::follow(self, function, SUMMARY_DEPTH)
+        self.analyse_given(function, &Given::default())
+    }
+
+    /// The same, for a helper whose caller gives it code addresses.
+    pub fn analyse_given(&self, function: Function, given: &Given) -> Analysis {
+        flow::follow_given(self, function, given, SUMMARY_DEPTH)
     }
 
     /// Analyses a function. Its callees are taken to keep the convention, unless it then makes no sense.
@@ -111,17 +118,24 @@ impl<'a> Program<'a> {
         self.image.is_code(address) || self.image.import_at(address).is_some()
     }
 
+    /// Whether nothing shows that a compiler made the function at `address`.
+    pub fn may_be_assembly(&self, address: Address) -> bool {
+        match self.image.producer_of(address) {
+            image::Producer::Assembly | image::Producer::Either => true,
+            image::Producer::Compiler | image::Producer::Managed => self.image.table_leaves_out(address),
+        }
+    }
+
     /// Whether the function at `address` need not keep the convention: it is private, and not surely a compiler's.
     pub fn is_private_assembly(&self, address: Address) -> bool {
-        let is_compiled = matches!(self.image.producer_of(address), image::Producer::Compiler | image::Producer::Go);
-        (!is_compiled || self.image.table_leaves_out(address))
+        self.may_be_assembly(address)
             && self.functions.starting_at(address).is_none_or(|it| it.binding != Some(image::Binding::Exported))
     }
 
     pub fn calls_helpers(&self, analysis: &Analysis) -> bool {
         let mut callees =
             analysis.calls().map(|(_, call)| &call.callee).filter(|it| it.source.is_in_image() && it.helper.is_none());
-        callees.any(|callee| callee.address.is_some_and(|address| self.is_private_assembly(address)))
+        callees.any(|callee| callee.addresses().any(|address| self.is_private_assembly(address)))
     }
 
     /// The analysis with what its helpers really change, if it has any.
@@ -190,8 +204,19 @@ impl<'a> Program<'a> {
             self.image.symbols_at(address).iter().any(|symbol| symbol.variant_convention)
                 || self.image.import_at(address).is_some_and(|import| import.variant_convention)
         };
+        let named = || (self.image.system().convention_of?)(self.image.target(), self.symbol_at(address)?);
         let marked = || self.convention.marked_variant.filter(|_| is_variant()).unwrap_or(self.convention);
-        self.declaration(address).convention.unwrap_or_else(marked)
+        self.declaration(address).convention.or_else(named).unwrap_or_else(marked)
+    }
+
+    /// Whether the user has said which convention the function at `address` keeps.
+    pub fn has_declared_convention(&self, address: Address) -> bool {
+        self.options.convention.or(self.declaration(address).convention).is_some()
+    }
+
+    /// Whether its name or its code shows a routine of a runtime, whose convention is its own.
+    pub fn is_runtime_routine(&self, address: Address) -> bool {
+        self.helper_at(address, &[]).is_some()
     }
 
     /// `address`, with the mode of the function that holds it.
@@ -204,9 +229,9 @@ impl<'a> Program<'a> {
     }
 
     /// A machine with the function's own convention and roles.
-    pub(super) fn machine_for(&self, function: Function) -> Machine<'_> {
+    pub(super) fn machine_for(&self, function: Function, given: &Given) -> Machine<'_> {
         let mut machine = self.new_machine(self.convention_at(function.address));
-        machine.roles = self.isa.roles_in(function.mode);
+        (machine.roles, machine.given) = (self.isa.roles_in(function.mode), given.clone());
         machine
     }
 

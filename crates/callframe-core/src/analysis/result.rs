@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::callee::Given;
 use super::domain::{Position, Snapshots, State, Terms, Value};
 use super::flow::{BlockId, Call, Exit, Gap, Graph};
 use super::functions::Function;
@@ -12,6 +13,7 @@ use crate::isa::Roles;
 /// One function's graph, with the state at the start of each block.
 pub struct Analysis {
     pub function: Function,
+    pub given: Given,
     pub convention: &'static Convention,
     pub roles: &'static Roles,
     pub graph: Graph,

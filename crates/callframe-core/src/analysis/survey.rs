@@ -130,10 +130,11 @@ impl Program<'_> {
     }
 
     fn examine<T>(&self, analysis: &Analysis, called: &[AtomicBool], read: impl Fn(&Analysis) -> T) -> Candidate<T> {
-        let callees = analysis.graph.reached().filter_map(|(_, block)| match &block.exit {
-            Exit::Call(call) if call.callee.source.is_in_image() => call.callee.address,
-            _ => None,
-        });
+        let calls = analysis
+            .graph
+            .exits()
+            .filter_map(|exit| if let Exit::Call(call) = exit { Some(&call.callee) } else { None });
+        let callees = calls.filter(|callee| callee.source.is_in_image()).flat_map(|callee| callee.addresses());
         let finds = self.note_calls(callees, called);
         let reaches = |part: &Range<Address>| (part.start, analysis.graph.instruction_at(part.start).is_some());
         Candidate {

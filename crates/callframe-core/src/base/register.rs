@@ -32,7 +32,7 @@ pub enum Bank {
     General(u8),
     /// Holds a value between the effects of one instruction.
     Temporary(u8),
-    /// A control register: 0 is MXCSR or FPCR, 1 the x87 control word, and 3 [`Register::DIRECTION`].
+    /// A control register: 0 is MXCSR or FPCR, 1 the x87 control word, 2 [`Register::SHADOW_TOP`] and 3 [`Register::DIRECTION`].
     Control(u8),
     /// st0 to st7. The lifter reports x87 and MMX use as mode changes, so only conventions name these.
     X87(u8),
@@ -48,6 +48,8 @@ impl Register {
 
     /// The flags, for the sake of the x86 direction flag. Its entry value stands for any flags in which that is clear.
     pub const DIRECTION: Self = Self::control(3);
+    /// Stands for the function's own slot on a shadow call stack.
+    pub const SHADOW_TOP: Self = Self::control(2);
 
     pub const fn general(number: u8) -> Self {
         Self(number & 31)
@@ -133,7 +135,7 @@ impl RegisterSet {
     pub const ALL: Self = Self([u64::MAX, u64::MAX, u32::MAX as u64]);
 
     /// The floating-point control registers.
-    pub const CONTROL: Self = Self::span(Register::control(0), Register::control(2));
+    pub const CONTROL: Self = Self::span(Register::control(0), Register::control(1));
 
     pub const fn of(registers: &[Register]) -> Self {
         let (mut set, mut at) = (Self::EMPTY, 0);

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Rule, Subject};
-use crate::analysis::{Exit, Function, Program, Surveyed, Value};
+use super::{LinkedFiles, Rule, Subject};
+use crate::analysis::{Definition, Exit, Function, Program, Surveyed, Value};
 use crate::base::{Address, ByteSize};
 use crate::image::{Binding, ImageKind, Producer};
 use crate::isa::Link;
@@ -27,7 +27,7 @@ pub enum Contract {
     /// A runtime's own generator made it, with a convention of its own.
     Generated,
     /// Public, unless it takes arguments as only a helper would: it is used here too, or nothing exports it.
-    Shared { is_entered_misaligned: bool },
+    Shared { is_entered_misaligned: bool, is_used: bool },
 }
 
 impl Contract {
@@ -35,11 +35,12 @@ impl Contract {
     pub fn owes(self, rule: Rule) -> bool {
         use Rule::*;
         match (self, rule) {
-            (Self::Fragment { .. }, _) => rule == ReservedRegister,
+            (Self::Fragment { .. }, _) => matches!(rule, ReservedRegister | MissingLandingPad),
             (Self::ProcessEntry, _) => {
                 matches!(rule, MisalignedCall | MisalignedBase | MisalignedAccess | VariadicCount | ArgumentMismatch)
             }
-            (Self::Shared { is_entered_misaligned }, MisalignedAccess) => !is_entered_misaligned,
+            (Self::Shared { is_entered_misaligned, .. }, MisalignedAccess) => !is_entered_misaligned,
+            (_, UnsetRead | MissingVzeroupper) => matches!(self, Self::Public | Self::Shared { is_used: false, .. }),
             (Self::Private { .. }, ClobberedRegister | DirectionFlag | FpuState | ControlRegister) => false,
             (Self::Private { is_entered_misaligned, .. }, MisalignedCall | MisalignedBase | MisalignedAccess) => {
                 !is_entered_misaligned
@@ -86,10 +87,10 @@ impl FunctionTraits {
             _ => false,
         };
         Self {
-            callees: in_image().filter_map(|site| site.call.callee.address).collect(),
+            callees: in_image().flat_map(|site| site.call.callee.addresses()).collect(),
             tails: in_image().filter(|site| site.is_tail).filter_map(|site| site.call.callee.address).collect(),
             shares: subject.analysis.parts.iter().map(|part| part.start).collect(),
-            misaligns: misaligned.filter_map(|site| site.call.callee.address).collect(),
+            misaligns: misaligned.flat_map(|site| site.call.callee.addresses()).collect(),
             calls_through_pointer: subject.calls_through_pointer(),
             formed: subject.formed.clone(),
             trusts_sp_of: if subject.roles.link == Link::Stack {
@@ -112,7 +113,8 @@ impl FunctionTraits {
 
 /// How the functions of one image use each other.
 pub struct Uses<'a> {
-    program: &'a Program<'a>,
+    files: &'a LinkedFiles<'a>,
+    unit: usize,
     tails: FxHashSet<Address>,
     shared: FxHashSet<Address>,
     misaligned: FxHashSet<Address>,
@@ -123,34 +125,18 @@ pub struct Uses<'a> {
 }
 
 impl<'a> Uses<'a> {
-    pub fn gather(program: &'a Program<'a>, survey: &[Surveyed<FunctionTraits>]) -> Self {
+    pub fn gather(files: &'a LinkedFiles<'a>, unit: usize, survey: &[Surveyed<FunctionTraits>]) -> Self {
+        let program = files.program(unit);
         let all = |list: fn(&FunctionTraits) -> &Vec<Address>| {
             survey.iter().flat_map(|it| list(&it.result)).copied().collect()
         };
         let poppers = survey.iter().filter(|entry| entry.result.is_popper && is_inner(program, entry.function));
         let poppers = poppers.map(|entry| entry.function.address).collect();
         let (tails, shared) = (all(|it| &it.tails), all(|it| &it.shares));
-        let (image, mut pointed_at): (_, FxHashSet<Address>) = (program.image(), all(|it| &it.formed));
-        // Unwind tables and debug information point at every function, and call none.
-        let is_data = |slot| {
-            image.section_at(slot).is_some_and(|it| {
-                !it.name.starts_with(".eh_frame") && !it.name.starts_with("__")
-                    || it.name.ends_with("const")
-                    || it.name.ends_with("data")
-            })
-        };
-        let is_private = |to| {
-            program.functions().starting_at(to).is_some_and(|it| matches!(it.binding, None | Some(Binding::Local)))
-        };
-        pointed_at.extend(
-            image
-                .pointers()
-                .filter(|&(slot, to)| program.may_be_code(to) && is_private(to) && is_data(slot))
-                .map(|it| it.1),
-        );
         Self {
-            program,
-            pointed_at,
+            files,
+            unit,
+            pointed_at: all(|it| &it.formed),
             sp_relied_on: all(|it| &it.trusts_sp_of),
             tails,
             shared,
@@ -161,7 +147,8 @@ impl<'a> Uses<'a> {
 
     pub fn contract_of(&self, entry: &Surveyed<FunctionTraits>) -> Contract {
         let Surveyed { function, is_called, result: ref traits } = *entry;
-        let (program, image, address) = (self.program, self.program.image(), function.address);
+        let (program, address) = (self.files.program(self.unit), function.address);
+        let (image, definition) = (program.image(), Definition { unit: self.unit, address });
         let (is_used, is_helper) =
             (is_called || self.tails.contains(&address), program.callee(address).helper.is_some());
         let before = |limit: u64| self.poppers.partition_point(|popper| popper.0 < limit);
@@ -169,8 +156,9 @@ impl<'a> Uses<'a> {
         // With no symbols, few such functions are found, since nothing calls them directly.
         let is_generated =
             is_inner(program, function) && (near >= LEAST_POPPERS || traits.is_popper && function.binding.is_none());
-        let (is_pointed_at, is_entered_misaligned) =
-            (self.pointed_at.contains(&address), self.misaligned.contains(&address));
+        let is_pointed_at = self.pointed_at.contains(&address) || self.files.is_in_a_table(definition);
+        let (is_entered_misaligned, is_used_elsewhere) =
+            (self.misaligned.contains(&address), self.files.is_used_by_assembly(definition));
         match function.binding {
             _ if is_process_entry(program, function) => Contract::ProcessEntry,
             // The kernel exports its helpers to modules, which call them from inline assembly.
@@ -191,8 +179,9 @@ impl<'a> Uses<'a> {
                 Contract::Private { is_called, is_entered_misaligned, is_pointed_at, is_sp_relied_on }
             }
             Some(Binding::Hidden) if is_called => Contract::Unknown,
-            Some(Binding::Exported | Binding::Hidden) if !is_used => Contract::Public,
-            _ => Contract::Shared { is_entered_misaligned },
+            Some(Binding::Exported) if !is_used && !is_used_elsewhere => Contract::Public,
+            Some(Binding::Hidden) if !is_used && !program.may_be_assembly(address) => Contract::Public,
+            _ => Contract::Shared { is_entered_misaligned, is_used: is_used || is_used_elsewhere },
         }
     }
 }

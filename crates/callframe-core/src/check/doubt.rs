@@ -17,8 +17,14 @@ pub enum DoubtReason {
     Gap(GapReason),
     #[error("it is the entry point, which no function calls")]
     EntryPoint,
-    #[error("Go code keeps a convention of its own")]
-    Go,
+    #[error("{0} code keeps a convention of its own")]
+    Managed(&'static str),
+    #[error("{function} keeps another convention than this file's: {convention}")]
+    OtherConvention { function: String, convention: &'static str },
+    #[error("its compiler relies on more of {0} than the usual convention gives; if it keeps another, declare that")]
+    CalleeMayKeepMore(String),
+    #[error("its callers hand it too many different code addresses")]
+    TooManyEntrances,
     #[error("the direction flag may be set here, by a callee or by flags that are not followed")]
     UnknownDirection,
     #[error("it calls a helper that minds the direction flag, with that flag set")]

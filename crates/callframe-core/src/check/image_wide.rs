@@ -1,34 +1,8 @@
 //! What follows from the judgements of a whole image.
 
-use super::{DoubtReason, FunctionTraits, Judgement, Rule, Verdict};
+use super::{DoubtReason, FunctionTraits, Judgement, Rule};
 use crate::analysis::{Program, Surveyed};
-use crate::base::Address;
 use crate::image::ImageKind;
-use rustc_hash::FxHashMap;
-
-/// A helper is judged through its callers, so they are no better decided than it is.
-pub fn doubt_callers_of_undecided_helpers(
-    program: &Program,
-    survey: &[Surveyed<FunctionTraits>],
-    all: &mut [Judgement],
-) {
-    let mut callers: FxHashMap<Address, Vec<usize>> = FxHashMap::default();
-    for (index, entry) in survey.iter().enumerate().filter(|(_, entry)| entry.result.calls_helpers) {
-        let helpers = entry.result.callees.iter().filter(|&&callee| program.is_private_assembly(callee));
-        helpers.for_each(|&helper| callers.entry(helper).or_default().push(index));
-    }
-    let mut pending: Vec<usize> = (0..all.len()).filter(|&index| all[index].verdict() == Verdict::Undecided).collect();
-    while let Some(helper) = pending.pop() {
-        let reason = DoubtReason::UndecidedHelper(format!("`{}`", all[helper].name));
-        for &caller in callers.get(&all[helper].address).into_iter().flatten() {
-            if all[caller].verdict() == Verdict::Verified {
-                let doubt = reason.clone().at(all[caller].address);
-                all[caller].doubts.push(doubt);
-                pending.push(caller);
-            }
-        }
-    }
-}
 
 /// Compilers for i386 can keep its older alignment of 4 bytes. That breaks the convention, but has just one remedy.
 pub fn report_smaller_alignment_once(program: &Program, survey: &[Surveyed<FunctionTraits>], all: &mut [Judgement]) {

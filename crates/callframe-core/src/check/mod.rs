@@ -11,6 +11,7 @@ mod doubt;
 mod exceptions;
 mod explanation;
 mod facts;
+mod helpers;
 mod image_wide;
 mod link;
 mod paths;
@@ -20,7 +21,7 @@ mod rules;
 mod subject;
 
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use doubt::{Doubt, DoubtReason};
 pub use exceptions::{EXCEPTIONS, Premise};
@@ -28,67 +29,78 @@ pub use explanation::{Example, Explanation};
 pub use report::{Finding, Judgement, Label, Verdict};
 pub use rule::{Rule, Severity};
 
+use crate::abi::types::Prototype;
 pub use crate::analysis::Unit;
 use crate::analysis::{Analysis, Progress, Surveyed};
+use crate::base::Address;
+use crate::debuginfo::DebugInfo;
 use contract::{Contract, FunctionTraits, Uses};
 use link::{CALLEE_DEPTH, LinkedFiles};
+use rules::Ruling;
 use subject::{InstructionFacts, Site, Subject};
 
-/// Which of the optional rules apply.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Settings {
+/// Which of the optional rules apply, and what else is known of the images.
+#[derive(Clone, Copy, Default)]
+pub struct Settings<'a> {
     pub require_unwind: bool,
+    /// That of each image, or none at all.
+    pub debug: &'a [&'a DebugInfo],
+    /// For each image, the prototypes that headers give its functions.
+    pub prototypes: &'a [Prototypes],
 }
+
+/// By the address of each function.
+pub type Prototypes = FxHashMap<Address, Prototype>;
 
 /// Checks the images as one link. Gives each image's functions, in address order.
 pub fn check(units: &[Unit], settings: Settings, progress: &dyn Progress) -> Vec<Vec<Judgement>> {
-    let link = LinkedFiles::new(units);
-    (0..units.len()).into_par_iter().map(|unit| judge_unit(&link, unit, settings, progress)).collect()
+    let link = LinkedFiles::new(units, settings);
+    (0..units.len()).into_par_iter().map(|unit| judge_unit(&link, unit, progress)).collect()
 }
 
 /// A first pass takes each function for public and its callees to keep the convention, which settles most. The rest are
 /// judged under their own contracts, with their callees analysed. So is each caller of one that may change a preserved
 /// register.
-fn judge_unit(files: &LinkedFiles, unit: usize, settings: Settings, progress: &dyn Progress) -> Vec<Judgement> {
+fn judge_unit(files: &LinkedFiles, unit: usize, progress: &dyn Progress) -> Vec<Judgement> {
     let program = files.program(unit);
     let first_pass = |analysis: &Analysis| {
         let is_entry = contract::is_process_entry(program, analysis.function);
         let subject =
             Subject::new(files, unit, analysis, if is_entry { Contract::ProcessEntry } else { Contract::Public });
-        (FunctionTraits::of(&subject), rules::judge(&subject, settings).0)
+        (FunctionTraits::of(&subject), rules::judge(&subject))
     };
     let split =
         |Surveyed { function, is_called, result: (result, first) }| (Surveyed { function, is_called, result }, first);
-    let (survey, mut judgements): (Vec<_>, Vec<Judgement>) =
+    let (survey, mut rulings): (Vec<_>, Vec<Ruling>) =
         program.survey(progress, first_pass).into_iter().map(split).unzip();
-    let (uses, mut changers) = (Uses::gather(program, &survey), FxHashSet::default());
-    let is_go = |judgement: &Judgement| judgement.doubts.iter().any(|doubt| doubt.reason == DoubtReason::Go);
-    let mut is_thorough: Vec<bool> = judgements.iter().map(|it| it.verdict() != Verdict::Verified).collect();
-    let mut is_due: Vec<bool> =
-        judgements.iter().map(|it| !(it.findings.is_empty() && it.doubts.is_empty() || is_go(it))).collect();
-    for index in (0..survey.len()).filter(|&index| survey[index].result.calls_helpers && !is_go(&judgements[index])) {
-        (is_due[index], is_thorough[index]) = (true, true);
+    let (uses, mut changers) = (Uses::gather(files, unit, &survey), FxHashSet::default());
+
+    let (mut is_thorough, mut is_due) = (Vec::new(), Vec::new());
+    for (Ruling { judgement, .. }, entry) in rulings.iter().zip(&survey) {
+        let is_managed = judgement.doubts.iter().any(|doubt| matches!(doubt.reason, DoubtReason::Managed(_)));
+        let is_clean = judgement.findings.is_empty() && judgement.doubts.is_empty();
+        is_thorough.push(judgement.verdict() != Verdict::Verified || entry.result.calls_helpers);
+        is_due.push(!is_managed && (!is_clean || entry.result.calls_helpers));
     }
     while is_due.contains(&true) {
-        let due = judgements.par_iter_mut().zip(&survey).enumerate().filter(|(index, _)| is_due[*index]);
-        changers.par_extend(due.filter_map(|(index, (judgement, entry))| {
+        let due = rulings.par_iter_mut().zip(&survey).enumerate().filter(|(index, _)| is_due[*index]);
+        changers.par_extend(due.filter_map(|(index, (ruling, entry))| {
             let analysis = if is_thorough[index] {
                 program.analyse_thoroughly(entry.function)
             } else {
                 program.analyse(entry.function)
             };
-            let may_change;
-            (*judgement, may_change) =
-                rules::judge(&Subject::new(files, unit, &analysis, uses.contract_of(entry)), settings);
-            may_change.then_some(entry.function.address)
+            *ruling = rules::judge(&Subject::new(files, unit, &analysis, uses.contract_of(entry)));
+            ruling.may_change_preserved.then_some(entry.function.address)
         }));
         for (index, entry) in survey.iter().enumerate() {
             is_due[index] = !is_thorough[index] && entry.result.callees.iter().any(|callee| changers.contains(callee));
             is_thorough[index] |= is_due[index];
         }
     }
-
-    image_wide::doubt_callers_of_undecided_helpers(program, &survey, &mut judgements);
+    helpers::judge_as_entered(files, unit, &uses, &survey, &mut rulings);
+    helpers::doubt_callers_of_undecided(program, &survey, &mut rulings);
+    let mut judgements: Vec<Judgement> = rulings.into_iter().map(|ruling| ruling.judgement).collect();
     image_wide::report_smaller_alignment_once(program, &survey, &mut judgements);
     judgements
 }

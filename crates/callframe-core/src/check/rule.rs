@@ -47,6 +47,10 @@ rules! {
     MisalignedAccess "misaligned-access" "misaligned_access",
     MissingProbe "missing-probe" "missing_probe",
     MissingUnwind "missing-unwind" "missing_unwind",
+    MissingLandingPad "missing-landing-pad" "missing_landing_pad",
+    MissingVzeroupper "missing-vzeroupper" "missing_vzeroupper",
+    UnsetRead "unset-read" "unset_read",
+    PrototypeMismatch "prototype-mismatch" "prototype_mismatch",
 }
 
 impl Rule {

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::Contract;
-use super::link::LinkedFiles;
+use super::link::{Definition, LinkedFiles};
 use crate::abi::Convention;
 use crate::analysis::{Access, Analysis, BlockId, Call, Decoded, Exit, Function, Graph, Program, State, Value};
 use crate::base::{Address, Register, RegisterSet};
-use crate::image::{Image, ImageKind, Producer};
-use crate::isa::{Effect, Operand, Roles};
+use crate::image::{Binding, Image, ImageKind, Producer};
+use crate::isa::{Details, Effect, Operand, Roles};
 
 /// One instruction, with sp around it and its accesses to the stack.
 #[derive(Clone, Copy)]
@@ -165,7 +165,27 @@ impl<'a> Subject<'a> {
 
     /// Whether the callee is in sight, and no other file can call it.
     pub fn is_private(&self, call: &Call) -> bool {
-        self.files.definition(self.unit, &call.callee).is_some_and(|definition| !self.files.is_global(definition))
+        let visits = self.files.visits(self.unit, &call.callee);
+        !visits.is_empty() && visits.iter().all(|visit| !self.files.is_global(visit.0))
+    }
+
+    pub fn definition(&self) -> Definition {
+        Definition { unit: self.unit, address: self.function.address }
+    }
+
+    /// The convention that a call's callee keeps. That of a pointer is taken to be the function's own.
+    pub fn convention_of(&self, call: &Call) -> &'static Convention {
+        call.callee.address.map_or(self.convention, |address| self.program.convention_at(address))
+    }
+
+    /// Whether it is assembly that other files can call.
+    pub fn is_global_assembly(&self) -> bool {
+        self.function.binding > Some(Binding::Local) && self.image.is_written_by_hand(self.function.address)
+    }
+
+    /// What few rules ask of an instruction.
+    pub fn details(&self, address: Address) -> Details {
+        self.program.isa().details(self.image.bytes_at(address).unwrap_or_default())
     }
 
     pub fn calls_through_pointer(&self) -> bool {
@@ -193,7 +213,7 @@ impl<'a> Subject<'a> {
 
     /// Whether some such convention passes an integer in the register.
     pub fn is_argument_register(&self, register: Register) -> bool {
-        self.conventions().any(|convention| convention.integer_arguments.contains(&register))
+        self.conventions().chain([self.convention]).any(|convention| convention.integer_arguments.contains(&register))
     }
 
     /// The last instruction of the block that writes the register.
@@ -214,7 +234,10 @@ impl<'a> Subject<'a> {
     /// The name of a call's callee, quoted.
     pub fn callee_name(&self, call: &Call) -> String {
         let name = call.callee.address.map(|address| format!("`{}`", self.program.name_at(address)));
-        name.unwrap_or_else(|| "a function through a pointer".into())
+        name.unwrap_or_else(|| {
+            if call.callee.source.is_in_image() { "a helper through a pointer" } else { "a function through a pointer" }
+                .into()
+        })
     }
 
     /// The undecorated symbol of a call's callee.

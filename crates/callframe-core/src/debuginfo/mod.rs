@@ -18,7 +18,7 @@ pub use model::{
 };
 pub use types::{Member, Shape, SourceType};
 
-use crate::abi::types::DataModel;
+use crate::abi::types::{DataModel, Prototype};
 use crate::base::Address;
 use crate::image::Image;
 use crate::isa::{self, effect::Flow};
@@ -32,6 +32,9 @@ trait DebugFormat: Send + Sync {
     fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>>;
     fn signature_at(&self, _: Address, _: DataModel) -> Option<RecordedSignature> {
         None
+    }
+    fn declarations(&self, _: &dyn Fn(&str) -> bool, _: DataModel) -> Vec<Prototype> {
+        Vec::new()
     }
 }
 
@@ -101,8 +104,13 @@ impl DebugInfo {
 
     /// The prototype of the real function whose code holds `address`. Only DWARF gives one.
     pub fn signature_at(&self, address: Address) -> Option<RecordedSignature> {
-        let (format, model) = (self.format()?, DataModel(self.image.target()));
+        let (format, model) = (self.format()?, self.image.target().into());
         format.signature_at(address, model).or_else(|| format.signature_at(self.past_patch_area(address)?, model))
+    }
+
+    /// The prototypes of those `wanted` functions that the code calls and does not define. It reads every unit.
+    pub fn declarations(&self, wanted: &dyn Fn(&str) -> bool) -> Vec<Prototype> {
+        self.format().map(|format| format.declarations(wanted, self.image.target().into())).unwrap_or_default()
     }
 
     /// Where the no-ops at a function's start end. gcc leaves those of `-fpatchable-function-entry` out of its DWARF.

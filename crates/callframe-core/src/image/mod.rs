@@ -39,11 +39,11 @@ pub use producer::Producer;
 pub use refusal::awaits_linking;
 pub use side_entry::{SideEntry, SideKind};
 pub use symbols::{Binding, Symbol, SymbolKind};
-pub use toolchain::parent_name;
+pub use toolchain::{is_outlined, parent_name};
 pub use unwind::{CallSite, CfaRule, Coverage, Expression, FrameState, Recovered, RegisterRule, TableRow, UnwindRange};
 pub use windows::microsoft::{bytes_popped_by, convention_named_by};
 
-use crate::base::{Address, CodeAddress, Target};
+use crate::base::{Address, ByteSize, CodeAddress, Target};
 use crate::system::{self, System};
 
 /// How far a file has been linked.
@@ -73,6 +73,8 @@ pub struct Image {
     unwind: unwind::Tables,
     debug: debug::DebugData,
     function_starts: Vec<Address>,
+    /// Where the labels of nasm's macros are, which are no names for anything. In order.
+    unnamed_labels: Vec<Address>,
     side_entries: Vec<SideEntry>,
     data_in_code: Vec<Range<Address>>,
     /// Where the mode of the code changes, in order.
@@ -80,6 +82,12 @@ pub struct Image {
     is_go: bool,
     /// A COFF object has a section that only compilers make.
     is_signed: bool,
+    /// The extents of OCaml's code, once they are asked for.
+    ocaml_code: std::sync::OnceLock<Vec<Range<Address>>>,
+    /// A Mach-O object says that it may be cut at its symbols, as a compiler's does.
+    is_divisible: bool,
+    has_whole_stack: bool,
+    protects_branches: bool,
     binds_lazily: bool,
     warnings: Vec<String>,
 }
@@ -99,6 +107,7 @@ impl Image {
         self.function_starts = starts;
         self.entry_point = self.entry_point.filter(|&entry| self.is_code(entry));
         self.is_go = self.section_named(".go.buildinfo").or(self.section_named("__go_buildinfo")).is_some();
+        self.unnamed_labels.sort_unstable();
         self.side_entries.sort_by_key(|entry| entry.from);
         self.data_in_code.sort_by_key(|range| range.start);
     }
@@ -148,6 +157,16 @@ impl Image {
     pub fn binds_lazily_at(&self, address: Address) -> bool {
         self.binds_lazily
             && self.section_at(address).is_some_and(|it| it.stubs && matches!(&*it.name, ".plt" | ".plt.sec"))
+    }
+
+    /// The size of the guard page, where the stack grows only if each page is touched in turn.
+    pub fn guard_page(&self) -> Option<ByteSize> {
+        self.system().guard_page.filter(|_| !self.has_whole_stack)
+    }
+
+    /// Whether the file promises a landing pad at each target of an indirect branch, for BTI or IBT.
+    pub fn protects_branches(&self) -> bool {
+        self.protects_branches
     }
 
     /// Function starts that the format states apart from symbols and unwind ranges, in order.

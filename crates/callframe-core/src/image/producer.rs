@@ -1,5 +1,9 @@
 //! Whether a compiler made a function, which says what its oddities mean.
 
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
 use super::{Image, ImageKind, demangle};
 use crate::base::Address;
 
@@ -15,8 +19,8 @@ pub enum Producer {
     Either,
     /// Its file is linked or signed by a compiler, or its name is mangled.
     Compiler,
-    /// Go's toolchain linked its file. Go code keeps a convention of its own.
-    Go,
+    /// The compiler of a language whose runtime keeps a convention of its own made it.
+    Managed,
 }
 
 impl Image {
@@ -36,11 +40,48 @@ impl Image {
             || (self.producer_of(address) != Producer::Assembly && !self.table_leaves_out(address))
     }
 
+    /// The language of the code at `address`, if that keeps a convention of its own.
+    pub fn managed_language(&self, address: Address) -> Option<&'static str> {
+        // The C code in a Go program has the tables that exceptions use.
+        if self.is_go && !self.unwind_range_at(address).is_some_and(|record| self.is_loaded(record)) {
+            return Some("Go");
+        }
+        let ocaml = self.ocaml_code.get_or_init(|| self.find_ocaml_code());
+        ocaml[..ocaml.partition_point(|code| code.start <= address)]
+            .last()
+            .filter(|code| address < code.end)
+            .map(|_| "OCaml")
+    }
+
+    /// OCaml marks both ends of each module's code.
+    fn find_ocaml_code(&self) -> Vec<Range<Address>> {
+        let marks = self.symbols().iter().filter(|symbol| symbol.size.0 == 0);
+        let marks = marks
+            .map(|symbol| (self.plain_name(self.name(symbol)), symbol.address))
+            .filter(|mark| mark.0.starts_with("caml"));
+        let marks: FxHashMap<&str, Address> = marks.collect();
+        let extent = |(name, start): (&&str, &Address)| {
+            Some(*start..*marks.get(&*format!("{}code_end", name.strip_suffix("code_begin")?))?)
+        };
+        let mut code: Vec<_> = marks.iter().filter_map(extent).filter(|code| !code.is_empty()).collect();
+        code.sort_by_key(|code| code.start);
+        code
+    }
+
+    /// Whether the file gives no sign that a compiler made the function, or had a part in it.
+    pub fn is_written_by_hand(&self, function: Address) -> bool {
+        match self.producer_of(function) {
+            Producer::Assembly | Producer::Either => !self.is_divisible,
+            Producer::Compiler => self.kind != ImageKind::Object && self.table_leaves_out(function),
+            Producer::Managed => false,
+        }
+    }
+
     pub fn producer_of(&self, function: Address) -> Producer {
         // A compiler writes its name into the file, as assemblers do not.
         let is_signed = || self.is_signed || self.has_debug_section(".comment");
         match self.kind() {
-            _ if self.is_go => Producer::Go,
+            _ if self.managed_language(function).is_some() => Producer::Managed,
             ImageKind::Library | ImageKind::Executable => Producer::Compiler,
             _ if is_signed() || self.has_mangled_name(function) => Producer::Compiler,
             _ if self.unwind_range_at(function).is_some() || self.system().is_kernel => Producer::Either,

@@ -36,14 +36,16 @@ pub struct Symbol {
     pub(super) superseded: bool,
     /// It is a function, and its format has a field for the size that says zero.
     pub(super) empty: bool,
+    /// It is marked as another way into the function before it, by Mach-O's `.alt_entry`.
+    pub(super) inner: bool,
     pub(super) name: Name,
 }
 
 impl Symbol {
     pub(super) fn new(name: Name, address: Address, kind: SymbolKind, binding: Binding) -> Self {
         let size = ByteSize(0);
-        let (weak, variant_convention, resolver, superseded, empty) = Default::default();
-        Self { address, size, kind, binding, weak, variant_convention, resolver, superseded, empty, name }
+        let (weak, variant_convention, resolver, superseded, empty, inner) = Default::default();
+        Self { address, size, kind, binding, weak, variant_convention, resolver, superseded, empty, inner, name }
     }
 }
 
@@ -143,6 +145,11 @@ impl Image {
         let SymbolTable { list, index, .. } = &self.symbols;
         let rest = &list[index.partition_point(list, address, |symbol| symbol.address < address)..];
         &rest[..rest.iter().take_while(|symbol| symbol.address == address).count()]
+    }
+
+    /// Whether any symbol or label stands at `address`.
+    pub fn is_labelled(&self, address: Address) -> bool {
+        !self.symbols_at(address).is_empty() || self.unnamed_labels.binary_search(&address).is_ok()
     }
 
     /// Whether the code at `address` goes by the name of an ifunc, and so is not what that name's callers run.

@@ -14,6 +14,11 @@ pub fn parent_name(symbol: &str) -> Option<&str> {
     [".cold", ".__part", ".eh"].into_iter().find_map(|suffix| stem.strip_suffix(suffix))
 }
 
+/// Whether LLVM made the function from code that its callers share. Each file has the same copy of a global one.
+pub fn is_outlined(symbol: &str) -> bool {
+    symbol.trim_start_matches('_').starts_with("OUTLINED_FUNCTION_")
+}
+
 impl Image {
     /// Whether `symbol` names code that was split off a function, and still runs in its frame.
     pub fn names_a_part(&self, symbol: &Symbol) -> bool {
@@ -23,15 +28,22 @@ impl Image {
             && parent_name(self.name(symbol)).is_some()
     }
 
-    /// Whether only nasm's local labels name `address`. Mach-O has no types to tell `_f.loop` from a function.
+    /// Whether only a label inside a function names `address`. Mach-O has no types to tell nasm's `_f.loop` from a function,
+    /// and nasm's macro packages export such labels so that other files can share code.
     pub fn is_a_label(&self, address: Address) -> bool {
+        const MOST_LABELS: usize = 1024;
         let is_label = |symbol: &Symbol| {
             let name = self.name(symbol);
-            symbol.binding == Binding::Local && name.contains('.') && parent_name(name).is_none()
+            let Some((stem, label)) = name.split_once('.').filter(|_| parent_name(name).is_none()) else {
+                return symbol.inner;
+            };
+            let before = || &self.symbols()[..self.symbols().partition_point(|other| other.address < address)];
+            let is_local = symbol.binding == Binding::Local;
+            (if is_local { self.target.platform == Platform::Apple } else { !label.contains('.') && !self.is_go })
+                && self.unwind_range_at(address).is_none()
+                && (is_local || before().iter().rev().take(MOST_LABELS).any(|other| self.name(other) == stem))
         };
-        self.target.platform == Platform::Apple
-            && self.symbols_at(address).first().is_some_and(is_label)
-            && self.unwind_range_at(address).is_none()
+        self.symbols_at(address).first().is_some_and(is_label)
     }
 
     /// Whether `symbol` names the variable that the stack protector copies into each frame.

@@ -4,7 +4,7 @@ pub mod aarch64;
 pub mod effect;
 pub mod x86;
 
-use crate::base::{Address, Arch, CodeAddress, DecodeMode, DwarfRegister, Register, RegisterSet};
+use crate::base::{Address, Arch, CodeAddress, DecodeMode, DwarfRegister, Part, Register, RegisterSet};
 pub use effect::*;
 
 /// Turns the instructions in one run of bytes into effects. It allocates nothing for an instruction.
@@ -67,6 +67,37 @@ impl Roles {
     }
 }
 
+/// What few readers ask of an instruction, and so is worked out only for them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Details {
+    /// The condition flags that its result or its way depends on.
+    pub flags_read: FlagSet,
+    /// Those that it leaves alone, though it sets others.
+    pub flags_kept: FlagSet,
+    /// Whether it leaves the upper halves of the vector registers in use, or clears them, where that slows other code.
+    pub fills_upper_halves: Option<bool>,
+    /// Whether it adds, multiplies or the like lane by lane, so that no lane of an input is ignored.
+    pub is_lane_arithmetic: bool,
+}
+
+/// Condition flags, with a bit for each that the instruction set tells apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FlagSet(pub u32);
+
+impl FlagSet {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(u32::MAX);
+}
+
+/// Whether a mnemonic in lower case names arithmetic that goes lane by lane.
+fn is_lane_arithmetic(mnemonic: &str) -> bool {
+    let has = |stems: &[&str]| stems.iter().any(|stem| mnemonic.contains(stem));
+    let pairs_lanes = mnemonic.ends_with('p') || has(&["phadd", "phsub", "haddp", "hsubp"]);
+    has(&["add", "sub", "mul", "mla", "mls", "min", "max", "avg", "aba", "dot"])
+        && !pairs_lanes
+        && !mnemonic.ends_with('2')
+}
+
 /// Gives a name for a number that may be an address. It is told whether that is the target of a branch or a call.
 pub type Namer<'a> = &'a dyn Fn(Address, bool) -> Option<String>;
 
@@ -111,6 +142,18 @@ pub trait Isa: Sync {
         None
     }
 
+    fn details(&self, _code: &[u8]) -> Details { Details::default() }
+
+    /// Whether branch protection lets the indirect branch at the start of `from` arrive at the start of `to`. With no `from`,
+    /// it is a call through a pointer.
+    fn may_land(&self, _from: Option<&[u8]>, _to: &[u8]) -> bool { true }
+
+    /// The instruction that starts a function under branch protection, and the one that starts a case of a table.
+    fn landing_pads(&self) -> Option<[&'static str; 2]> { None }
+
+    /// The parts of a register that a name covers, such as the low one for `d8`.
+    fn parts_named(&self, name: &str) -> Option<RegisterSet> { Some(RegisterSet::of(&[self.register_named(name)?])) }
+
     /// The register with this DWARF number. For a vector register, its low part.
     fn dwarf_register(&self, number: DwarfRegister) -> Option<Register> {
         self.roles().all.iter().find(|&register| self.dwarf_number(register) == Some(number))
@@ -120,6 +163,15 @@ pub trait Isa: Sync {
     fn register_named(&self, name: &str) -> Option<Register> {
         self.roles().all.iter().find(|&register| self.register_name(register) == name)
     }
+}
+
+/// [`Isa::parts_named`], where each of `widths` is the start of a vector register's name, and the last part that it covers.
+fn parts_named(isa: &dyn Isa, name: &str, widths: &[(&str, Part)]) -> Option<RegisterSet> {
+    let vector = |&(prefix, last): &(&str, Part)| {
+        let number = name.strip_prefix(prefix)?.parse().ok().filter(|&number: &u8| number < 32)?;
+        Some(RegisterSet::vectors(number, number, last) & isa.roles().all).filter(|parts| !parts.is_empty())
+    };
+    widths.iter().find_map(vector).or_else(|| Some(RegisterSet::of(&[isa.register_named(name)?])))
 }
 
 /// A short cut for the commonest instructions: lifts the one at the start of `code`, or pushes nothing and gives `None`.

@@ -6,6 +6,7 @@ pub mod linux;
 mod routines;
 mod windows;
 
+use crate::abi::Convention;
 use crate::base::{Arch, ByteSize, Platform, Register, Target};
 use crate::isa::Effect;
 
@@ -13,6 +14,8 @@ use crate::isa::Effect;
 pub struct System {
     /// Recognises a helper by its symbol, or where it has none, by the code at its start.
     pub helper: fn(Target, Option<&str>, &[u8]) -> Option<Helper>,
+    /// The convention that a symbol states, where some do.
+    pub convention_of: Option<NamedConvention>,
     /// The system's own functions that never return, besides those of the C and C++ libraries.
     pub never_return: &'static [&'static str],
     /// The displacement from the thread's base at which it keeps the stack canary, if no global variable does.
@@ -30,11 +33,15 @@ pub struct System {
     /// Whether compilers may point the frame pointer into the middle of the frame.
     pub frame_pointer_is_any_base: bool,
     pub unwinding: UnwindScheme,
+    /// Whether its compilers make tables that need not hold in a prologue or an epilogue.
+    pub unwinds_only_at_calls: bool,
     pub ignores_case_in_file_names: bool,
     /// Whether a C name has a leading underscore, and may end in the size of its arguments.
     pub decorates_names: bool,
     pub inline_tables: Option<InlineTables>,
 }
+
+type NamedConvention = fn(Target, &str) -> Option<&'static Convention>;
 
 /// What the entries count from, where compilers put a function's jump tables right after its last instruction.
 #[derive(Clone, Copy)]
@@ -73,6 +80,10 @@ const fn bare(arch: Arch) -> System {
             Arch::X86_64 | Arch::I386 => routines::x86::recognise,
             Arch::Aarch64 => routines::aarch64::recognise,
         },
+        convention_of: match arch {
+            Arch::X86_64 | Arch::I386 => None,
+            Arch::Aarch64 => Some(routines::aarch64::convention_of),
+        },
         never_return: &[],
         canary_offset: None,
         exit_calls: None,
@@ -82,6 +93,7 @@ const fn bare(arch: Arch) -> System {
         guard_page: None,
         frame_pointer_is_any_base: false,
         unwinding: UnwindScheme::OptionalTables,
+        unwinds_only_at_calls: false,
         ignores_case_in_file_names: false,
         decorates_names: false,
         inline_tables: None,

@@ -1,6 +1,6 @@
 //! Windows, and UEFI, which keeps its conventions.
 
-use super::{InlineTables, System, UnwindScheme, bare};
+use super::{InlineTables, System, UnwindScheme, bare, routines};
 use crate::base::{Arch, ByteSize};
 
 pub const fn system(arch: Arch) -> System {
@@ -10,6 +10,11 @@ pub const fn system(arch: Arch) -> System {
         Arch::Aarch64 => (UnwindScheme::RequiredTables, None),
     };
     System {
+        convention_of: if matches!(arch, Arch::Aarch64) {
+            bare(arch).convention_of
+        } else {
+            Some(routines::x86::convention_of)
+        },
         callees_often_pop: matches!(arch, Arch::I386),
         decorates_names: matches!(arch, Arch::I386),
         guard_page: Some(ByteSize(4096)),

@@ -20,6 +20,7 @@ pub fn answer(arguments: &Abi, path: &Path) -> anyhow::Result<Answer> {
             target,
             cflags: arguments.cflags.clone(),
             convention: arguments.convention.clone(),
+            own_conventions: config.conventions.clone(),
             arch: target.map(|it| it.target.arch).or(arguments.arch),
         };
         let inputs = reader.load(path, &mut answer.failures)?;

@@ -1,21 +1,18 @@
 //! The answer for C declarations: reads the text, and places its functions on each target.
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Context, bail, ensure};
-use callframe_core::abi::parse::{Declarations, ParseError};
+use callframe_core::abi::parse::Declarations;
 use callframe_core::abi::placement::{self, CallOptions};
 use callframe_core::abi::triple;
 use callframe_core::abi::types::{Prototype, records_in};
 use callframe_core::base::suggest;
 
 use super::{Abi, answer::Answer};
-use crate::output;
-
-const MAX_TEXT: u64 = 64 << 20;
+use crate::input::declarations::{self, report};
 
 /// Gives `None` after reporting a mistake in the text.
 pub fn answer(arguments: &Abi) -> anyhow::Result<Option<Answer>> {
@@ -81,40 +78,17 @@ fn read(arguments: &Abi) -> anyhow::Result<(String, String)> {
         }
         (None, _) => ("<stdin>".into(), Box::new(io::stdin())),
     };
-    let mut bytes = Vec::new();
-    reader.take(MAX_TEXT + 1).read_to_end(&mut bytes).with_context(|| origin.clone())?;
-    ensure!(
-        !bytes.starts_with(b"\xff\xfe") && !bytes.starts_with(b"\xfe\xff"),
-        "{origin}: it is UTF-16; save it as UTF-8"
-    );
-    ensure!(
-        !bytes.contains(&0),
-        "{origin}: it is not UTF-8 text; for a binary, name a function too: `callframe abi FILE FUNCTION`"
-    );
-    ensure!(bytes.len() as u64 <= MAX_TEXT, "{origin}: it is over {} MiB, which is the limit", MAX_TEXT >> 20);
-    Ok((origin, String::from_utf8_lossy(&bytes).into_owned()))
+    let text = declarations::read(&origin, reader)?;
+    Ok((origin, text))
 }
 
 fn select<'a>(declarations: &'a Declarations, names: &[String]) -> anyhow::Result<Vec<&'a Prototype>> {
-    let all = &declarations.functions;
+    // A typedef is shown when it is named, or when there is no function to show.
+    let callbacks = declarations.callbacks.iter().filter(|_| !names.is_empty() || declarations.functions.is_empty());
+    let all: Vec<&Prototype> = declarations.functions.iter().chain(callbacks).collect();
     if let Some(missing) = names.iter().find(|name| all.iter().all(|function| function.name != **name)) {
         let near = suggest::near(missing, all.iter().map(|function| &function.name));
         bail!("no function `{missing}` is declared{}", suggest::clause(&near));
     }
-    Ok(all.iter().filter(|function| names.is_empty() || names.contains(&function.name)).collect())
-}
-
-/// Prints a mistake under the line that holds it.
-fn report(error: &ParseError, origin: &str, source: &str, on_target: &str) -> anyhow::Result<()> {
-    let start = source[..error.span.start].rfind('\n').map_or(0, |newline| newline + 1);
-    let end = source[error.span.start..].find(['\r', '\n']).map_or(source.len(), |length| error.span.start + length);
-    let shown = |text: &str| output::plain(&text.replace('\t', " ")).into_owned();
-    let span = shown(&source[start..error.span.start]).len()..shown(&source[start..error.span.end.min(end)]).len();
-    let snippet = Snippet::source(shown(&source[start..end]))
-        .line_start(1 + source[..start].matches('\n').count())
-        .path(shown(origin))
-        .annotation(AnnotationKind::Primary.span(span));
-    let help = error.help.as_deref().map(|help| Level::HELP.message(shown(help)));
-    let group = Level::ERROR.primary_title(shown(&format!("{error}{on_target}"))).element(snippet).elements(help);
-    Ok(writeln!(anstream::stderr(), "{}", Renderer::styled().render(&[group]))?)
+    Ok(all.into_iter().filter(|function| names.is_empty() || names.contains(&function.name)).collect())
 }

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use callframe_core::abi::placement::PlacedCall;
 use callframe_core::abi::triple::{self, Triple};
-use callframe_core::abi::types::RecordLayout;
-use callframe_core::base::{Arch, Target};
+use callframe_core::abi::types::{DataModel, RecordLayout};
+use callframe_core::base::Arch;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -50,7 +50,7 @@ pub struct Abi {
     #[arg(value_parser = values::offering(triple::TARGETS.map(|it| it.0).into_iter().chain(["all", "every"]), parse_targets))]
     targets: Vec<Targets>,
 
-    /// Show only this function; may be repeated
+    /// Show only this function, or this typedef of a pointer to one; may be repeated
     #[arg(long = "function", value_name = "NAME")]
     functions: Vec<String>,
 
@@ -83,7 +83,7 @@ pub struct Abi {
 }
 
 #[derive(Clone)]
-struct Targets(Vec<Target>, &'static str);
+struct Targets(Vec<DataModel>, &'static str);
 
 fn parse_targets(text: &str) -> Result<Targets, String> {
     if let Some(count) = (text == "all").then_some(triple::COUNT_OF_ALL).or((text == "every").then_some(usize::MAX)) {
@@ -136,7 +136,7 @@ impl Abi {
     }
 
     /// The targets that were asked for, once each.
-    fn targets(&self) -> Vec<Target> {
+    fn targets(&self) -> Vec<DataModel> {
         let mut seen = std::collections::HashSet::new();
         self.targets.iter().flat_map(|group| &group.0).copied().filter(|target| seen.insert(*target)).collect()
     }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anstyle::Style;
-use callframe_core::abi::placement::{PlacedCall, PlacedValue};
+use callframe_core::abi::placement::{Extender, PlacedCall, PlacedValue};
 
 use super::table::TextTable;
 use super::{answer::Answer, layout, stack};
@@ -34,7 +34,9 @@ pub fn values(call: &PlacedCall) -> impl Iterator<Item = (String, &PlacedValue)>
 
 fn one_target(out: &mut impl Write, call: &PlacedCall, ascii: bool) -> io::Result<()> {
     let target = call.target.map(|name| format!("{name}, ")).unwrap_or_default();
-    writeln!(out, "{target}{}, symbol {}\n", call.convention_name, plain(&call.symbol))?;
+    let symbol =
+        if call.symbol.is_empty() { "through a pointer".into() } else { format!("symbol {}", plain(&call.symbol)) };
+    writeln!(out, "{target}{}, {symbol}\n", call.convention_name)?;
     let mut table = TextTable::new(["name", "type", "size", "where", "why"], [2]);
     let styles = [Style::new(), Style::new(), Style::new(), NOTE, Style::new()];
     for (label, PlacedValue { type_name, size, location, .. }) in values(call) {
@@ -106,6 +108,17 @@ fn side_by_side(out: &mut impl Write, calls: &[PlacedCall], ascii: bool) -> io::
 }
 
 fn notes(out: &mut impl Write, call: &PlacedCall, indent: &str) -> io::Result<()> {
+    let extended = |by| {
+        let narrow = values(call).filter(|(_, value)| value.extension.is_some_and(|it| it.by == by));
+        Some(plain(&narrow.map(|(label, _)| label).collect::<Vec<_>>().join(", ")).into_owned())
+            .filter(|names| !names.is_empty())
+    };
+    if let Some(names) = extended(Extender::Caller) {
+        writeln!(out, "{indent}  The caller extends {names} to 32 bits. Any bits above those are undefined.")?;
+    }
+    if let Some(names) = extended(Extender::Callee) {
+        writeln!(out, "{indent}  The caller does not extend {names}: the upper bits are undefined.")?;
+    }
     call.notes.iter().try_for_each(|note| writeln!(out, "{indent}  {NOTE}note{NOTE:#}: {}", plain(note)))?;
     let differ = |text: &String| writeln!(out, "{indent}  {WARNING}compilers differ{WARNING:#}: {}", plain(text));
     call.disagreements.iter().try_for_each(differ)

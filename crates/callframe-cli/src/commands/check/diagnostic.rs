@@ -28,6 +28,8 @@ pub struct Diagnostic<'a> {
     pub registers: RegisterSet,
     pub requirement: &'a str,
     pub help: &'a str,
+    /// Lines that name the other functions with the same fault, ready to print.
+    pub others: String,
 }
 
 /// A labelled instruction.
@@ -81,6 +83,9 @@ impl Diagnostic<'_> {
         }
         if !self.help.is_empty() {
             writeln!(out, "{} {BOLD}help{BOLD:#}: {}", margin("", '='), plain(self.help))?;
+        }
+        for (nth, line) in self.others.lines().enumerate() {
+            writeln!(out, "{} {line}", margin("", if nth == 0 { '=' } else { ' ' }))?;
         }
         writeln!(out)
     }

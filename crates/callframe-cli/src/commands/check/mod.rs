@@ -3,6 +3,8 @@
 mod allow;
 mod baseline;
 mod diagnostic;
+mod groups;
+mod headers;
 pub mod json;
 mod results;
 mod sarif;
@@ -35,6 +37,9 @@ pub struct Check {
     #[arg(long, value_enum, value_name = "WHAT", value_delimiter = ',')]
     deny: Vec<Denied>,
 
+    /// Check assembly against the C prototypes in this file, which must need no preprocessor; may be repeated
+    #[arg(long = "header", value_name = "PATH")]
+    headers: Vec<PathBuf>,
     /// Report each function that needs unwind information and has none
     #[arg(long)]
     require_unwind: bool,
@@ -81,8 +86,8 @@ enum CheckFormat {
 }
 
 impl Check {
-    pub fn run(self) -> anyhow::Result<Outcome> {
-        let config = self.config.load()?;
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        let config = self.input.configure(&self.config)?;
         let mut baseline = self.baseline.as_deref().map(Baseline::read).transpose()?;
         let mut failures = Failures::default();
         let inputs = self.input.load_all(&self.files, &mut failures);
@@ -90,9 +95,12 @@ impl Check {
         if inputs.is_empty() && failures.any() && self.format != CheckFormat::Sarif {
             return Ok(Outcome::Failed);
         }
-        let units: Vec<Unit> =
+        let mut units: Vec<Unit> =
             inputs.iter().map(|input| Unit { image: &input.image, options: input.options(&config) }).collect();
-        let judgements = check::check(&units, Settings { require_unwind: self.require_unwind }, &Bar::new());
+        let Some(prototypes) = headers::apply(&self.headers, &mut units)? else { return Ok(Outcome::Failed) };
+        let debug: Vec<_> = inputs.iter().map(|input| &input.debug).collect();
+        let settings = Settings { require_unwind: self.require_unwind, debug: &debug, prototypes: &prototypes };
+        let judgements = check::check(&units, settings, &Bar::new());
         config.note_stale_declarations();
 
         let mut results = Results::gather(&inputs, &judgements);

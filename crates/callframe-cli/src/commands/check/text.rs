@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::{Check, Denied};
-use callframe_core::check::{Rule, Severity};
+use super::{Check, Denied, groups};
+use callframe_core::check::{Finding, Rule, Severity};
 
 use super::diagnostic::Diagnostic;
 use super::results::{Found, Judged, Results};
@@ -13,18 +13,26 @@ use crate::output::{self, BOLD, ERROR, NOTE, WARNING};
 
 /// Compilers ship thousands of true warnings of one kind, which would bury the errors.
 const WARNINGS_OF_A_RULE: usize = 3;
+const NAMES_OF_A_WARNING: usize = 12;
 const REASONS_OF_A_FUNCTION: usize = 3;
 
 pub fn print(results: &Results, config: &Config, options: &Check) -> anyhow::Result<()> {
     let mut warnings = BTreeMap::<Rule, usize>::new();
-    let is_shown = |found: &&Found| {
-        options.all_warnings || found.finding.severity == Severity::Error || {
-            let seen = warnings.entry(found.finding.rule).or_default();
-            *seen += 1;
-            *seen <= WARNINGS_OF_A_RULE
+    let (mut diagnostics, mut hidden) = (Vec::new(), BTreeMap::<Rule, usize>::new());
+    for group in groups::by_cause(&results.findings) {
+        let Finding { rule, severity, .. } = *group[0].finding;
+        let is_cut = severity == Severity::Warning && !options.all_warnings;
+        if is_cut && *warnings.entry(rule).and_modify(|seen| *seen += 1).or_insert(1) > WARNINGS_OF_A_RULE {
+            *hidden.entry(rule).or_default() += group.len();
+        } else if severity == Severity::Warning && options.all_warnings {
+            diagnostics.extend(group.iter().map(of_finding));
+        } else {
+            diagnostics.push(Diagnostic {
+                others: others(&group, if is_cut { NAMES_OF_A_WARNING } else { usize::MAX }),
+                ..of_finding(&group[0])
+            });
         }
-    };
-    let mut diagnostics: Vec<Diagnostic> = results.findings.iter().filter(is_shown).map(of_finding).collect();
+    }
     let is_denied = options.deny.contains(&Denied::Undecided);
     let lists_undecided = options.undecided || is_denied;
     if lists_undecided {
@@ -37,8 +45,8 @@ pub fn print(results: &Results, config: &Config, options: &Check) -> anyhow::Res
         of_a_file.iter().try_for_each(|diagnostic| diagnostic.write(&mut out, &program))?;
     }
     let mut note = |text: String| writeln!(out, "{NOTE}note{NOTE:#}: {text}");
-    for (rule, seen) in warnings.into_iter().filter(|&(_, seen)| seen > WARNINGS_OF_A_RULE) {
-        let more = counted(seen - WARNINGS_OF_A_RULE, &format!("more {rule} warning"));
+    for (rule, count) in hidden {
+        let more = counted(count, &format!("more {rule} warning"));
         note(format!("{more}; --all-warnings prints every one"))?;
     }
     if !lists_undecided && !results.unexcused.is_empty() {
@@ -63,7 +71,30 @@ fn of_finding<'a>(&Found { subject, finding }: &Found<'a>) -> Diagnostic<'a> {
         registers: finding.registers,
         requirement: &finding.requirement,
         help: &finding.help,
+        others: String::new(),
     }
+}
+
+/// Names the functions of a group but the first, up to `most` of them, under the files that hold them.
+fn others(group: &[Found], most: usize) -> String {
+    const WIDTH: usize = 100;
+    let rest = &group[1..];
+    let mut lines =
+        Vec::from_iter((!rest.is_empty()).then(|| format!("the same in {}:", counted(rest.len(), "more function"))));
+    for of_a_file in rest[..most.min(rest.len())].chunk_by(|a, b| std::ptr::eq(a.subject.input, b.subject.input)) {
+        let mut line = format!("  {}:", of_a_file[0].subject.input.name());
+        for name in of_a_file.iter().map(|found| &found.subject.function.name) {
+            if line.len() + name.len() > WIDTH {
+                lines.push(std::mem::replace(&mut line, "   ".into()));
+            }
+            line += &format!(" `{name}`");
+        }
+        lines.push(line);
+    }
+    lines.extend(
+        (rest.len() > most).then(|| format!("  and {} more; --all-warnings prints every one", rest.len() - most)),
+    );
+    lines.iter().map(|line| output::plain(line)).collect::<Vec<_>>().join("\n")
 }
 
 fn of_undecided(subject: Judged<'_>, denied: bool) -> Diagnostic<'_> {
@@ -83,6 +114,7 @@ fn of_undecided(subject: Judged<'_>, denied: bool) -> Diagnostic<'_> {
         registers: Default::default(),
         requirement: "",
         help: "",
+        others: String::new(),
     }
 }
 

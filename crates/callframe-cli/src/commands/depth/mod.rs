@@ -74,8 +74,8 @@ enum DepthFormat {
 }
 
 impl Depth {
-    pub fn run(self) -> anyhow::Result<Outcome> {
-        let config = self.config.load()?;
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        let config = self.input.configure(&self.config)?;
         // A member that cannot be read may hold the deepest function, so it fails the run.
         let mut failures = Failures::default();
         let mut inputs = self.input.load_all(std::slice::from_ref(&self.file), &mut failures);

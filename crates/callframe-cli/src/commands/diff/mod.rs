@@ -78,8 +78,8 @@ struct DiffSummary {
 }
 
 impl Diff {
-    pub fn run(self) -> anyhow::Result<Outcome> {
-        let config = self.config.load()?;
+    pub fn run(mut self) -> anyhow::Result<Outcome> {
+        let config = self.input.configure(&self.config)?;
         let (Some(old), Some(new)) =
             (BuildSource::read(&self.old, &self.input)?, BuildSource::read(&self.new, &self.input)?)
         else {

@@ -91,9 +91,9 @@ struct Shown {
 type Chosen = (usize, Function);
 
 impl Show {
-    pub fn run(self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
+    pub fn run(mut self, drawing: DrawingArgs) -> anyhow::Result<Outcome> {
         let mut failures = Failures::default();
-        let (config, inputs) = (self.config.load()?, self.input.load(&self.file, &mut failures)?);
+        let (config, inputs) = (self.input.configure(&self.config)?, self.input.load(&self.file, &mut failures)?);
         let frames = std::thread::scope(|scope| {
             if let [only] = &inputs[..] {
                 scope.spawn(|| only.debug.preload());

@@ -91,7 +91,7 @@ impl Trace {
         }
         let named = Path::new(&self.command[0]);
         // The host seldom has another instruction set's libraries where a program would look for them.
-        let is_foreign = self.input.target.is_some_and(|triple| triple::host() != Some(triple.target));
+        let is_foreign = self.input.target.is_some_and(|triple| triple::host() != triple.placeable());
         let built = self.input.build_program(named, if is_foreign { &["-static"] } else { &[] })?;
         let path = built.as_ref().map_or_else(|| find_program(named), |built| built.path.clone());
         let input = self.input.load_one(&path)?;

@@ -31,6 +31,7 @@ const COMMON: Convention = Convention {
     integer_result: x(0),
     float_result: LOW_VECTORS[0],
     frame_record: FrameRecord { cfa: None, ..FrameRecord::ABOVE },
+    shadow_stack: Some(x(18)),
     marked_variant: None,
     wider_variant: None,
     successor: None,
@@ -59,6 +60,20 @@ pub const SVE: Convention = Convention {
         .union(RegisterSet::span(Register::predicate(0), Register::predicate(3))),
     ..COMMON
 };
+
+/// A support routine of SME, which also preserves the general registers from `first` to `last`.
+pub const fn sme_routine(first: u8, last: u8) -> Convention {
+    Convention {
+        name: "AAPCS64, for this support routine of SME,",
+        preserved: RegisterSet::span(x(18), x(29))
+            .union(RegisterSet::span(x(first), x(last)))
+            .union(RegisterSet::vectors(0, 31, Part::Rest))
+            .union(RegisterSet::span(Register::predicate(0), Register::predicate(15))),
+        preserved_in_words: "nearly every register: all but its results and x14 to x17, at the least",
+        results: RESULTS_GENERAL.without(RegisterSet::span(x(first), x(last))),
+        ..COMMON
+    }
+}
 
 /// From "Writing ARM64 code for Apple platforms".
 pub const APPLE: Convention = Convention {
@@ -123,7 +138,7 @@ fn vector_step(site: &mut Placing, ty: &Type) -> Option<(u64, String)> {
         inner.is_empty_record()
             || inner.body().is_some_and(|body| body.fields.iter().any(|field| field.bit_width == Some(0)))
     };
-    let apple = DataModel(Target { platform: Platform::Apple, ..site.model.0 });
+    let apple = DataModel::from(Target { platform: Platform::Apple, ..site.model.0 });
     if found.is_some() != homogeneous(apple, ty).is_some() && ty.contains(&is_unusual) && !ty.is_empty_record() {
         site.clang_differs(&format!(
             "overlooks the empty members of `{}`, and passes it in vector registers",

@@ -32,6 +32,7 @@ const CDECL: Convention = Convention {
     integer_result: RAX,
     float_result: Register::x87(0),
     frame_record: FrameRecord::ABOVE,
+    shadow_stack: None,
     marked_variant: None,
     wider_variant: None,
     successor: Some(&super::system_v::SYSTEM_V),
@@ -63,6 +64,7 @@ pub const WINDOWS: &[&Convention] = &[
     &fastcall(WINDOWS_CDECL),
     &thiscall(WINDOWS_CDECL),
     &regparm(WINDOWS_CDECL),
+    &super::microsoft_x64::vectorcall(fastcall(WINDOWS_CDECL)),
 ];
 
 const KERNEL_CDECL: Convention = Convention { stack_alignment: ByteSize(4), ..CDECL };
@@ -149,7 +151,16 @@ fn is_register_sized(model: DataModel, ty: &Type) -> bool {
         && match &ty.kind {
             Kind::Array { element, .. } => is_register_sized(model, element),
             _ => ty.body().is_none_or(|body| {
-                body.fields.iter().all(|field| field.is_empty() || is_register_sized(model, &field.ty))
+                body.fields.iter().all(|field| {
+                    let is_ignored = if model.is_mingw() {
+                        model.size(&field.ty) == 0
+                            && !body.fields.iter().any(|it| matches!(it.ty.kind, Kind::Array { count: None, .. }))
+                            || field.bit_width.is_some()
+                    } else {
+                        field.is_empty()
+                    };
+                    is_ignored || is_register_sized(model, &field.ty)
+                })
             }),
         }
 }
@@ -164,8 +175,17 @@ fn result(site: &mut Placing, ty: &Type, free: &mut Free) -> ValuePlace {
             return site.spread(&LOW_VECTORS, size, size, "half precision");
         }
         Kind::Float(_) if size <= 12 => return site.spread(&[Register::x87(0)], size, size, "floating-point"),
-        Kind::Record(_) if !model.is_microsoft() => "a structure or union",
-        Kind::Record(_) if ty.is_empty_record() => return ValuePlace::empty(),
+        Kind::Record(_) if !model.is_windows() => "a structure or union",
+        // gcc returns what only wraps a floating-point number as it would the number.
+        Kind::Record(_)
+            if model.is_mingw()
+                && let Some(inner) =
+                    wrapped(model, ty).filter(|it| matches!(it.kind, Kind::Float(_) | Kind::Vector { .. })) =>
+        {
+            return result(site, inner, free);
+        }
+        Kind::Record(_) if model.is_mingw() && size == 0 => "it is empty",
+        Kind::Record(_) if ty.is_empty_record() && model.is_microsoft() => return ValuePlace::empty(),
         _ if is_register_sized(model, ty) => {
             let reason = match ty.kind {
                 Kind::Pointer => "a pointer".into(),
@@ -191,16 +211,23 @@ fn result(site: &mut Placing, ty: &Type, free: &mut Free) -> ValuePlace {
     pointer.referenced(format!("{cause}, so in the caller's memory; eax returns the address"))
 }
 
-/// Whether gcc sees the value as floating-point or a vector, as it does a structure that only wraps one.
-fn is_floating(model: DataModel, ty: &Type) -> bool {
+/// What gcc sees a value as, if it is floating-point or a vector, or a structure that only wraps one.
+fn wrapped(model: DataModel, ty: &Type) -> Option<&Type> {
     match &ty.kind {
-        Kind::Float(_) | Kind::Complex(_) | Kind::Vector { .. } => true,
-        Kind::Array { element, count: Some(1) } => is_floating(model, element),
-        _ if ty.is_union() || ty.has_flexible_member() => false,
-        _ => ty.body().is_some_and(|body| {
-            body.fields.iter().any(|field| model.size(&field.ty) == body.size && is_floating(model, &field.ty))
-        }),
+        Kind::Float(_) | Kind::Complex(_) | Kind::Vector { .. } => Some(ty),
+        Kind::Array { element, count: Some(1) } => wrapped(model, element),
+        _ if ty.is_union() || ty.has_flexible_member() => None,
+        _ => ty
+            .body()?
+            .fields
+            .iter()
+            .filter(|field| model.size(&field.ty) == model.size(ty))
+            .find_map(|field| wrapped(model, &field.ty)),
     }
+}
+
+fn is_floating(model: DataModel, ty: &Type) -> bool {
+    wrapped(model, ty).is_some()
 }
 
 /// Whether a scalar or vector inside asks for 16 bytes or more, and nothing around it is packed.

@@ -29,10 +29,19 @@ pub const MICROSOFT_X64: Convention =
         integer_result: RAX,
         float_result: LOW_VECTORS[0],
         frame_record: FrameRecord::ABOVE,
+        shadow_stack: None,
         marked_variant: None,
         wider_variant: None,
         successor: None,
     };
+
+/// From Microsoft's "__vectorcall".
+pub const VECTORCALL: Convention = vectorcall(MICROSOFT_X64);
+
+pub(super) const fn vectorcall(base: Convention) -> Convention {
+    let results = base.results.union(RegisterSet::vectors(0, 3, Part::Rest));
+    Convention { id: "vectorcall", name: "vectorcall", vector_arguments: LOW_VECTORS.split_at(6).0, results, ..base }
+}
 
 /// How a value travels, and why.
 enum Passing {

@@ -42,7 +42,7 @@ impl FrameRecord {
 }
 
 /// A calling convention's rules for registers and the stack.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Convention {
     /// The name on the command line and in configuration.
     pub id: &'static str,
@@ -74,6 +74,8 @@ pub struct Convention {
     pub integer_result: Register,
     pub float_result: Register,
     pub frame_record: FrameRecord,
+    /// The register that points into a shadow call stack, in code that keeps one.
+    pub shadow_stack: Option<Register>,
     /// The convention of a function whose symbol is marked as a variant.
     pub marked_variant: Option<&'static Convention>,
     /// Another that such a mark may stand for. A caller relies on no more than its callee gives.
@@ -88,6 +90,17 @@ impl Convention {
         self.wider_variant.unwrap_or(self)
     }
 
+    /// Whether a function gives back the address of a result in memory, as it does where no register is set aside for that.
+    pub fn returns_result_address(&self) -> bool {
+        self.arch != Arch::Aarch64
+    }
+
+    /// The registers in which a caller may pass something, or the platform keeps something.
+    pub fn passing(&self) -> RegisterSet {
+        let arguments = [self.integer_arguments, self.vector_arguments, self.hidden_arguments].into_iter().flatten();
+        arguments.copied().chain(self.shadow_stack).collect::<RegisterSet>() | self.reserved
+    }
+
     /// The convention that a target's functions keep unless they say otherwise.
     pub fn default_for(target: Target) -> &'static Self {
         Self::available_on(target)[0]
@@ -96,7 +109,9 @@ impl Convention {
     /// The conventions that compilers offer on a target, the default first.
     pub fn available_on(target: Target) -> &'static [&'static Self] {
         match (target.arch, target.platform) {
-            (Arch::X86_64, Platform::Windows) => const { &[&microsoft_x64::MICROSOFT_X64, &system_v::SYSTEM_V] },
+            (Arch::X86_64, Platform::Windows) => {
+                const { &[&microsoft_x64::MICROSOFT_X64, &system_v::SYSTEM_V, &microsoft_x64::VECTORCALL] }
+            }
             (Arch::X86_64, Platform::LinuxKernel) => const { &[&system_v::KERNEL, &microsoft_x64::MICROSOFT_X64] },
             (Arch::X86_64, _) => const { &[&system_v::SYSTEM_V, &microsoft_x64::MICROSOFT_X64] },
             (Arch::I386, Platform::Windows) => i386::WINDOWS,

@@ -30,6 +30,7 @@ pub const SYSTEM_V: Convention = Convention {
     integer_result: RAX,
     float_result: LOW_VECTORS[0],
     frame_record: FrameRecord::ABOVE,
+    shadow_stack: None,
     marked_variant: None,
     wider_variant: None,
     successor: None,

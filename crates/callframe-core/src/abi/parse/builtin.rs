@@ -8,7 +8,7 @@ use crate::base::{Arch, Platform};
 /// The standard records, as C.
 pub fn prelude(model: DataModel) -> String {
     let va_list = match model.0.arch {
-        Arch::X86_64 if !model.is_microsoft() => {
+        Arch::X86_64 if !model.is_windows() => {
             "struct { unsigned gp_offset, fp_offset; void *overflow_arg_area, *reg_save_area; } __builtin_va_list[1]"
         }
         _ if model.is_standard_arm() => {
@@ -17,7 +17,7 @@ pub fn prelude(model: DataModel) -> String {
         _ => "char *__builtin_va_list",
     };
     let max_align = match model.0.platform {
-        Platform::Windows | Platform::Apple => "long double",
+        Platform::Windows | Platform::Apple if !model.is_mingw() => "long double",
         _ if model.0.arch == Arch::I386 => "struct { long long a; long double b; __float128 c; }",
         _ => "struct { long long a; long double b; }",
     };
@@ -37,7 +37,7 @@ pub fn named(name: &str, model: DataModel) -> Option<Type> {
         "ssize_t" | "ptrdiff_t" | "intptr_t" => integer(word, true),
         "intmax_t" => integer(8, true),
         "uintmax_t" => integer(8, false),
-        "wchar_t" | "wint_t" if model.is_microsoft() => integer(2, false),
+        "wchar_t" | "wint_t" if model.is_windows() => integer(2, false),
         "wchar_t" => integer(4, !model.is_standard_arm()),
         "wint_t" | "char32_t" => integer(4, false),
         "char16_t" => integer(2, false),
@@ -67,7 +67,7 @@ fn fixed_width(name: &str, model: DataModel) -> Option<Kind> {
     let bits = rest.strip_prefix("_least").or(rest.strip_prefix("_fast")).unwrap_or(rest);
     let size = match (bits.parse::<u8>().ok().filter(|bits| matches!(bits, 8 | 16 | 32 | 64))? / 8, model.0.platform) {
         (2 | 4, Platform::Linux) if rest.starts_with("_fast") => model.pointer_size(),
-        (2, Platform::Windows) if rest.starts_with("_fast") => 4,
+        (2, Platform::Windows) if rest.starts_with("_fast") && model.is_microsoft() => 4,
         (size, _) => size,
     };
     Some(Kind::Integer { size, signed: !name.starts_with('u') })

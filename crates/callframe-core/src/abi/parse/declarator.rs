@@ -50,11 +50,14 @@ impl<'a> Parser<'a, '_> {
             match step {
                 // In `int (__stdcall *p)(void)`, it belongs to the function that is pointed at.
                 Derivation::Convention(convention) if is_function => set_convention(&mut ty, &convention),
-                Derivation::Convention(_) if points_at_function => {}
+                Derivation::Convention(convention) if points_at_function => set_convention(&mut ty, &convention),
                 Derivation::Convention(convention) => pending.add_convention(&convention),
                 Derivation::Pointer(mark) => {
                     points_at_function = is_function;
-                    ty = Type::spelled(Kind::Pointer, ty.spelling.pointer(&mark));
+                    ty = Type {
+                        pointee: ty.callable().filter(|_| is_function).cloned(),
+                        ..Type::spelled(Kind::Pointer, ty.spelling.pointer(&mark))
+                    };
                 }
                 Derivation::Array(bracket, count) => {
                     let spelling = ty.spelling.suffixed(&count.map_or("[]".into(), |count| format!("[{count}]")));
@@ -190,7 +193,7 @@ impl<'a> Parser<'a, '_> {
 }
 
 fn set_convention(ty: &mut Type, convention: &ConventionAttributes) {
-    if let Kind::Function(signature) = &mut ty.kind {
+    if let (Kind::Function(signature), _) | (_, Some(signature)) = (&mut ty.kind, &mut ty.pointee) {
         let own = &mut Arc::make_mut(signature).convention;
         own.name = convention.name.or(own.name);
         own.regparm = convention.regparm.or(own.regparm);

@@ -18,7 +18,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::types::{DataModel, Kind, Parameter, Prototype, Spelling, Type};
-use crate::base::Target;
 use cursor::TokenCursor;
 use declarator::{DeclaratorUse, Declared};
 use expression::Constant;
@@ -50,6 +49,8 @@ pub struct Declarations {
     pub model: DataModel,
     /// In the order of their first declarations.
     pub functions: Vec<Prototype>,
+    /// The typedefs of functions and of pointers to them, in order.
+    pub callbacks: Vec<Prototype>,
     /// The structures and unions, in the order of their definitions.
     pub records: Vec<Type>,
     function_indexes: FxHashMap<String, usize>,
@@ -60,13 +61,13 @@ pub struct Declarations {
 }
 
 impl Declarations {
-    pub fn parse(source: &str, target: Target) -> Result<Self> {
-        Self::parse_with(source, target, "")
+    pub fn parse(source: &str, model: impl Into<DataModel>) -> Result<Self> {
+        Self::parse_with(source, model.into(), "")
     }
 
     /// The same, where the C library declares `own_types` otherwise than the platform's usual one.
-    pub fn parse_with(source: &str, target: Target, own_types: &str) -> Result<Self> {
-        let mut scope = Self { model: DataModel(target), ..Self::default() };
+    pub fn parse_with(source: &str, model: DataModel, own_types: &str) -> Result<Self> {
+        let mut scope = Self { model, ..Self::default() };
         Parser::new(&(builtin::prelude(scope.model) + own_types), &mut scope)?.translation_unit()?;
         scope.records.clear();
         Parser::new(source, &mut scope)?.translation_unit()?;
@@ -196,6 +197,13 @@ impl<'a, 's> Parser<'a, 's> {
             }
             ty.typedef_alignment = attributes.aligned.or(ty.typedef_alignment);
             ty.is_transparent |= attributes.transparent && ty.is_union();
+            if let Some(signature) = ty.callable() {
+                self.scope.callbacks.push(Prototype {
+                    name: name.clone(),
+                    symbol: Some(String::new()),
+                    signature: signature.clone(),
+                });
+            }
             ty.spelling = Spelling::new(&name);
             self.scope.typedefs.insert(name, ty);
             return;

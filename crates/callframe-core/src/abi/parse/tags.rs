@@ -60,7 +60,7 @@ impl<'a> Parser<'a, '_> {
             packed: attributes.packed,
             aligned: attributes.aligned,
             pragma: pack.map(u64::from),
-            microsoft: attributes.microsoft_layout.unwrap_or(self.model.is_microsoft()),
+            microsoft: attributes.microsoft_layout.unwrap_or(self.model.is_windows()),
         };
         let body = lay_out(self.model, is_union, members, packing)
             .ok_or_else(|| keyword.error(format!("`{name}` is over {MAX_SIZE} bytes, which is the limit")))?;
@@ -90,7 +90,7 @@ impl<'a> Parser<'a, '_> {
             let is_unsupported = matches!(ty.innermost().kind, Kind::Unsupported);
             // With a tag and no name, it only declares the tag, except to Microsoft's compiler.
             let is_anonymous = match &ty.kind {
-                Kind::Record(record) => record.name.get().is_none() || self.model.is_microsoft(),
+                Kind::Record(record) => record.name.get().is_none() || self.model.is_windows(),
                 _ => is_unsupported,
             };
             if name.is_some() || bit_width.is_some() || is_anonymous {

@@ -2,20 +2,18 @@
 
 use super::Unplaceable;
 use crate::abi::types::{ConventionAttributes, Kind, Signature, Type};
-use crate::base::{Arch, Platform, Target};
+use crate::base::Arch;
 
 /// Refuses what the rules of the known targets do not cover.
-pub fn check_rules_apply(signature: &Signature, target: Target, symbol: &str, by_gcc: bool) -> Result<(), Unplaceable> {
-    let mut types = signature.parameters.iter().map(|parameter| &parameter.ty).chain([&signature.result]);
+pub fn check_rules_apply(signature: &Signature, symbol: &str, by_gcc: bool) -> Result<(), Unplaceable> {
+    let types = signature.parameters.iter().map(|parameter| &parameter.ty).chain([&signature.result]);
     let is_record = |ty: &Type| matches!(ty.kind, Kind::Record(_));
-    let on_windows = target.platform == Platform::Windows;
+
     Err(Unplaceable(if let Some(ty) = types.clone().find(|ty| is_record(ty) && ty.body().is_none()) {
         let remedy = if by_gcc { "-femit-class-debug-always" } else { "-fstandalone-debug" };
         format!("the debug information only declares `{}`; compile with {remedy}", ty.spelling)
     } else if symbol.starts_with('?') && types.clone().any(is_record) {
         "Microsoft's C++ has rules of its own for classes, which callframe does not know".into()
-    } else if on_windows && target.arch == Arch::I386 && by_gcc && types.any(is_record) {
-        "MinGW passes and returns structures on i386 by rules of its own, which callframe does not know".into()
     } else {
         return Ok(());
     }))

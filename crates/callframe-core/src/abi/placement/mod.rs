@@ -4,7 +4,7 @@ pub(crate) mod compiled;
 mod report;
 pub(super) mod site;
 
-pub use report::{Home, Piece, PlacedCall, PlacedValue, ValuePlace};
+pub use report::{Extender, Extension, Home, Piece, PlacedCall, PlacedValue, ValuePlace};
 pub(crate) use site::register_name;
 
 use super::convention::{aapcs64, i386, microsoft_x64, system_v};
@@ -31,8 +31,13 @@ pub struct CallOptions<'a> {
 }
 
 /// Places a call of `prototype`.
-pub fn place(prototype: &Prototype, target: Target, options: CallOptions) -> Result<PlacedCall, Unplaceable> {
-    let (model, signature) = (DataModel(target), &*prototype.signature);
+pub fn place(
+    prototype: &Prototype,
+    model: impl Into<DataModel>,
+    options: CallOptions,
+) -> Result<PlacedCall, Unplaceable> {
+    let (model, signature) = (model.into(), &*prototype.signature);
+    let target = model.0;
     let extra = options.extra.iter().filter(|_| signature.variadic).map(promote);
     let parameters: Vec<Parameter> = signature.parameters.iter().cloned().chain(extra).collect();
     if parameters.len() > MAX_ARGUMENTS {
@@ -85,7 +90,12 @@ pub fn place(prototype: &Prototype, target: Target, options: CallOptions) -> Res
         type_name: ty.spelling.to_string(),
         size: ByteSize(model.size(ty)),
         variadic,
+        extension: None,
         location,
+    };
+    let argument = |(at, (parameter, location)): (usize, (&Parameter, ValuePlace))| PlacedValue {
+        extension: extension(model, convention, parameter.ty.as_argument(), &location),
+        ..value(&parameter.name, &parameter.ty, at >= fixed, location)
     };
     let preserved = convention.preserved.iter().filter(|register| register.whole() == *register);
     Ok(PlacedCall {
@@ -96,13 +106,11 @@ pub fn place(prototype: &Prototype, target: Target, options: CallOptions) -> Res
             _ => prototype.name.clone(),
         }),
         prototype: prototype.to_string(),
-        target: triple::name(target),
+        target: triple::name(model),
         convention: convention.id,
         convention_name: convention.name,
         variadic: signature.variadic,
-        parameters: (parameters.iter().zip(locations).enumerate())
-            .map(|(at, (parameter, location))| value(&parameter.name, &parameter.ty, at >= fixed, location))
-            .collect(),
+        parameters: parameters.iter().zip(locations).enumerate().map(argument).collect(),
         result: value(&None, &signature.result, false, result_location.unwrap_or_default()),
         vector_count: site.vector_count,
         stack_size: ByteSize(site.stack_size),
@@ -114,6 +122,25 @@ pub fn place(prototype: &Prototype, target: Target, options: CallOptions) -> Res
         preserved_in_words: convention.preserved_in_words,
         notes: site.notes,
         disagreements: site.disagreements,
+    })
+}
+
+/// Who extends an integer that is narrower than a register.
+///
+/// No psABI for x86 asks the caller to, but gcc and clang both do so up to 32 bits, and clang's code relies on it.
+fn extension(model: DataModel, convention: &Convention, ty: &Type, location: &ValuePlace) -> Option<Extension> {
+    let size = Some(model.size(ty)).filter(|&size| ty.is_integer() && size < model.pointer_size().into())?;
+    let caller_extends = match model.0.arch {
+        Arch::X86_64 => convention.home_area.0 == 0,
+        Arch::I386 => !model.is_microsoft(),
+        Arch::Aarch64 => {
+            model.0.platform == Platform::Apple && location.pieces.iter().all(|it| matches!(it.home, Home::Register(_)))
+        }
+    };
+    Some(if caller_extends && size < 4 {
+        Extension { by: Extender::Caller, defined_size: ByteSize(4) }
+    } else {
+        Extension { by: Extender::Callee, defined_size: ByteSize(size) }
     })
 }
 

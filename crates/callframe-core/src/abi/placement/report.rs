@@ -48,8 +48,26 @@ pub struct PlacedValue {
     pub size: ByteSize,
     /// Whether it is one of the arguments that `...` stands for.
     pub variadic: bool,
+    /// For an integer argument that is narrower than a register.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extension: Option<Extension>,
     #[serde(flatten)]
     pub location: ValuePlace,
+}
+
+/// How much of a narrow argument's register or slot the callee may rely on.
+#[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
+pub struct Extension {
+    pub by: Extender,
+    /// The low bytes that are defined. A callee that wants more must extend these.
+    pub defined_size: ByteSize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Extender {
+    Caller,
+    Callee,
 }
 
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]

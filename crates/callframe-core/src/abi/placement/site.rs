@@ -90,7 +90,7 @@ impl Placing<'_> {
     /// Records that clang departs from gcc here. Only on Linux are there two compilers to compare.
     pub fn clang_differs(&mut self, how: &str) {
         let text = format!("this is what gcc 12 does; clang 19 {how}");
-        if self.model.follows_gcc() && !self.disagreements.contains(&text) {
+        if self.model.follows_gcc() && !self.model.is_mingw() && !self.disagreements.contains(&text) {
             self.disagreements.push(text);
         }
     }

@@ -24,6 +24,8 @@ pub struct Type {
     pub typedef_alignment: Option<u64>,
     /// A union that is passed as its first member is.
     pub is_transparent: bool,
+    /// For a pointer to a function, that function.
+    pub pointee: Option<Arc<Signature>>,
 }
 
 #[derive(Clone, Debug)]
@@ -133,7 +135,7 @@ impl ConventionAttributes {
             "aapcs64-vector" => "aarch64_vector_pcs",
             "aapcs64-sve" => "aarch64_sve_pcs",
             "regparm" => return Self { name: None, regparm: Some(3) },
-            id @ ("cdecl" | "stdcall" | "fastcall" | "thiscall") => id,
+            id @ ("cdecl" | "stdcall" | "fastcall" | "thiscall" | "vectorcall") => id,
             _ => return Self::default(),
         };
         Self { name: Some(name), regparm: None }
@@ -196,7 +198,7 @@ impl Type {
     }
 
     pub fn spelled(kind: Kind, spelling: Spelling) -> Self {
-        Self { kind, spelling, typedef_alignment: None, is_transparent: false }
+        Self { kind, spelling, typedef_alignment: None, is_transparent: false, pointee: None }
     }
 
     /// The members of a structure or union that is defined.
@@ -205,6 +207,11 @@ impl Type {
             Kind::Record(record) => record.body.get(),
             _ => None,
         }
+    }
+
+    /// The function that this type is, or points at.
+    pub fn callable(&self) -> Option<&Arc<Signature>> {
+        if let Kind::Function(signature) = &self.kind { Some(signature) } else { self.pointee.as_ref() }
     }
 
     /// The type that an argument of this one is passed as.

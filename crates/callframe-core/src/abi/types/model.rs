@@ -3,17 +3,33 @@
 use super::{Float, Kind, Type};
 use crate::base::{Arch, Platform, Target};
 
-#[derive(Clone, Copy, Default, Debug)]
-pub struct DataModel(pub Target);
+/// A target, and whether it is Windows as gcc builds for it.
+#[derive(Clone, Copy, Default, Debug, PartialEq, Eq, Hash)]
+pub struct DataModel(pub Target, pub bool);
+
+impl From<Target> for DataModel {
+    fn from(target: Target) -> Self {
+        Self(target, false)
+    }
+}
 
 impl DataModel {
-    pub fn is_microsoft(self) -> bool {
+    pub fn is_windows(self) -> bool {
         self.0.platform == Platform::Windows
+    }
+
+    pub fn is_mingw(self) -> bool {
+        self.1
+    }
+
+    /// Whether this is Windows as Microsoft's compiler builds for it.
+    pub fn is_microsoft(self) -> bool {
+        self.is_windows() && !self.is_mingw()
     }
 
     /// Whether the platform's own compiler is gcc, and not clang or Microsoft's.
     pub fn follows_gcc(self) -> bool {
-        !matches!(self.0.platform, Platform::Windows | Platform::Apple)
+        self.is_mingw() || !matches!(self.0.platform, Platform::Windows | Platform::Apple)
     }
 
     pub fn pointer_size(self) -> u8 {
@@ -21,7 +37,7 @@ impl DataModel {
     }
 
     pub fn long_size(self) -> u8 {
-        if self.is_microsoft() { 4 } else { self.pointer_size() }
+        if self.is_windows() { 4 } else { self.pointer_size() }
     }
 
     /// Whether this is AArch64 as Arm specifies it, without Apple's or Microsoft's changes.
@@ -31,6 +47,7 @@ impl DataModel {
 
     pub fn long_double(self) -> Float {
         match (self.0.arch, self.0.platform) {
+            _ if self.is_mingw() => Float::Extended,
             (_, Platform::Windows) | (Arch::Aarch64, Platform::Apple) => Float::Double,
             (Arch::Aarch64, _) => Float::Quad,
             _ => Float::Extended,
@@ -75,7 +92,7 @@ impl DataModel {
             Kind::Vector { .. } if self.0.arch == Arch::Aarch64 => size.min(16),
             Kind::Vector { .. } | Kind::Float(Float::Quad) => size,
             Kind::Float(Float::Extended) if self.0.arch == Arch::I386 => 4,
-            _ if self.0.arch == Arch::I386 && !self.is_microsoft() => size.min(4),
+            _ if self.0.arch == Arch::I386 && !self.is_windows() => size.min(4),
             _ => size,
         }
     }

@@ -80,5 +80,5 @@ fn describe(model: DataModel, name: String, body: &Body) -> RecordLayout {
         end = end.max(start.saturating_add(size));
     }
     let (size, alignment) = (ByteSize(body.size), ByteSize(body.alignment));
-    RecordLayout { name, target: triple::name(model.0), size, alignment, fields, padding }
+    RecordLayout { name, target: triple::name(model), size, alignment, fields, padding }
 }

@@ -81,6 +81,25 @@ pub fn needs_no_alignment(name: &str) -> bool {
         || name.starts_with("__") && ROUTINES.contains(&name.trim_start_matches('_'))
 }
 
+/// The name of the convention that a symbol shows, where that is one whose rules are not modelled.
+pub fn unmodelled_convention(symbol: &str) -> Option<&'static str> {
+    const PREFIXES: [(&str, &str); 10] = [
+        ("regcall3__", "regcall"),
+        ("regcall4__", "regcall"),
+        ("$s", "Swift's"),
+        ("$S", "Swift's"),
+        ("sse_savms64", "libgcc's own"),
+        ("sse_resms64", "libgcc's own"),
+        ("avx_savms64", "libgcc's own"),
+        ("avx_resms64", "libgcc's own"),
+        ("hwasan_tag_mismatch", "HWASan's own"),
+        ("morestack", "libgcc's own"),
+    ];
+    let name = symbol.trim_start_matches('_');
+    let is_marked = |prefix: &str| name.starts_with(prefix) && (name.len() < symbol.len() || prefix.starts_with('$'));
+    PREFIXES.iter().find(|(prefix, _)| is_marked(prefix)).map(|&(_, convention)| convention)
+}
+
 /// Whether compilers know that the function cannot throw, and emit calls to it by themselves.
 pub fn never_throws(symbol: &str) -> bool {
     matches!(symbol, "memcpy" | "memmove" | "memset" | "memcmp" | "strlen")

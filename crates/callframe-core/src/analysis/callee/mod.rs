@@ -5,6 +5,7 @@
 //! summary depends on nothing but the code, whatever the order in which threads ask, and recursion needs no care.
 
 pub mod known;
+mod private;
 mod scan;
 mod straight;
 mod summary;
@@ -14,10 +15,12 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxBuildHasher;
 
-use super::program::{Program, SUMMARY_DEPTH};
+pub use private::{Entrance, Given, Particulars};
+
+use super::program::{COMPILED_DEPTH, Program, SUMMARY_DEPTH};
 use crate::abi::Convention;
 use crate::base::{Address, Memo, RegisterSet};
-use crate::image::{Binding, ImageKind};
+use crate::image::{self, Binding, ImageKind};
 use crate::system::Helper;
 
 /// A callee's summary.
@@ -35,6 +38,7 @@ pub struct Callee {
     pub clobbers: RegisterSet,
     /// What it does instead, if it keeps a private convention.
     pub helper: Option<Arc<Helper>>,
+    pub particulars: Option<Arc<Particulars>>,
 }
 
 /// How much of a callee was seen.
@@ -72,6 +76,7 @@ pub(super) struct Callees {
     /// The first unlisted callee with each hash, so that calls through stubs seldom take the lock either.
     popular: Vec<OnceLock<(Address, Callee)>>,
     deeper: Memo<(Address, u8), Derived>,
+    given: Memo<(Entrance, u8), Callee>,
     /// Whether any convention of the target has callees pop their arguments.
     pub may_pop: bool,
 }
@@ -80,7 +85,7 @@ impl Callees {
     pub(super) fn new(function_count: usize, may_pop: bool) -> Self {
         let listed = vec![OnceLock::new(); function_count.div_ceil(PAGE)];
         let popular = vec![OnceLock::new(); (function_count * 4).clamp(1, 4096)];
-        Self { listed, popular, unlisted: Memo::default(), deeper: Memo::default(), may_pop }
+        Self { listed, popular, unlisted: Memo::default(), deeper: Memo::default(), given: Memo::default(), may_pop }
     }
 
     #[inline]
@@ -132,10 +137,12 @@ impl Program<'_> {
     }
 
     fn derived(&self, address: Address, depth: u8) -> Derived {
+        let is_assembly = self.may_be_assembly(address);
+        let depth = if is_assembly { depth } else { depth.min(COMPILED_DEPTH) };
         self.callees.deeper.get((address, depth), || {
-            let shallower = (depth > 1).then(|| self.derived(address, depth - 1));
+            let shallower = (depth > 1 && !is_assembly).then(|| self.derived(address, depth - 1));
             let still_holds = |old: &Derived| !self.callees_differ(old.rests_on.iter().copied(), depth - 2, depth - 1);
-            shallower.filter(still_holds).unwrap_or_else(|| self.summarise(address, depth - 1))
+            shallower.filter(still_holds).unwrap_or_else(|| self.summarise(address, &Given::default(), depth - 1))
         })
     }
 
@@ -157,6 +164,7 @@ impl Program<'_> {
             pops,
             clobbers,
             helper: None,
+            particulars: None,
         }
     }
 
@@ -170,7 +178,7 @@ impl Program<'_> {
         let is_weak = image.kind() == ImageKind::Object
             && image.symbols_at(address).first().is_some_and(|symbol| symbol.weak)
             && image.symbols_at(address).iter().all(|symbol| symbol.weak || symbol.binding == Binding::Local)
-            && name.is_some_and(|name| !image.plain_name(name).starts_with('_'));
+            && name.is_some_and(|name| !image.plain_name(name).starts_with('_') && !image::is_outlined(name));
         let is_stub = image.section_at(address).is_some_and(|section| section.stubs);
         if let Some(function) = self.functions.entered_at(image, address).filter(|_| !is_weak && !is_stub) {
             callee.source = CalleeSource::InImage;
@@ -196,7 +204,7 @@ impl Program<'_> {
     }
 
     /// The well-known routine at `address`, by any of its names or by its `code`.
-    fn helper_at(&self, address: Address, code: &[u8]) -> Option<Helper> {
+    pub(super) fn helper_at(&self, address: Address, code: &[u8]) -> Option<Helper> {
         let (image, helper) = (self.image, self.image.system().helper);
         let mut aliases = image.symbols_at(address).iter().skip(1);
         let by_alias = || aliases.find_map(|alias| helper(image.target(), Some(image.name(alias)), code));

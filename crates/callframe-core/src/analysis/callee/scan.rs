@@ -93,6 +93,11 @@ impl ReturnSearch<'_> {
                 break (instruction, at);
             }
         };
+        if let Flow::Call { target, .. } = instruction.flow
+            && let Some(thunk) = program.inline_thunk(next.address.offset(-i64::from(instruction.length)), target)
+        {
+            return if thunk == Helper::Returns { RunEnd::Return { pops: 0 } } else { RunEnd::WayOut };
+        }
         let loaded = self.loaded_pointer();
         let mut go = |target| {
             self.pending.push((if target == next.address { next } else { next.jump_to(target) }, extent.clone()))

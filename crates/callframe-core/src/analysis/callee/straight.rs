@@ -43,7 +43,7 @@ impl Program<'_> {
         None
     }
 
-    fn run(&self, effects: &[Effect], state: &mut State) {
+    pub(super) fn run(&self, effects: &[Effect], state: &mut State) {
         let mut machine = self.new_machine(self.convention);
         effects.iter().for_each(|effect| machine.apply(state, effect, Address(0), &mut |_| {}));
     }

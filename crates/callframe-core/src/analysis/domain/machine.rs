@@ -10,7 +10,7 @@ use super::state::{KnownSlot, State};
 use super::terms::{AnchorKind, Table, Term, Terms};
 use super::value::{Value, ValueKind};
 use crate::abi::Convention;
-use crate::analysis::Program;
+use crate::analysis::{Given, Program};
 use crate::base::{Address, Bank, Part, Register};
 use crate::image::Image;
 use crate::isa::{Addressing, Effect, Extent, Operand, Operation, Roles, Space};
@@ -38,6 +38,7 @@ pub struct Access {
 #[derive(Clone)]
 pub struct Machine<'a> {
     pub terms: Terms,
+    pub(crate) given: Given,
     pub(crate) image: &'a Image,
     pub(crate) roles: &'static Roles,
     pub(crate) convention: &'static Convention,
@@ -53,11 +54,22 @@ impl<'a> Machine<'a> {
     pub(crate) fn new(program: &'a Program, convention: &'static Convention) -> Self {
         let Program { image, roles, ref guards, ref code, .. } = *program;
         let least_immediate = image.least_immediate_address();
-        Self { terms: Terms::default(), image, roles, convention, guards, code, least_immediate }
+        Self {
+            terms: Terms::default(),
+            given: Given::default(),
+            image,
+            roles,
+            convention,
+            guards,
+            code,
+            least_immediate,
+        }
     }
 
     pub fn entry_state(&self) -> State {
-        State::at_entry(self.roles)
+        let mut state = State::at_entry(self.roles);
+        self.given.0.iter().for_each(|&(register, value)| state.set(register, value));
+        state
     }
 
     #[inline]
@@ -197,6 +209,7 @@ impl<'a> Machine<'a> {
                 _ if from.space == Space::Thread => self.thread_local(from, size),
                 ValueKind::Constant => self.global(at, size as u8, signed),
                 ValueKind::Indexed => self.table_entry(at, size as u8, signed, site),
+                ValueKind::Entry(_) if self.is_shadow_top(at) => state.get(Register::SHADOW_TOP),
                 ValueKind::Term(_) if at.offset().unsigned_abs() >= LEAST_ADDRESS << 2 => {
                     self.table_entry(at, size as u8, signed, site)
                 }
@@ -211,6 +224,11 @@ impl<'a> Machine<'a> {
                 state.set(Register::vector(number, part), held);
             }
         }
+    }
+
+    /// Whether `at` is where a shadow call stack takes the function's return address.
+    fn is_shadow_top(&self, at: Value) -> bool {
+        self.convention.shadow_stack.is_some_and(|pointer| at == Value::entry(pointer))
     }
 
     fn is_low_table(&self, start: Value) -> bool {
@@ -254,6 +272,9 @@ impl<'a> Machine<'a> {
         let (at, indexed) = self.locate(state, to, site);
         // A presumed pointer may be stale. Like an unknown one, it is assumed to spare the save slots.
         if !at.is_stack() || at.is_presumed() {
+            if value == Value::RETURN_ADDRESS && self.is_shadow_top(at) {
+                state.set(Register::SHADOW_TOP, value);
+            }
             return;
         }
         let register = if let Operand::Register(register) = stored { Some(register) } else { None };

@@ -2,7 +2,7 @@
 
 use super::value::{Value, ValueKind};
 use crate::base::{Bank, CfaOffset, Part, Register, RegisterSet};
-use crate::isa::{Link, Roles};
+use crate::isa::{Effect, Link, Operation, Roles};
 
 /// Past this many slots, only entry values, the return address and the canary are added.
 const USUAL_SLOTS: usize = 48;
@@ -130,6 +130,21 @@ impl State {
     /// Whether each of `registers` holds its entry value.
     pub fn keeps(&self, registers: RegisterSet) -> bool {
         registers.iter().all(|register| self.get(register) == Value::entry(register))
+    }
+
+    /// The registers whose entry values an effect computes with. To move one whole, or to store it, is not yet to use it.
+    pub fn entries_used_by(&self, effect: &Effect) -> RegisterSet {
+        let entry = |register: Register| match self.get(register).kind() {
+            ValueKind::Entry(entry) if matches!(entry.bank(), Bank::General(_) | Bank::Vector(_, Part::Low)) => {
+                Some(entry)
+            }
+            _ => None,
+        };
+        match *effect {
+            Effect::Set { operation: Operation::Copy, bytes, .. } if bytes >= self.word => RegisterSet::EMPTY,
+            Effect::Store { to, .. } => to.registers().filter_map(entry).collect(),
+            _ => effect.read().filter_map(entry).collect(),
+        }
     }
 
     /// The stack slots that hold known values, oldest first. Some may lie below sp.

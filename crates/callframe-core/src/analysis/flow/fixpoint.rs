@@ -12,6 +12,7 @@ use super::graph::{Block, BlockId, EdgeKind, Graph, Tail};
 use super::tables::JumpTables;
 use super::unreached::{Unreached, Ways};
 use super::usage::Usage;
+use crate::analysis::callee::Given;
 use crate::analysis::domain::{Machine, Snapshots, State, Terms};
 use crate::analysis::functions::Function;
 use crate::analysis::program::Program;
@@ -74,14 +75,19 @@ pub(super) struct Fixpoint<'p> {
 
 /// Analyses `function`, with its callees summarised to `depth`.
 pub fn follow(program: &Program, function: Function, depth: u8) -> Analysis {
+    follow_given(program, function, &Given::default(), depth)
+}
+
+/// The same, from an entry at which some registers hold code addresses.
+pub fn follow_given(program: &Program, function: Function, given: &Given, depth: u8) -> Analysis {
     const MOST_ROUNDS: usize = 8;
-    let (mut analysis, mut unreached) = converge(Fixpoint::new(program, function, depth));
+    let (mut analysis, mut unreached) = converge(Fixpoint::new(program, function, given, depth));
     let mut ways = Ways::default();
     for _ in 0..MOST_ROUNDS {
         if !ways.take_in(unreached.ways) {
             break;
         }
-        let mut fixpoint = Fixpoint::new(program, function, depth);
+        let mut fixpoint = Fixpoint::new(program, function, given, depth);
         fixpoint.facts.ways = ways.clone();
         match converge(fixpoint) {
             wider if wider.0.returns_to_caller() || !analysis.returns_to_caller() => (analysis, unreached) = wider,
@@ -122,6 +128,7 @@ fn converge(mut fixpoint: Fixpoint) -> (Analysis, Unreached) {
 pub fn orphan(program: &Program, function: Function) -> Analysis {
     Analysis {
         function,
+        given: Given::default(),
         convention: program.convention,
         roles: program.roles,
         graph: Graph::new(&(function.address..function.address), function.mode),
@@ -137,7 +144,7 @@ pub fn orphan(program: &Program, function: Function) -> Analysis {
 }
 
 impl<'p> Fixpoint<'p> {
-    fn new(program: &'p Program<'p>, function: Function, depth: u8) -> Self {
+    fn new(program: &'p Program<'p>, function: Function, given: &Given, depth: u8) -> Self {
         let expected_blocks = ((function.end - function.address) / 12).min(1 << 9) as usize + 2;
         Self {
             program,
@@ -146,7 +153,7 @@ impl<'p> Fixpoint<'p> {
             code: CodeReader::new(program),
             graph: Graph::new(&function.extent(), function.mode),
             snapshots: Snapshots::new(program.roles.general_count, expected_blocks),
-            machine: program.machine_for(function),
+            machine: program.machine_for(function, given),
             usage: Usage::default(),
             tables: JumpTables::default(),
             parts: Vec::new(),
@@ -393,11 +400,12 @@ impl<'p> Fixpoint<'p> {
             self.usage = Usage::default();
         }
         let (frame_size, dynamic, red_zone) = self.measure();
-        let red_zone_at_most = red_zone.max(self.open_red_zone());
+        let red_zone_at_most = red_zone.max(self.open_red_zone()).max(self.below_thunks(frame_size));
         let Self { function, graph, snapshots, machine, parts, .. } = self;
-        let Machine { convention, roles, terms, .. } = machine;
+        let Machine { convention, roles, terms, given, .. } = machine;
         Analysis {
             function,
+            given,
             convention,
             roles,
             graph,

@@ -4,6 +4,7 @@
 //! unseen callee pops. A run that learns one is thrown away, and the next starts from the entry knowing it.
 
 mod bounds;
+mod calls;
 mod code;
 mod conflicts;
 mod exit;
@@ -14,6 +15,7 @@ mod parts;
 mod pops;
 mod sweep;
 mod system_call;
+mod table_ends;
 mod tables;
 mod transfers;
 mod unreached;
@@ -21,7 +23,7 @@ mod usage;
 
 pub use code::CodeReader;
 pub use exit::{Call, ComesBack, Exit, Gap, GapReason};
-pub use fixpoint::{follow, orphan};
+pub use fixpoint::{follow, follow_given, orphan};
 pub use graph::{Block, BlockId, Decoded, Edge, EdgeKind, Graph};
 pub use tables::{TableUse, certain_targets};
 

@@ -37,7 +37,7 @@ impl Fixpoint<'_> {
             let parent = program.symbol_at(next.address).and_then(parent_name);
             (!next.is_part || parent.is_some_and(|parent| !self.goes_by(parent)))
                 && self.code.is_padding(program.code_address(target), next.address)
-                && matches!(image.producer_of(self.function.address), Producer::Compiler | Producer::Go)
+                && matches!(image.producer_of(self.function.address), Producer::Compiler | Producer::Managed)
         })
     }
 

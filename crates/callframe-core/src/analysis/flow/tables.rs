@@ -16,7 +16,7 @@ use crate::analysis::result::Analysis;
 use crate::base::bytes::sign_extend;
 use crate::base::{Address, CodeAddress};
 use crate::image::Producer;
-use crate::isa::{Effect, Flow};
+use crate::isa::Effect;
 
 /// The places in the function that one jump goes to.
 #[derive(Default)]
@@ -36,7 +36,7 @@ pub(super) struct JumpTables {
     pub guessed: Vec<TableUse>,
     sweeps: FxHashMap<Address, Rc<Sweep>>,
     /// The entries of tables that many jumps share, as an interpreter's do.
-    inferred: FxHashMap<(Table, i64, Option<u64>), Vec<Address>>,
+    pub inferred: FxHashMap<(Table, i64, Option<u64>), Vec<Address>>,
 }
 
 impl JumpTables {
@@ -76,7 +76,7 @@ impl TableUse {
     }
 
     /// Whether the entry that gave `target` is a null pointer.
-    fn is_hole(&self, target: Address) -> bool {
+    pub fn is_hole(&self, target: Address) -> bool {
         self.base == 0 && target.0 == 0
     }
 
@@ -182,7 +182,7 @@ impl Fixpoint<'_> {
     }
 
     /// Whether `target` is in this function, or could be in a cold part of it.
-    fn is_label(&self, target: Address) -> bool {
+    pub(super) fn is_label(&self, target: Address) -> bool {
         let may_be_cold = |part: &crate::analysis::Function| {
             let is_far = part.end < self.function.address && self.function.address - part.end > 64;
             part.is_part || (part.may_be_part() && part.is_sized && is_far && part.address != target)
@@ -195,52 +195,12 @@ impl Fixpoint<'_> {
     /// Adds the targets that `value` stands for to `jump`, and says whether they could be found.
     fn resolve(&mut self, value: Value, jump: &mut Jump) -> bool {
         let program = self.program;
-        let (targets, checked) = match (value.as_address(), self.machine.terms.table_of(value)) {
+        let (targets, checked) = match (value.as_address(), self.table_use(value)) {
             (Some(pointer), _) => (vec![program.isa.code_address(pointer).address], true),
-            (_, Some(table)) => {
-                let loads = self.machine.terms.table_loads.clone();
-                let mut slicer = Slicer { graph: &self.graph, snapshots: &self.snapshots, machine: &mut self.machine };
-                let bound = bound_of(&mut slicer, &loads, table.address);
-                let stride = bound.map_or_else(|| self.stride_of(table), |bound| bound.stride);
-                let table = TableUse { table, base: value.offset(), stride };
-                let checked =
-                    bound.filter(|bound| bound.is_tight).and_then(|bound| table.targets(program, bound.last_index));
-                match checked.filter(|targets| {
-                    targets.iter().all(|&target| {
-                        program.is_callable(target) || target == self.function.end || table.is_hole(target)
-                    }) && !self.overruns(table, targets)
-                }) {
-                    Some(targets) => (targets.into_iter().filter(|&target| !table.is_hole(target)).collect(), true),
-                    None => {
-                        let mut targets = self.infer_entries(table, bound.map(|bound| bound.last_index));
-                        targets.extend(
-                            self.facts.ways.entries.iter().filter(|way| way.0 == table.table.address).map(|way| way.1),
-                        );
-                        if !self.tables.guessed.contains(&table) {
-                            self.tables.guessed.push(table);
-                        }
-                        // In assembly, only another table of the same function could pass for more of this one.
-                        let is_alone =
-                            loads.iter().all(|load| load.0 == table.table.address) && table.table.entry_size >= 4;
-                        let is_sure =
-                            is_alone && program.image.producer_of(self.function.address) == Producer::Assembly;
-                        // A neighbour's relative entry may lead to any instruction by chance, but not to one that needs it.
-                        if is_sure && table.base != 0 {
-                            let (own, first) =
-                                (self.sweep(&self.function.extent()), targets.first().filter(|_| !self.counts_bits()));
-                            let is_needed = |to: &&Address| own.after_exits.contains(to) && !own.labels.contains(to);
-                            jump.targets.extend(
-                                targets
-                                    .iter()
-                                    .filter(is_needed)
-                                    .chain(first.filter(|&&to| self.is_label(to)))
-                                    .map(|&to| (to, true)),
-                            );
-                        }
-                        (targets, is_sure && table.base == 0)
-                    }
-                }
-            }
+            (_, Some((table, bound))) => match self.checked_entries(table, bound) {
+                Some(targets) => (targets, true),
+                None => self.guessed_entries(table, bound.map(|bound| bound.last_index), jump),
+            },
             _ => return false,
         };
         let table = self.machine.terms.table_of(value);
@@ -268,6 +228,55 @@ impl Fixpoint<'_> {
         !targets.is_empty()
     }
 
+    /// The table that `value` is an entry of, and the bound on its index.
+    fn table_use(&mut self, value: Value) -> Option<(TableUse, Option<Bound>)> {
+        let (table, loads) = (self.machine.terms.table_of(value)?, self.machine.terms.table_loads.clone());
+        let mut slicer = Slicer { graph: &self.graph, snapshots: &self.snapshots, machine: &mut self.machine };
+        let bound = bound_of(&mut slicer, &loads, table.address);
+        let stride = bound.map_or_else(|| self.stride_of(table), |bound| bound.stride);
+        Some((TableUse { table, base: value.offset(), stride }, bound))
+    }
+
+    /// The entries that a check of the index allows, if they all make sense.
+    fn checked_entries(&mut self, table: TableUse, bound: Option<Bound>) -> Option<Vec<Address>> {
+        let targets = table.targets(self.program, bound.filter(|bound| bound.is_tight)?.last_index)?;
+        let makes_sense = |&to: &Address| self.program.is_callable(to) || to == self.function.end || table.is_hole(to);
+        (targets.iter().all(makes_sense) && !self.overruns(table, &targets))
+            .then(|| targets.into_iter().filter(|&target| !table.is_hole(target)).collect())
+    }
+
+    /// The entries of a table with no such check, and whether all are sure. Any others that are go straight into `jump`.
+    fn guessed_entries(&mut self, table: TableUse, last_index: Option<u64>, jump: &mut Jump) -> (Vec<Address>, bool) {
+        let (program, address) = (self.program, table.table.address);
+        let labelled =
+            program.may_be_assembly(self.function.address).then(|| self.labelled_entries(table, last_index)).flatten();
+        let is_whole = labelled.as_ref().is_some_and(|labelled| labelled.1);
+        let mut targets = labelled.map_or_else(|| self.infer_entries(table, last_index), |labelled| labelled.0);
+        let ways = self.facts.ways.entries.iter().filter(|way| way.0 == address && !is_whole);
+        targets.extend(ways.map(|way| way.1));
+        if !self.tables.guessed.contains(&table) {
+            self.tables.guessed.push(table);
+        }
+        // In assembly, only another table of the same function could pass for more of this one.
+        let is_alone =
+            self.machine.terms.table_loads.iter().all(|load| load.0 == address) && table.table.entry_size >= 4;
+        let is_sure = is_alone && program.image.producer_of(self.function.address) == Producer::Assembly;
+        // A neighbour's relative entry may lead to any instruction by chance, but not to one that needs it.
+        if is_sure && table.base != 0 {
+            let (own, first) = (self.sweep(&self.function.extent()), targets.first().filter(|_| !self.counts_bits()));
+            let is_needed = |to: &&Address| own.after_exits.contains(to) && !own.labels.contains(to);
+            let sure = targets.iter().filter(is_needed).chain(first.filter(|&&to| self.is_label(to)));
+            jump.targets.extend(sure.map(|&to| (to, true)));
+        }
+        (targets, is_whole || is_sure && table.base == 0)
+    }
+
+    /// Where a call can go whose target is the entry `value` of a table.
+    pub(super) fn called_entries(&mut self, value: Value) -> Option<Vec<Address>> {
+        let (table, bound) = self.table_use(value)?;
+        self.checked_entries(table, bound).or_else(|| self.entries_to_routines(table))
+    }
+
     /// The scale of the index in a load from `table`, and at least the size of an entry.
     fn stride_of(&self, table: Table) -> i64 {
         let sites = self.machine.terms.table_loads.iter().filter(|load| load.0 == table.address);
@@ -279,134 +288,5 @@ impl Fixpoint<'_> {
 
     pub(super) fn sweep(&mut self, extent: &Range<Address>) -> Rc<Sweep> {
         self.tables.sweeps.entry(extent.start).or_insert_with(|| Rc::new(Sweep::of(self.program, extent))).clone()
-    }
-
-    /// The entries of a table with no tight bound: those that lead to this function's instructions, up to the first
-    /// that does not, or to the start of other data.
-    fn infer_entries(&mut self, table: TableUse, last_index: Option<u64>) -> Vec<Address> {
-        let key = (table.table, table.base, last_index);
-        if let Some(known) = self.tables.inferred.get(&key) {
-            return known.clone();
-        }
-        // An index that counts bits, as from `tzcnt`, starts above zero, and the table's address is biased to match.
-        const MOST_SKIPPED: u64 = 32;
-        let is_valid = |this: &Self, index| {
-            table.target(this.program, index).is_some_and(|t| this.is_label(t) || t == this.function.end)
-        };
-        let is_biased = last_index.is_none() && self.counts_bits();
-        let is_hole = |this: &Self, index| {
-            table.target(this.program, index).is_some_and(|t| table.is_hole(t) || this.is_other_function(t))
-        };
-        let skips = |&index: &u64| is_biased || is_hole(self, index) && last_index.is_none_or(|last| index < last);
-        let first = (0..MOST_SKIPPED).find(|index| is_valid(self, *index) || !skips(index));
-        let Some(first) = first.filter(|&first| is_valid(self, first)) else { return Vec::new() };
-        let own = self.sweep(&self.function.extent());
-        // What follows a compiler's table is often another table, of functions. So a function counts only before a label.
-        let is_compiled = self.program.image.producer_of(self.function.address) == Producer::Compiler;
-        let (mut targets, mut sure) = (Vec::new(), 0);
-        for index in if is_biased && is_compiled { first } else { 0 }
-            ..=last_index.unwrap_or(u64::MAX).min(TableUse::MOST_ENTRIES)
-        {
-            let Some(target) = table.target(self.program, index) else { break };
-            let slot = table.slot(index);
-            let starts_other_data = own.references.contains(&slot) || !self.program.image.symbols_at(slot).is_empty();
-            if index > first && (starts_other_data || self.starts_foreign_table(table, index)) {
-                break;
-            } else if !is_valid(self, index) {
-                // A relative entry of the next table may lead to a function by chance.
-                if is_hole(self, index) && (table.base == 0 || !is_compiled) {
-                    targets.extend(Some(target).filter(|&target| !table.is_hole(target)));
-                } else if index > first {
-                    break;
-                }
-            } else if target != self.function.end {
-                if !self.sweep(&self.region(target)).starts.contains(&target) && index > first {
-                    break;
-                }
-                targets.push(target);
-                sure = targets.len();
-            } else if !is_compiled && self.is_other_function(target) {
-                targets.push(target);
-            }
-        }
-        if is_compiled {
-            targets.truncate(sure);
-        } else if table.table.entry_size >= 4 {
-            targets.extend(self.entries_before(table, &own));
-        }
-        if table.table.entry_size < 4 {
-            trim_narrow_entries(&mut targets, &own);
-        }
-        self.tables.inferred.insert(key, targets.clone());
-        targets
-    }
-
-    /// The entries for negative indexes: those before the table's address that lead to labels, unless they are another's.
-    fn entries_before(&self, table: TableUse, own: &Sweep) -> Vec<Address> {
-        let mut targets = Vec::new();
-        for index in (1..TableUse::MOST_ENTRIES).map(u64::wrapping_neg) {
-            let target = table
-                .target(self.program, index)
-                .filter(|&it| own.starts.contains(&it) || table.is_hole(it) || self.is_other_function(it));
-            let Some(target) =
-                target.filter(|_| self.program.image.symbols_at(table.slot(index.wrapping_add(1))).is_empty())
-            else {
-                break;
-            };
-            if own.references.contains(&table.slot(index)) {
-                return Vec::new();
-            }
-            targets.extend(Some(target).filter(|&it| !table.is_hole(it)));
-        }
-        // What lies further back and leads to no label is other data.
-        targets.truncate(targets.iter().rposition(|target| own.starts.contains(target)).map_or(0, |last| last + 1));
-        targets
-    }
-
-    fn is_other_function(&self, target: Address) -> bool {
-        self.program.image.import_at(target).is_some()
-            || self
-                .program
-                .functions
-                .starting_at(target)
-                .is_some_and(|it| !it.is_part && it.address != self.function.address)
-    }
-
-    /// Whether the function computes something that the lifter does not model before it jumps through a table.
-    fn counts_bits(&self) -> bool {
-        let mut instructions = self.graph.all_instructions();
-        instructions.any(|decoded| {
-            decoded.instruction.flow == Flow::Next
-                && matches!(self.graph.effects(decoded).last(), Some(Effect::Clobber(register)) if register.is_general())
-        })
-    }
-
-    /// Whether a check allows more entries than the table has. It is then the source's own, before a switch with no default.
-    fn overruns(&mut self, table: TableUse, targets: &[Address]) -> bool {
-        targets.iter().any(|&target| target > self.function.end && !self.is_label(target))
-            && (1..targets.len() as u64).any(|index| self.starts_foreign_table(table, index))
-    }
-
-    /// Whether a later function uses the entry at `index` as the start of its own table of relative entries.
-    fn starts_foreign_table(&mut self, table: TableUse, index: u64) -> bool {
-        let (slot, target) = (table.slot(index), table.rebased_target(self.program, index));
-        let other =
-            target.filter(|&target| target >= self.function.end).and_then(|t| self.program.functions.containing(t));
-        other.is_some_and(|other| self.sweep(&other.extent()).references.contains(&slot))
-    }
-}
-
-/// Nearly any byte leads to some instruction. So a table of narrow entries ends at the first that leads to no label,
-/// unless a later one leads to code that nothing else reaches.
-fn trim_narrow_entries(targets: &mut Vec<Address>, sweep: &Sweep) {
-    const LOOKAHEAD: usize = 8;
-    let is_label = |target: &Address| sweep.labels.contains(target) || sweep.cut_off.contains(target);
-    let is_needed = |index: usize| {
-        let target = &targets[index];
-        sweep.cut_off.contains(target) && !sweep.labels.contains(target) && !targets[..index].contains(target)
-    };
-    let ends_here = |index: usize| !is_label(&targets[index]) && !(index..targets.len()).take(LOOKAHEAD).any(is_needed);
-    if let Some(end) = (1..targets.len()).find(|&index| ends_here(index)) {
-        targets.truncate(end);
     }
 }

@@ -1,38 +1,16 @@
 //! Where control goes at the end of a block: branches, calls, tail calls and returns.
 
-use super::RETURN_ADDRESS_CARRIER;
 use super::exit::{Call, ComesBack, Exit, GapReason};
 use super::fixpoint::Fixpoint;
 use super::graph::{Decoded, EdgeKind, Tail};
 use crate::analysis::callee::Callee;
-use crate::analysis::decide::{self, Destination};
-use crate::analysis::domain::{Access, Machine, State, Value, ValueKind};
+use crate::analysis::decide::Destination;
+use crate::analysis::domain::{Machine, State, Value, ValueKind};
 use crate::base::CodeAddress;
 use crate::isa::{Condition, Effect, Flow, Link, Operand, Operation, StateChange};
 use crate::system::Helper;
 
 impl Machine<'_> {
-    /// Turns the state at a call into the state once it has returned.
-    #[inline]
-    pub fn finish_call(&mut self, state: &mut State, decoded: &Decoded, call: &Call, touch: &mut impl FnMut(Access)) {
-        let return_address = Value::constant(decoded.end().0 as i64);
-        let link = decoded.instruction.flow.link().unwrap_or(self.roles.link);
-        if let Some(Helper::Effects(effects)) = call.callee.helper.as_deref() {
-            state.set(RETURN_ADDRESS_CARRIER, return_address);
-            if let Link::Register(link) = link {
-                state.set(link, return_address);
-            }
-            return effects.iter().for_each(|effect| self.apply(state, effect, decoded.address, touch));
-        }
-        let sp = self.sp(state);
-        state.forget(call.callee.clobbers);
-        match link {
-            Link::Register(link) => state.set(link, Value::UNKNOWN),
-            Link::Stack => state.set(self.roles.stack_pointer, sp.plus(call.popped.into())),
-        }
-        state.erase_below(sp);
-    }
-
     /// Whether sp and the return address are as they were at the entry, so that another function can take over.
     pub fn is_unwound(&self, state: &State) -> bool {
         self.sp(state) == State::entry_sp(self.roles) && state.return_address(self.roles) == Value::RETURN_ADDRESS
@@ -62,7 +40,11 @@ impl Fixpoint<'_> {
             Flow::Jump(target) => self.jump(tail, last.next().jump_to(target), EdgeKind::Taken, state),
             Flow::JumpTo(register) => self.jump_to(tail, state.get(register), state),
             Flow::Call { target, .. } if !self.program.image.may_call(target) => Exit::Gap(GapReason::OutsideCode),
-            Flow::Call { target, .. } => self.call(tail, &last, Value::constant(target.0 as i64), state),
+            Flow::Call { target, .. } => {
+                let thunk =
+                    self.program.inline_thunk(last.address, target).and_then(|it| self.through_thunk(tail, &it, state));
+                thunk.unwrap_or_else(|| self.call(tail, &last, Value::constant(target.0 as i64), state))
+            }
             Flow::CallTo { target: register, .. }
                 if state.get(register) == Value::RETURN_ADDRESS && self.machine.roles.link != Link::Stack =>
             {
@@ -97,6 +79,18 @@ impl Fixpoint<'_> {
             }
             Flow::Leave => Exit::Far,
         }
+    }
+
+    /// Leaves as a thunk does that stands for a jump or a return.
+    fn through_thunk(&mut self, tail: Tail, thunk: &Helper, state: &State) -> Option<Exit> {
+        let (roles, sp) = (self.machine.roles, self.machine.sp(state));
+        let exit = match *thunk {
+            Helper::GoesTo(register) => self.jump_to(tail, state.get(register), state),
+            Helper::Returns => self.returning(state.return_address(roles), sp.plus(roles.pushed_by_call().into())),
+            Helper::Effects(_) => return None,
+        };
+        self.note_thunk(state, 1);
+        Some(exit)
     }
 
     fn returning(&self, to: Value, sp: Value) -> Exit {
@@ -155,26 +149,23 @@ impl Fixpoint<'_> {
             return Exit::Gap(GapReason::OutsideCode);
         }
         let destination = match program.destination(target) {
-            Destination::Nameless if self.facts.parts.contains(&target) => Destination::Part,
+            // Assembly may start an unwind record anywhere, and so fall into it.
+            Destination::Nameless if kind == EdgeKind::Next || self.facts.parts.contains(&target) => Destination::Part,
             destination => destination,
         };
         if destination == Destination::EmptyPart || self.facts.dead_ends.contains(&target) {
             return Exit::Within;
         }
         if program.is_entry(target) {
-            let callee = program.callee_at_depth(target, self.depth);
-            match callee.helper.as_deref() {
-                Some(&Helper::GoesTo(register)) => return self.jump_to(tail, state.get(register), state),
-                Some(Helper::Returns) => {
-                    let (roles, sp) = (self.machine.roles, self.machine.sp(state));
-                    return self.returning(state.return_address(roles), sp.plus(roles.pushed_by_call().into()));
-                }
-                _ => {}
+            if let Some(exit) = program.callee(target).helper.and_then(|it| self.through_thunk(tail, &it, state)) {
+                return exit;
             }
             if destination
                 .is_tail_call(self.machine.is_unwound(state), || state.keeps(self.machine.convention.preserved))
             {
-                return self.tail_call(Value::constant(target.0 as i64), callee, state);
+                let target = Value::constant(target.0 as i64);
+                let callee = self.callee_of(target, state, true);
+                return self.tail_call(target, callee, state);
             }
         }
         if self.runs_off_the_end(tail, target, state) {
@@ -226,69 +217,5 @@ impl Fixpoint<'_> {
                 effects.find(|effect| effect.written() == Some(register)),
                 Some(Effect::Set { operation: Operation::Add | Operation::Subtract, .. })
             )
-    }
-
-    fn call(&mut self, tail: Tail, last: &Decoded, mut target: Value, state: &mut State) -> Exit {
-        let program = self.program;
-        let summary = |target: Value| match target.as_address() {
-            Some(address) => program.callee_at_depth(address, self.depth),
-            None => program.conventional(program.convention, None),
-        };
-        // On a second visit the callee is at hand.
-        let mut callee = match &self.graph.block(last.block()).exit {
-            Exit::Call(earlier) if earlier.target == target => earlier.callee.clone(),
-            // A call to the function's own next instruction only sets the link register.
-            _ if target.as_address() == Some(last.end())
-                && program.roles.link != Link::Stack
-                && program.functions.starting_at(last.end()).is_none()
-                && self.function.is_sized
-                && self.function.extent().contains(&last.end()) =>
-            {
-                Callee { helper: Some(Helper::Effects(Vec::new()).into()), ..summary(Value::UNKNOWN) }
-            }
-            _ => summary(target),
-        };
-        if let Some(&Helper::GoesTo(register)) = callee.helper.as_deref() {
-            target = state.get(register);
-            callee = summary(target);
-        }
-        // A pointer that waited in a local variable may have been replaced since.
-        if target.is_presumed() && callee.source.is_in_image() {
-            callee = Callee { returns: callee.returns, pops: callee.pops, ..summary(Value::UNKNOWN) };
-        }
-
-        let (resumption, region) = (self.resumption(last.end()), self.region(last.address));
-        let comes_back = if !callee.returns && !self.facts.ways.calls.contains(&last.address) {
-            ComesBack::No
-        } else if !self.facts.dead_calls.is_empty() && self.facts.dead_calls.contains(&last.address) {
-            ComesBack::Contradicted
-        } else if resumption.is_some()
-            || callee.helper.is_some()
-            || decide::comes_back(&mut self.code, true, last.next(), region)
-        {
-            ComesBack::Yes
-        } else {
-            ComesBack::No
-        };
-        let popped = callee.pops.or_else(|| self.facts.pops.get(&last.address).copied()).unwrap_or(0);
-        let mut call = Call { target, callee, sp: self.machine.sp(state), popped, comes_back };
-        self.machine.finish_call(state, last, &call, &mut |_| {});
-        self.usage.note_sp(self.machine.sp(state));
-        if comes_back == ComesBack::Yes {
-            let refused = self.refused.len();
-            self.fall_through(tail, last, EdgeKind::AfterCall, state);
-            if self.refused.len() > refused {
-                call.comes_back = ComesBack::Contradicted;
-            }
-        }
-        for nth in 0.. {
-            let Some((pad, popped)) = self.code.landing_pad(last.end().offset(-1), nth) else { break };
-            if program.cannot_throw(&call.callee) {
-                break;
-            }
-            state.set(program.roles.stack_pointer, call.sp.plus(i64::from(popped.0 as u16)));
-            self.enter(tail, pad, EdgeKind::LandingPad { popped: u32::from(popped.0 as u16) }, state);
-        }
-        Exit::Call(call)
     }
 }

@@ -27,12 +27,18 @@ pub(super) struct Usage {
     sp: Lowest,
     /// Among the stores below sp.
     stores: Lowest,
+    /// Among the addresses that a retpoline pushes, and pops at once.
+    thunks: Lowest,
 }
 
 impl Usage {
     #[inline]
     pub fn note_sp(&mut self, sp: Value) {
         self.sp.note(sp);
+    }
+
+    pub fn note_thunk(&mut self, sp: Value) {
+        self.thunks.note(sp);
     }
 
     #[inline]
@@ -61,6 +67,13 @@ impl Fixpoint<'_> {
         let is_dynamic = |&sp: &Value| terms.position(sp).is_some_and(|at| at.base_kind == BaseKind::Dynamic);
         let (frame, used) = (deepest(&self.usage.sp).unsigned_abs(), deepest(&self.usage.stores).unsigned_abs());
         (ByteSize(frame), self.usage.sp.0.iter().any(is_dynamic), ByteSize(used.saturating_sub(frame)))
+    }
+
+    /// How far below a frame of this size its thunks reach.
+    pub(super) fn below_thunks(&self, frame: ByteSize) -> ByteSize {
+        let deepest =
+            self.usage.thunks.0.iter().filter_map(|&sp| self.machine.terms.position(sp)).map(|at| at.offset.0).min();
+        ByteSize(deepest.unwrap_or(0).min(0).unsigned_abs().saturating_sub(frame.0))
     }
 
     /// The whole red zone, if a leaf stores through an index, or through a pointer that may have come from its frame.

@@ -35,6 +35,7 @@ impl Skimmer<'_> {
             Flow::Jump(target) => Ok(self.stays(site, target, path)?.then_some(target)),
             Flow::Call { target, link, .. } => {
                 usual(link == self.program.roles.link && target != next && self.program.image.may_call(target))?;
+                usual(self.program.inline_thunk(site, target).is_none())?;
                 self.call(site..next, region, Some(target), path)
             }
             Flow::CallTo { target: register, .. } if path.get(register) < Held::TRACEABLE => {

@@ -1,11 +1,12 @@
 //! The exceptions that are about a whole function.
 
-use crate::base::{Address, Register};
+use crate::analysis::GapReason;
+use crate::base::Address;
 use crate::check::{Contract, Doubt, DoubtReason, Finding, Rule, Subject, rules};
-use crate::image::SymbolKind;
+use crate::image::{Symbol, SymbolKind};
 
 /// Takes out the findings that are `doubted`, if there are any and `place` finds the cause.
-fn withdraw(
+pub(super) fn withdraw(
     findings: &mut Vec<Finding>,
     doubted: impl Fn(&Finding) -> bool,
     place: impl FnOnce() -> Option<Address>,
@@ -61,35 +62,17 @@ pub fn callers_restore_sp(subject: &Subject, findings: &mut Vec<Finding>) -> Opt
     )
 }
 
-/// Without a name, nothing is owed for sure. With one, all but the preserved registers is.
-pub fn private_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
-    let (convention, entry, is_nameless) =
-        (subject.convention, subject.function.address, subject.function.binding.is_none());
-    let breaks = |rule| findings.iter().any(|finding| finding.rule == rule);
-    let is_no_argument = |register: Register| {
-        convention.preserved.contains(register)
-            || register.is_general()
-                && !subject.is_argument_register(register)
-                && convention.hidden_arguments.first() != Some(&register)
+/// Assembly exports data from its code sections, under symbols that have no type.
+pub fn may_be_data(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let (image, entry) = (subject.image, subject.function.address);
+    let is_garbled = || {
+        subject.analysis.gaps.iter().any(|gap| matches!(gap.reason, GapReason::Undecodable | GapReason::OutsideCode))
     };
-    let is_private = match subject.contract {
-        Contract::Unknown => true,
-        // Apple's linker lists assembly's labels as functions, so a jump to one looks like a tail call.
-        Contract::Private { is_called: false, .. } if is_nameless && subject.image.table_leaves_out(entry) => true,
-        Contract::Private { .. } => {
-            is_nameless && breaks(Rule::StaleRegister) && subject.calls_through_pointer() && !subject.has_record(entry)
-        }
-        Contract::Shared { .. } => {
-            breaks(Rule::ClobberedRegister) && subject.inputs().possible.iter().any(is_no_argument)
-        }
-        _ => false,
+    let is_typed = |symbol: &Symbol| symbol.kind == SymbolKind::Function;
+    let is_data = || {
+        matches!(subject.contract, Contract::Public | Contract::Shared { is_used: false, .. })
+            && !image.symbols_at(entry).iter().any(is_typed)
+            && is_garbled()
     };
-    let reason = "it seems to keep a private convention, and not all its callers are known";
-    withdraw(findings, |it| is_nameless || it.rule == Rule::ClobberedRegister, || is_private.then_some(entry), reason)
-}
-
-/// A language's runtime, such as a JavaScript engine, links in code from its own generator.
-pub fn generated_code(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
-    let entry = || (subject.contract == Contract::Generated).then_some(subject.function.address);
-    withdraw(findings, |_| true, entry, "it seems to be generated code, with a convention of its own")
+    withdraw(findings, |_| true, || is_data().then_some(entry), "its symbol has no type, and it seems to be data")
 }

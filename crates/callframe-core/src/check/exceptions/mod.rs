@@ -2,6 +2,7 @@
 //!
 //! They apply in the order of the table, and a test fails if one has no fixture.
 
+mod conventions;
 mod functions;
 mod paths;
 
@@ -40,6 +41,8 @@ pub const EXCEPTIONS: &[Exception] = {
         of("call-may-not-return", FeasiblePath, Path(paths::call_may_not_return)),
         of("unproven-edge", FeasiblePath, Path(paths::unproven_edge)),
         of("guessed-pops", FollowedValue, Path(paths::guessed_pops)),
+        of("jump-into-shared-code", KnownContract, Path(paths::jump_into_shared_code)),
+        of("loops-may-balance", FeasiblePath, Path(paths::loops_may_balance)),
         of("unrolled-overrun", FeasiblePath, Path(paths::unrolled_overrun)),
         of("store-may-miss", FollowedValue, Path(paths::store_may_miss)),
         of("loop-releases-allocation", FollowedValue, Path(paths::loop_releases_allocation)),
@@ -54,8 +57,12 @@ pub const EXCEPTIONS: &[Exception] = {
         of("entered-with-a-frame", KnownContract, Function(functions::entered_with_a_frame)),
         of("kernel-code", KnownContract, Function(functions::kernel_code)),
         of("callers-restore-sp", KnownContract, Function(functions::callers_restore_sp)),
-        of("private-convention", KnownContract, Function(functions::private_convention)),
-        of("generated-code", KnownContract, Function(functions::generated_code)),
+        of("other-convention", KnownContract, Function(conventions::other_convention)),
+        of("callee-may-keep-more", KnownContract, Function(conventions::callee_may_keep_more)),
+        of("pointer-may-lead-to-a-helper", FollowedValue, Function(conventions::pointer_may_lead_to_a_helper)),
+        of("may-be-data", KnownContract, Function(functions::may_be_data)),
+        of("private-convention", KnownContract, Function(conventions::private_convention)),
+        of("generated-code", KnownContract, Function(conventions::generated_code)),
     ]
 };
 
@@ -68,7 +75,7 @@ pub(super) fn excuse(path: &WitnessPath) -> Option<Doubt> {
 }
 
 pub(super) fn apply(subject: &Subject, findings: &mut Vec<Finding>, doubts: &mut Vec<Doubt>) {
-    for exception in EXCEPTIONS.iter().filter(|_| subject.producer != crate::image::Producer::Go) {
+    for exception in EXCEPTIONS.iter().filter(|_| subject.producer != crate::image::Producer::Managed) {
         let Test::Function(test) = exception.test else { continue };
         doubts.extend(test(subject, findings).map(|doubt| Doubt { exception: Some(exception.name), ..doubt }));
     }

@@ -1,6 +1,6 @@
 //! The exceptions that are about one faulty path.
 
-use crate::analysis::{AnchorKind, Value};
+use crate::analysis::{AnchorKind, CalleeSource, Exit, Value};
 use crate::check::facts::dataflow::is_proven;
 use crate::check::paths::{Fault, WitnessPath, WitnessStep};
 use crate::check::{CALLEE_DEPTH, Doubt, DoubtReason};
@@ -31,6 +31,30 @@ pub fn guessed_pops(path: &WitnessPath) -> Option<Doubt> {
         && path.steps.iter().any(|step| step.call.is_some());
     let rests_on_sp = !matches!(path.fault, Fault::Direction | Fault::Control(_));
     doubt_if(path, is_guessed && rests_on_sp, "what its callees pop, or whether they return, is not certain")
+}
+
+/// Assembly ends a function in the code of another file's, which takes the frame down.
+pub fn jump_into_shared_code(path: &WitnessPath) -> Option<Doubt> {
+    let Exit::TailCall(call) = path.exit else { return None };
+    let is_label = path.subject.callee_symbol(call).is_some_and(|name| name.contains('.') && !name.starts_with('?'));
+    let holds = match call.callee.source {
+        CalleeSource::Unseen => is_label,
+        CalleeSource::Linked => is_label || call.callee.is_open() && !path.subject.is_surely_compiled(),
+        CalleeSource::InImage => false,
+    };
+    doubt_if(path, holds, "it goes on in the code of another file, with its own frame")
+}
+
+/// One loop pushes what another pops, as when the digits of a number are turned round.
+pub fn loops_may_balance(path: &WitnessPath) -> Option<Doubt> {
+    let drifts = |sign: i64| {
+        path.subject.analysis.terms.anchors().any(|(id, anchor)| {
+            let moves = |sp: &Value| sp.anchor() == Some(id) && sp.offset().signum() == sign;
+            matches!(&anchor.kind, AnchorKind::Merged { incoming, .. } if incoming.iter().any(moves))
+        })
+    };
+    let holds = matches!(path.fault, Fault::Drift { .. } | Fault::Unbalanced { .. }) && drifts(-1) && drifts(1);
+    doubt_if(path, holds, "one loop lowers sp and another raises it, and their turns are not counted")
 }
 
 /// A compiler unrolls a loop beyond the end of its array, for counts that the program never has.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::analysis::{Access, Call, State, Value};
+use crate::analysis::{Access, Call, Definition, State, Value};
 use crate::base::{Address, Register};
 use crate::check::facts::dataflow::Fact;
 use crate::check::{InstructionFacts, Site, Subject};
@@ -220,8 +220,13 @@ impl Subject<'_> {
         if size == 0 || !self.keeps_own_convention(call) {
             return 0;
         }
-        let private = self.files.definition(self.unit, &call.callee).filter(|&it| !self.files.is_global(it));
-        private.map_or(size, |definition| self.files.inputs(definition).home_area_taken)
+        let is_helper = |it: Definition| {
+            !self.files.is_global(it)
+                || self.files.program(it.unit).analysed_callee(it.address).particulars.is_some_and(|it| it.is_private)
+        };
+        let taken =
+            |(definition, _)| if is_helper(definition) { self.files.inputs(definition).home_area_taken } else { size };
+        self.files.visits(self.unit, &call.callee).into_iter().map(taken).max().unwrap_or(size)
     }
 
     fn keeps_own_convention(&self, call: &Call) -> bool {

@@ -11,7 +11,7 @@ impl Subject<'_> {
     pub fn doubtful_pops(&self) -> impl Iterator<Item = Doubt> {
         let is_doubtful = |site: &Site| {
             let callee = &site.call.callee;
-            let convention = callee.address.map_or(self.convention, |address| self.program.convention_at(address));
+            let convention = self.convention_of(site.call);
             // One word may be the address of a result.
             callee.pops.is_none()
                 && i64::from(site.call.popped) > self.word

@@ -108,7 +108,7 @@ pub fn at_worst(subject: &Subject, call: &Call) -> RegisterSet {
     if call.callee.helper.is_some() {
         RegisterSet::EMPTY
     } else {
-        call.callee.clobbers - results - subject.program.convention().preserved
+        call.callee.clobbers - results - convention.preserved
     }
 }
 

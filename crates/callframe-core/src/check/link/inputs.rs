@@ -1,8 +1,8 @@
 //! What a function takes from its caller: the registers and stack slots that it reads before it writes them.
 
 use super::{Definition, LinkedFiles};
-use crate::analysis::{BlockId, Exit, State, Value, ValueKind};
-use crate::base::{Bank, Register, RegisterSet};
+use crate::analysis::{BlockId, Exit, Value};
+use crate::base::{Register, RegisterSet};
 use crate::check::Subject;
 use crate::check::facts::dataflow::Fact;
 use crate::isa::{Effect, Operand, Operation};
@@ -39,7 +39,9 @@ impl Fact for Unwritten {
 
 impl LinkedFiles<'_> {
     pub fn inputs(&self, definition: Definition) -> Inputs {
-        self.inputs.get(definition, || self.study(definition, |subject| subject.inputs()).unwrap_or_default())
+        self.inputs.get(definition, || {
+            self.study(&(definition, Default::default()), |subject| subject.inputs()).unwrap_or_default()
+        })
     }
 }
 
@@ -70,7 +72,7 @@ impl Subject<'_> {
             let (mut state, is_certain) = (self.analysis.entry_state(block), unavoidable.contains(&block));
             for facts in self.facts_in(block) {
                 for effect in facts.effects {
-                    let (entries, mut access) = (used_entries(effect, &state), None);
+                    let (entries, mut access) = (state.entries_used_by(effect), None);
                     let stored = if let Effect::Store { value: Operand::Register(from), .. } = effect {
                         state.get(*from).as_entry()
                     } else {
@@ -182,24 +184,5 @@ impl Subject<'_> {
                 _ => return blocks,
             }
         }
-    }
-}
-
-/// The registers whose entry values an effect computes with. To move one whole, or to store it, is not yet to use it.
-fn used_entries(effect: &Effect, state: &State) -> RegisterSet {
-    let entry = |register: Register| match state.get(register).kind() {
-        ValueKind::Entry(entry)
-            if matches!(entry.bank(), Bank::General(_) | Bank::Vector(_, crate::base::Part::Low)) =>
-        {
-            Some(entry)
-        }
-        _ => None,
-    };
-    match *effect {
-        Effect::Set { operation: Operation::Copy, bytes, .. } if bytes >= state.size_of(Value::UNKNOWN) => {
-            RegisterSet::EMPTY
-        }
-        Effect::Store { to, .. } => to.registers().filter_map(entry).collect(),
-        _ => effect.read().filter_map(entry).collect(),
     }
 }

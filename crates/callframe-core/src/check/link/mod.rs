@@ -3,31 +3,69 @@
 mod inputs;
 mod needs;
 mod opening;
+mod prototypes;
+
+use std::sync::OnceLock;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use {inputs::Inputs, needs::CALLEE_DEPTH};
 
 pub use crate::analysis::Definition;
 
-use super::{Contract, Subject};
-use crate::analysis::{Callee, CalleeSource, Definitions, Function, Program, Unit, link};
-use crate::base::{Memo, RegisterSet};
-use crate::image::Binding;
+use super::{Contract, Settings, Subject};
+use crate::abi::types::Prototype;
+use crate::analysis::{Callee, CalleeSource, Definitions, Entrance, Function, Given, Program, Unit, link};
+use crate::base::{Address, Memo, RegisterSet};
+use crate::image::{Binding, Producer};
+
+/// A function as one call enters it.
+pub type Visit = (Definition, Given);
 
 pub struct LinkedFiles<'a> {
+    pub settings: Settings<'a>,
     programs: Vec<Program<'a>>,
+    /// For each image, the functions that its data points at.
+    stored_pointers: Vec<OnceLock<FxHashSet<Address>>>,
+    /// The definitions that assembly in another file refers to.
+    used_by_assembly: FxHashSet<Definition>,
+    /// What callers' debug information declares.
+    prototypes: FxHashMap<Definition, Prototype>,
     definitions: Definitions<'a>,
     inputs: Memo<Definition, Inputs>,
     openings: Memo<Definition, opening::Opening>,
-    alignments: Memo<(Definition, u8), u16>,
+    alignments: Memo<(Visit, u8), u16>,
     /// What callees leave stale in a function, and what it writes itself.
-    damage: Memo<(Definition, u8), (RegisterSet, RegisterSet)>,
+    damage: Memo<(Visit, u8), (RegisterSet, RegisterSet)>,
 }
 
 impl<'a> LinkedFiles<'a> {
-    pub fn new(units: &'a [Unit<'a>]) -> Self {
+    pub fn new(units: &'a [Unit<'a>], settings: Settings<'a>) -> Self {
         let (programs, definitions) = link(units, |_, _| true);
         let (inputs, openings, alignments, damage) = Default::default();
-        Self { programs, definitions, inputs, openings, alignments, damage }
+        let (stored_pointers, mut used_by_assembly) = (vec![OnceLock::new(); units.len()], FxHashSet::default());
+        for image in units.iter().map(|unit| unit.image).filter(|_| !definitions.is_empty()) {
+            let first = image.sections().iter().find(|section| section.executable && !section.range.is_empty());
+            if first.is_some_and(|code| {
+                matches!(image.producer_of(code.range.start), Producer::Assembly | Producer::Either)
+            }) {
+                used_by_assembly
+                    .extend(image.imports().filter_map(|(_, it)| definitions.get(&(image.target(), &*it.name))));
+            }
+        }
+        let prototypes = prototypes::of_callers(&programs, &definitions, settings.debug);
+        Self {
+            settings,
+            programs,
+            stored_pointers,
+            used_by_assembly,
+            prototypes,
+            definitions,
+            inputs,
+            openings,
+            alignments,
+            damage,
+        }
     }
 
     pub fn program(&self, unit: usize) -> &Program<'a> {
@@ -46,6 +84,36 @@ impl<'a> LinkedFiles<'a> {
         }
     }
 
+    /// Each way in which a call in `unit` enters code. There are none if any is out of sight.
+    pub fn visits(&self, unit: usize, callee: &Callee) -> Vec<Visit> {
+        let visit =
+            |it: &Entrance| Some((self.definition(unit, &self.program(unit).callee(it.address))?, it.given.clone()));
+        match callee.entrances() {
+            [] => self.definition(unit, callee).map(|definition| (definition, Given::default())).into_iter().collect(),
+            several => several.iter().map(visit).collect::<Option<_>>().unwrap_or_default(),
+        }
+    }
+
+    pub fn is_used_by_assembly(&self, definition: Definition) -> bool {
+        self.used_by_assembly.contains(&definition)
+    }
+
+    /// Whether the data of its image points at the function.
+    pub fn is_in_a_table(&self, Definition { unit, address }: Definition) -> bool {
+        let (program, image) = (self.program(unit), self.program(unit).image());
+        // Unwind tables and debug information point at every function, and call none.
+        let is_data = |slot| {
+            image.section_at(slot).is_some_and(|it| {
+                !it.name.starts_with(".eh_frame") && !it.name.starts_with("__")
+                    || it.name.ends_with("const")
+                    || it.name.ends_with("data")
+            })
+        };
+        let pointers =
+            || image.pointers().filter(|&(slot, to)| program.may_be_code(to) && is_data(slot)).map(|it| it.1).collect();
+        self.stored_pointers[unit].get_or_init(pointers).contains(&address)
+    }
+
     fn function(&self, definition: Definition) -> Option<Function> {
         let program = self.program(definition.unit);
         program.functions().entered_at(program.image(), definition.address)
@@ -58,8 +126,13 @@ impl<'a> LinkedFiles<'a> {
     }
 
     /// What `read` makes of a function that is not the one under judgement.
-    fn study<T>(&self, definition: Definition, read: impl FnOnce(&Subject) -> T) -> Option<T> {
-        let analysis = self.program(definition.unit).analyse(self.function(definition)?);
+    fn study<T>(&self, (definition, given): &Visit, read: impl FnOnce(&Subject) -> T) -> Option<T> {
+        let (program, function) = (self.program(definition.unit), self.function(*definition)?);
+        let analysis = if program.may_be_assembly(function.address) {
+            program.analyse_given(function, given)
+        } else {
+            program.analyse(function)
+        };
         Some(read(&Subject::new(self, definition.unit, &analysis, Contract::Public)))
     }
 }

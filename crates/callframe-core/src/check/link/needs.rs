@@ -1,6 +1,6 @@
 //! What a callee in sight needs of sp's alignment, and which registers it really spoils.
 
-use super::LinkedFiles;
+use super::{LinkedFiles, Visit};
 use crate::analysis::{Call, Callee, Exit};
 use crate::base::RegisterSet;
 use crate::check::facts::dataflow::is_proven;
@@ -22,19 +22,24 @@ impl LinkedFiles<'_> {
 
     /// A bit for each misalignment that the callee is content with.
     fn tolerated(&self, unit: usize, callee: &Callee, depth: u8) -> u16 {
-        let Some(definition) = self.definition(unit, callee) else { return 1 };
-        let study = || self.study(definition, |subject| subject.tolerated(depth - 1)).unwrap_or(ANY);
-        let tolerated = if depth == 0 { ANY } else { self.alignments.get((definition, depth), study) };
-        // A function that suits no caller, or a public one that suits no proper caller, answers for that itself.
-        if tolerated == 0 || self.is_global(definition) { tolerated | 1 } else { tolerated }
+        let of_one = |visit: &Visit| {
+            let study = || self.study(visit, |subject| subject.tolerated(depth - 1)).unwrap_or(ANY);
+            let tolerated = if depth == 0 { ANY } else { self.alignments.get((visit.clone(), depth), study) };
+            // A function that suits no caller, or a public one that suits no proper caller, answers for that itself.
+            if tolerated == 0 || self.is_global(visit.0) { tolerated | 1 } else { tolerated }
+        };
+        self.visits(unit, callee).iter().map(of_one).reduce(|all, one| all & one).unwrap_or(1)
     }
 
     /// Whether some single path through a callee of `unit` changes a preserved register. Its summary says so already
     /// if a join has lost track of one.
     pub fn really_clobbers(&self, unit: usize, callee: &Callee, depth: u8) -> bool {
-        let Some(definition) = self.definition(unit, callee).filter(|_| callee.helper.is_none()) else { return true };
-        let Some(function) = self.function(definition) else { return false };
-        let analysis = self.program(definition.unit).analyse_thoroughly(function);
+        callee.helper.is_some() || self.visits(unit, callee).iter().all(|visit| self.has_clobbering_path(visit, depth))
+    }
+
+    fn has_clobbering_path(&self, (definition, given): &Visit, depth: u8) -> bool {
+        let Some(function) = self.function(*definition) else { return false };
+        let analysis = self.program(definition.unit).analyse_given(function, given);
         let subject = Subject::new(self, definition.unit, &analysis, Contract::Public);
         let is_real = |call: &Call| depth == 0 || self.really_clobbers(definition.unit, &call.callee, depth - 1);
         paths::search(&subject).witnesses.iter().any(|witness| {
@@ -55,43 +60,60 @@ impl LinkedFiles<'_> {
             };
             subject.analysis.calls().next().is_some() || subject.effects().any(|(_, effect)| turns(effect))
         };
-        self.definition(unit, callee).and_then(|definition| self.study(definition, minds)).unwrap_or(true)
+        self.visits(unit, callee).iter().any(|visit| self.study(visit, minds).unwrap_or(true))
     }
 
     /// The registers that a callee of `unit` may leave with nothing of use in them.
     pub fn spoiled(&self, unit: usize, callee: &Callee, depth: u8) -> RegisterSet {
-        let program = self.program(unit);
+        let (by_calls, by_writes) = self.damage(unit, callee, depth);
+        by_calls | by_writes
+    }
+
+    /// The same in two parts: what the calls that it makes spoil, and what it writes itself, which may be a further result.
+    pub fn damage(&self, unit: usize, callee: &Callee, depth: u8) -> (RegisterSet, RegisterSet) {
+        let (program, visits) = (self.program(unit), self.visits(unit, callee));
         let convention = callee.address.map_or(program.convention(), |address| program.convention_at(address));
-        let Some(definition) = self.definition(unit, callee) else {
-            return if callee.helper.is_some() || kernel::may_keep_any_register(program, callee) {
-                RegisterSet::EMPTY
-            } else {
-                callee.clobbers - convention.widest().results
-            };
-        };
-        if depth == 0 || callee.helper.is_some() {
-            return RegisterSet::EMPTY;
+        let scratch = callee.clobbers - convention.widest().results;
+        if callee.helper.is_some() || visits.is_empty() && kernel::may_keep_any_register(program, callee) {
+            return Default::default();
         }
+        let each =
+            visits.iter().map(|visit| if depth == 0 { Default::default() } else { self.damage_by(visit, unit, depth) });
+        let Some((by_calls, by_writes)) = each.reduce(|all, one| (all.0 & one.0, all.1 & one.1)) else {
+            return (scratch, RegisterSet::EMPTY);
+        };
+        let is_direct_to_another_file = !callee.source.is_in_image() && callee.address.is_some() && depth > 0;
+        let veneer = if is_direct_to_another_file { program.isa().roles().veneer_scratch } else { RegisterSet::EMPTY };
+        let scratch = scratch - convention.preserved;
+        ((by_calls | veneer) & scratch, by_writes & scratch)
+    }
+
+    fn damage_by(&self, visit: &Visit, caller: usize, depth: u8) -> (RegisterSet, RegisterSet) {
+        let (definition, program) = (visit.0, self.program(visit.0.unit));
         let study = |subject: &Subject| {
             let (spoiled, mut written) = (subject.stale_at_exits(depth - 1), RegisterSet::EMPTY);
+            let is_helper = || program.analysed_callee(definition.address).particulars.is_some_and(|it| it.is_private);
             // What a private function writes may be its result. What a public one writes is not.
-            if subject.function.binding == Some(Binding::Exported) {
+            if subject.function.binding == Some(Binding::Exported) && !is_helper() {
                 written = subject.effects().filter_map(|(_, effect)| effect.written()).collect();
             }
             if subject.analysis.returns_to_caller() { (spoiled, written) } else { Default::default() }
         };
-        let (spoiled, mut written) =
-            self.damage.get((definition, depth), || self.study(definition, study).unwrap_or_default());
-        // Within one file, assembly also uses a public function's arguments for further results.
-        if callee.source.is_in_image() && !written.is_empty() {
-            // And a compiler knows which registers its own function leaves alone.
-            let is_assembly = program.image().producer_of(definition.address) == Producer::Assembly;
-            written = if is_assembly { written - self.inputs(definition).possible } else { RegisterSet::EMPTY };
+        let (spoiled, written) =
+            self.damage.get((visit.clone(), depth), || self.study(visit, study).unwrap_or_default());
+        if written.is_empty() {
+            return (spoiled, written);
         }
-        let changed = self.program(definition.unit).analysed_callee(definition.address).clobbers;
-        let veneer =
-            if callee.source.is_in_image() { RegisterSet::EMPTY } else { program.isa().roles().veneer_scratch };
-        ((spoiled | written) & changed | veneer) - convention.widest().results - convention.preserved
+        let written = match program.image().producer_of(definition.address) {
+            _ if definition.unit != caller => written,
+            // Within one file, assembly also uses a public function's arguments for further results.
+            Producer::Assembly => {
+                written.iter().filter(|it| !self.inputs(definition).possible.contains(it.whole())).collect()
+            }
+            // A compiler knows which registers its own function leaves alone.
+            _ => RegisterSet::EMPTY,
+        };
+        (spoiled, written & program.analysed_callee(definition.address).clobbers)
     }
 }
 

@@ -48,6 +48,12 @@ fn may_come_back(path: &WitnessPath, register: Register) -> bool {
         && last.effects.contains(&Effect::Clobber(register))
         && !reads_own(last)
         && path.steps.iter().any(is_packed);
+    // Stored by an instruction that mixes several registers, and loaded by one that parts them.
+    let is_stored =
+        |step: &WitnessStep| step.effects.iter().any(|it| matches!(it, Effect::Store { value: Operand::Unknown, .. }));
+    let is_interleaved = loads
+        && last.effects.contains(&Effect::Clobber(register))
+        && path.steps.iter().any(|step| is_packed(step) && is_stored(step));
     // Changed in place, and then changed back.
     let operation = |step: &WitnessStep| {
         step.effects.iter().find_map(|effect| match *effect {
@@ -64,10 +70,33 @@ fn may_come_back(path: &WitnessPath, register: Register) -> bool {
         _ => false,
     };
     is_unknown
-        && (through_memory
+        && (is_interleaved
+            || restores_its_field(path, register, &writers)
+            || through_memory
             || through_register
             || is_swapped_twice(path, register)
             || (undoes && writers.len() >= 2 && writers.iter().all(|step| reads_own(step))))
+}
+
+/// Whether only one field of the register is ever written, such as bl, and the last write may undo the others.
+fn restores_its_field(path: &WitnessPath, register: Register, writers: &[&WitnessStep]) -> bool {
+    let field = |step: &&WitnessStep| {
+        step.effects.iter().find_map(|effect| match *effect {
+            Effect::Set { to, operation: field @ Operation::Insert { .. }, right, .. } if to == register => {
+                Some((field, right))
+            }
+            _ => None,
+        })
+    };
+    let Some((last, Operand::Register(_))) = writers.last().and_then(field) else { return false };
+    let saves = |step: &WitnessStep| {
+        step.before.get(register) == Value::entry(register)
+            && !step.writes(register)
+            && step.effects.iter().flat_map(Effect::read).any(|it| it == register)
+    };
+    writers.len() > 1
+        && writers.iter().all(|step| field(step).is_some_and(|it| it.0 == last))
+        && path.steps.iter().any(saves)
 }
 
 /// Whether three xors swap the register away, and the last that write it are three that swap it back.

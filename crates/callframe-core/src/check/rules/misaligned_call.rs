@@ -3,11 +3,14 @@
 use crate::check::{Doubt, DoubtReason, Finding, Rule, Site, Subject};
 
 pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
-    let alignment = subject.convention.stack_alignment.0;
+    let own = subject.convention.stack_alignment.0;
     let is_wrong = |site: &Site| {
-        let off = subject
-            .misalignment(site.call.sp, alignment)
-            .filter(|_| !site.is_tail && alignment > subject.word as u64)?;
+        let wanted = subject.convention_of(site.call).stack_alignment.0;
+        (!site.is_tail && wanted > subject.word as u64).then_some(())?;
+        // A caller that is promised less than its callee wants may be entered at the worst.
+        let is_short = own < wanted && site.call.sp.as_cfa_offset().is_some();
+        let off = subject.misalignment(site.call.sp, if is_short { own } else { wanted })?;
+        let off = if is_short && off == 0 { own as i64 } else { off };
         let is_content = off == 0
             || subject.is_exempt_from_alignment(site.call)
             || subject.files.tolerates(subject.unit, &site.call.callee, off);
@@ -19,6 +22,9 @@ pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     doubts.extend(unsure.map(|(site, _)| DoubtReason::MayPopResultPointer.at(site.address)));
     let mut wrong = wrong.into_iter();
     let (site, off) = wrong.next()?;
+    let convention = subject.convention_of(site.call);
+    let alignment = convention.stack_alignment.0;
+    let is_short = own < alignment && site.call.sp.as_cfa_offset().is_some();
     let (sp, more) = (subject.sp_name(), wrong.count());
     let message = format!("{} calls {} with {sp} misaligned", subject.name(), subject.callee_name(site.call));
     let others = match more {
@@ -32,14 +38,17 @@ pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     } else {
         String::new()
     };
-    let label = format!("{sp} is {off} bytes past a multiple of {alignment} here{others}");
+    let (verb, help) = match is_short {
+        true => {
+            ("may be", format!("its own convention aligns {sp} to only {own} bytes, so realign {sp} before the call"))
+        }
+        false => ("is", format!("lower {sp} by {off} more bytes before the call, and raise it by as many afterwards")),
+    };
+    let label = format!("{sp} {verb} {off} bytes past a multiple of {alignment} here{others}");
     let finding = Finding::new(Rule::MisalignedCall, site.address, message, label)
         .about([subject.roles.stack_pointer])
         .after(mover, format!("{sp} last moves here"))
-        .advise(
-            format!("{} requires {sp} to be a multiple of {alignment} at a call{entry}", subject.convention.name),
-            format!("lower {sp} by {off} more bytes before the call, and raise it by as many afterwards"),
-        );
+        .advise(format!("{} requires {sp} to be a multiple of {alignment} at a call{entry}", convention.name), help);
     Some(finding)
 }
 

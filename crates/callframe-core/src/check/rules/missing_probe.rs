@@ -14,7 +14,7 @@ impl Fact for Touched {
 }
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
-    let (analysis, page) = (subject.analysis, subject.image.system().guard_page?.0 as i64);
+    let (analysis, page) = (subject.analysis, subject.image.guard_page()?.0 as i64);
     // A loop or an index may probe in ways that are not followed.
     let has_own_probe = || analysis.terms.anchors().any(|(id, _)| analysis.terms.is_probe(id));
     if (analysis.frame_size.0 as i64) < page || has_own_probe() {

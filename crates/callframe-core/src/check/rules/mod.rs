@@ -9,30 +9,43 @@ mod fpu_state;
 mod misaligned_access;
 mod misaligned_base;
 mod misaligned_call;
+mod missing_landing_pad;
 mod missing_probe;
 mod missing_unwind;
+mod missing_vzeroupper;
+mod prototype_mismatch;
 mod reserved_register;
 mod return_address;
 mod return_signing;
 mod shadow_space;
 mod stale_register;
 mod unbalanced_stack;
+mod unset_read;
 mod unwind_mismatch;
 mod variadic_count;
 
 use super::facts::{exposure, staleness::Staleness};
 use super::paths::{self, Fault, WitnessPath};
-use super::{Contract, Doubt, DoubtReason, Finding, Judgement, Rule, Settings, Severity, Subject, exceptions};
-use crate::analysis::{EdgeKind, Exit, GapReason};
+use super::{Contract, Doubt, DoubtReason, Finding, Judgement, Rule, Severity, Subject, exceptions};
+use crate::analysis::{EdgeKind, Entrance, Exit, GapReason, SUMMARY_DEPTH};
 use crate::image::Producer;
 pub use unwind_mismatch::stray_branch;
 
-/// Judges a function under its contract, and says whether it may leave a preserved register changed.
-pub fn judge(subject: &Subject, settings: Settings) -> (Judgement, bool) {
+/// A function's judgement, and what follows from it for others.
+pub struct Ruling {
+    pub judgement: Judgement,
+    /// Whether it may leave a preserved register changed.
+    pub may_change_preserved: bool,
+    /// How it enters the assembly of its own image.
+    pub entrances: Vec<Entrance>,
+}
+
+/// Judges a function under its contract.
+pub fn judge(subject: &Subject) -> Ruling {
     let (address, contract) = (subject.function.address, subject.contract);
-    let (mut findings, mut doubts) = match subject.producer {
-        Producer::Go => (Vec::new(), vec![DoubtReason::Go.at(address)]),
-        _ => apply_rules(subject, settings),
+    let (mut findings, mut doubts) = match subject.image.managed_language(address) {
+        Some(language) => (Vec::new(), vec![DoubtReason::Managed(language).at(address)]),
+        None => apply_rules(subject),
     };
     let is_left_to_callers = |finding: &Finding| matches!(finding.rule, Rule::ClobberedRegister | Rule::DirectionFlag);
     let may_change_preserved = !doubts.is_empty() || findings.iter().any(is_left_to_callers);
@@ -49,14 +62,15 @@ pub fn judge(subject: &Subject, settings: Settings) -> (Judgement, bool) {
     let may_change_preserved = may_change_preserved || doubts.len() > count;
     match contract {
         Contract::Fragment { .. } => doubts.clear(),
-        Contract::ProcessEntry if subject.producer != Producer::Go => {
+        Contract::ProcessEntry if subject.producer != Producer::Managed => {
             doubts = vec![DoubtReason::EntryPoint.at(address)];
             findings.extend(return_address::from_process_entry(subject));
         }
         _ => {}
     }
     if let Some(finding) = passed_on.iter().find(|it| is_left_to_callers(it)) {
-        let is_carried = || (finding.registers - subject.program.analysed_callee(address).clobbers).is_empty();
+        let entrance = Entrance { address, given: subject.analysis.given.clone() };
+        let is_carried = || (finding.registers - subject.program.entered(&entrance, SUMMARY_DEPTH).clobbers).is_empty();
         if contract.is_pointed_at() {
             doubts.push(DoubtReason::PointedAt.at(finding.address));
         } else if matches!(contract, Contract::Private { .. }) && doubts.is_empty() && !is_carried() {
@@ -64,15 +78,38 @@ pub fn judge(subject: &Subject, settings: Settings) -> (Judgement, bool) {
         }
     }
     findings.sort_by_key(|finding| finding.address - address);
-    (Judgement { address, name: subject.program.name_at(address).into(), findings, doubts }, may_change_preserved)
+    let judgement = Judgement { address, name: subject.program.name_at(address).into(), findings, doubts };
+    Ruling { judgement, may_change_preserved, entrances: entrances(subject) }
 }
 
-fn apply_rules(subject: &Subject, settings: Settings) -> (Vec<Finding>, Vec<Doubt>) {
+fn entrances(subject: &Subject) -> Vec<Entrance> {
+    let mut all = Vec::new();
+    for callee in
+        subject.sites().map(|site| &site.call.callee).filter(|it| it.particulars.is_some() && it.source.is_in_image())
+    {
+        all.extend_from_slice(callee.entrances());
+        all.extend(
+            callee
+                .address
+                .filter(|_| callee.entrances().is_empty())
+                .map(|address| Entrance { address, given: Default::default() }),
+        );
+    }
+    all
+}
+
+fn apply_rules(subject: &Subject) -> (Vec<Finding>, Vec<Doubt>) {
     let (mut findings, mut doubts, outcome) = (Vec::new(), Vec::new(), paths::search(subject));
     let drifts = outcome.witnesses.iter().any(|witness| matches!(witness.fault, Fault::Drift { .. }));
     for witness in outcome.witnesses.iter().filter(|it| !(drifts && matches!(it.fault, Fault::Unbalanced { .. }))) {
         let Some(path) = WitnessPath::of(subject, witness) else { continue };
-        let ruling = exceptions::excuse(&path).map_or_else(|| rule_on(&path), Err);
+        let ruling = match (path.fault, subject.contract) {
+            // A helper's summary carries these to its callers, whether or not they are surely lost.
+            (&Fault::Clobbered(lost), Contract::Private { is_pointed_at: false, .. }) => {
+                Ok(clobbered_register::rule(&path, lost))
+            }
+            _ => exceptions::excuse(&path).map_or_else(|| rule_on(&path), Err),
+        };
         ruling.map_or_else(|doubt| doubts.push(doubt), |finding| findings.extend(finding));
     }
     doubts.extend(outcome.doubts.into_iter().chain(subject.doubtful_dead_ends()).chain(subject.doubtful_pops()));
@@ -90,7 +127,7 @@ fn apply_rules(subject: &Subject, settings: Settings) -> (Vec<Finding>, Vec<Doub
     findings.extend(misaligned_base::rule(subject));
     findings.extend(misaligned_access::rule(subject, &mut doubts));
     findings.extend(reserved_register::rule(subject));
-    findings.extend(settings.require_unwind.then(|| missing_unwind::rule(subject)).flatten());
+    findings.extend(subject.files.settings.require_unwind.then(|| missing_unwind::rule(subject)).flatten());
     let along_edges = apply_along_edges(subject, &mut doubts);
     let mut edges = subject.blocks.iter().flat_map(|&block| subject.graph.outgoing(block));
     if along_edges.iter().all(|it| it.severity != Severity::Error)
@@ -103,6 +140,13 @@ fn apply_rules(subject: &Subject, settings: Settings) -> (Vec<Finding>, Vec<Doub
         subject.follows_guesses.set(false);
     }
     findings.extend(along_edges);
+    findings.extend(missing_landing_pad::rule(subject));
+    findings.extend(missing_vzeroupper::rule(subject));
+    findings.extend(prototype_mismatch::rule(subject));
+    // Most errors make some later read look unset.
+    if findings.iter().all(|it| it.severity != Severity::Error) {
+        findings.extend(unset_read::rule(subject));
+    }
     drop_consequences(&mut findings);
     (findings, doubts)
 }

@@ -96,6 +96,9 @@ fn after_calls(subject: &Subject, staleness: &Staleness, doubts: &mut Vec<Doubt>
     let (mut findings, mut blamed) = (Vec::new(), FxHashSet::default());
     let mut reported = RegisterSet::EMPTY;
     for used in uses(subject, &Staleness::with(subject, &spoiled), &spoiled) {
+        if is_further_result(subject, &used, &spoiled) {
+            continue;
+        }
         let site = culprits(subject, &used, &spoiled).into_iter().next();
         if site.is_none()
             && is_assembly
@@ -111,6 +114,20 @@ fn after_calls(subject: &Subject, staleness: &Staleness, doubts: &mut Vec<Doubt>
         }
     }
     findings
+}
+
+/// Whether the callee in sight sets the register, and the function had nothing in it to lose.
+fn is_further_result(subject: &Subject, used: &Use, spoiled: Spoiled) -> bool {
+    let sets_it = |site: &Site| {
+        let is_held =
+            |origin: &Option<BlockId>| origin.is_some() || subject.convention.passing().contains(used.register);
+        subject.program.may_be_assembly(subject.function.address)
+            && !subject.files.damage(subject.unit, &site.call.callee, CALLEE_DEPTH).0.contains(used.register)
+            && subject.last_write(site.block, used.register).is_none()
+            && !origins(subject, site.block, used.register).iter().any(is_held)
+    };
+    let sites = spoilers(subject, used.block, used.register, spoiled);
+    !sites.is_empty() && sites.iter().all(sets_it)
 }
 
 /// What an effect does with a register.
@@ -269,7 +286,7 @@ fn origins(subject: &Subject, block: BlockId, register: Register) -> FxHashSet<O
 
 fn report(subject: &Subject, address: Address, register: Register, site: Site) -> Finding {
     let (convention, name, callee) =
-        (subject.convention, subject.register_name(register), subject.callee_name(site.call));
+        (subject.convention_of(site.call), subject.register_name(register), subject.callee_name(site.call));
     let is_half_kept = convention.preserved.contains(register.whole());
     let what = if is_half_kept { format!("the upper part of {name}") } else { name.into() };
     let earlier = subject.all_facts().take_while(|facts| facts.decoded.address != site.address);

@@ -38,7 +38,8 @@ impl RecordRows {
 }
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
-    subject.image.unwind_range_at(subject.function.address)?;
+    let starts = subject.analysis.parts.iter().map(|part| part.start).filter(|&start| start == subject.function.end);
+    starts.chain([subject.function.address]).find(|&start| subject.has_record(start))?;
     let columns = columns(subject);
     let (mut rows, mut base) = (RecordRows::default(), (DwarfRegister::NONE, None));
     let (mut at_call, mut elsewhere, mut previous) = (None, None, None);
@@ -147,7 +148,9 @@ pub fn stray_branch(subject: &Subject) -> Option<Address> {
 
 /// The preserved registers, with their numbers in the table.
 fn columns(subject: &Subject) -> Vec<(DwarfRegister, Register)> {
-    let whole = subject.convention.preserved.iter().filter(|register| register.whole() == *register);
+    let whole = (subject.convention.preserved - subject.analysis.given.registers())
+        .iter()
+        .filter(|register| register.whole() == *register);
     whole.filter_map(|register| Some((subject.program.isa().dwarf_number(register)?, register))).collect()
 }
 
@@ -186,8 +189,11 @@ fn test(
         return (!agrees).then_some(Falsehood::Cfa { register, said, real: held.as_cfa_offset().map(|at| -at.0) });
     }
     let link = if let Link::Register(link) = subject.roles.link { Some(link) } else { None };
-    let places =
-        columns.iter().map(|&(number, register)| (number, Some(register), Some(register), Value::entry(register)));
+    // MinGW numbers the return address as it does xmm15.
+    let places = columns
+        .iter()
+        .filter(|column| column.0 != row.return_column)
+        .map(|&(number, register)| (number, Some(register), Some(register), Value::entry(register)));
     places.chain([(row.return_column, None, link, Value::RETURN_ADDRESS)]).find_map(|(number, named, home, value)| {
         let real = || state.slot_holding(value).and_then(Value::as_cfa_offset).map(|at| at.0);
         let rule = match row.rule(number) {

@@ -1,11 +1,12 @@
 //! `variadic-count`: a System V AMD64 variadic function is called without a valid count in al.
 
 use crate::abi::convention::Variadic;
+use crate::analysis::CalleeSource;
 use crate::base::{Address, Register};
 use crate::check::facts::dataflow::Fact;
 use crate::check::facts::formats::conversions;
 use crate::check::{Finding, Rule, Site, Subject};
-use crate::image::Producer;
+use crate::image::{ImageKind, Producer};
 use crate::isa::{
     Condition, Effect, Flow,
     Operand::Constant,
@@ -50,7 +51,8 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
         subject.formatter(site.call).is_some()
             || reads_count(site)
             || subject.callee_symbol(site.call).is_some_and(|name| {
-                !site.call.callee.source.is_in_image()
+                site.call.callee.source == CalleeSource::Unseen
+                    && !(subject.producer == Producer::Compiler && subject.image.kind() == ImageKind::Object)
                     && matches!(name, "execl" | "execlp" | "execle" | "warn" | "warnx" | "err" | "errx" | "error")
             })
     };

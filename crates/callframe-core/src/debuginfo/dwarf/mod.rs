@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 use super::model::{RecordedSignature, SourceFunction, SourceLine};
 use super::outline::{RangeMap, SourceOutline};
 use super::{DebugFormat, Warnings, search};
-use crate::abi::types::DataModel;
+use crate::abi::types::{DataModel, Prototype};
 use crate::base::{Address, Memo};
 use crate::image::Image;
 use crate::isa::{self, Isa};
@@ -161,6 +161,17 @@ impl DebugFormat for Dwarf {
         let (offset, facts) = self.unit_at(address)?;
         let entry = self.function_entry(offset, &facts, address)?;
         self.read_entries(offset, &facts, |unit| Ok(Some(prototype::signature(&unit.entry(entry)?, model))))
+    }
+
+    fn declarations(&self, wanted: &dyn Fn(&str) -> bool, model: DataModel) -> Vec<Prototype> {
+        let offsets =
+            self.sections.dwarf().units().map_while(Result::ok).filter_map(|header| header.debug_info_offset());
+        let read = |offset| {
+            self.read_entries(offset, &self.units.get(offset, Arc::default), |unit| {
+                prototype::declared(unit, wanted, model)
+            })
+        };
+        offsets.flat_map(read).collect()
     }
 
     fn function_at(&self, address: Address) -> Option<Arc<SourceFunction>> {

@@ -4,18 +4,32 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use super::entry::{Attribute, Entry, EntryId};
+use super::entry::{Attribute, DwarfUnit, Entry, EntryId};
 use super::functions::language;
 use super::types::{TypeReader, is_alias, referent};
 use crate::abi::types::{
-    Body, ConventionAttributes, DataModel, Float, Kind, MAX_NESTING, MAX_SIZE, Parameter, Record, RecordField,
-    Signature, Spelling, Type, TypeExtent,
+    Body, ConventionAttributes, DataModel, Float, Kind, MAX_NESTING, MAX_SIZE, Parameter, Prototype, Record,
+    RecordField, Signature, Spelling, Type, TypeExtent,
 };
 use crate::debuginfo::model::{Language, RecordedSignature};
 use crate::debuginfo::types::{self as described, Shape};
 
 /// gcc's encoding for a complex integer.
 const COMPLEX_INTEGER: gimli::DwAte = gimli::DW_ATE_lo_user;
+
+/// The `wanted` functions that a unit declares at its top level, each under the name of its symbol.
+pub fn declared(unit: &DwarfUnit, wanted: &dyn Fn(&str) -> bool, model: DataModel) -> gimli::Result<Vec<Prototype>> {
+    let read = |entry: &Entry| {
+        (entry.tag() == gimli::DW_TAG_subprogram && entry.flag(gimli::DW_AT_declaration)).then_some(())?;
+        let name = entry
+            .string(gimli::DW_AT_linkage_name)
+            .or_else(|| entry.string(gimli::DW_AT_name))
+            .filter(|name| wanted(name))?;
+        (entry.flag(gimli::DW_AT_prototyped) || language(entry) == Language::Cxx).then_some(())?;
+        Some(Prototype { name, symbol: None, signature: signature(entry, model).signature?.into() })
+    };
+    Ok(unit.root()?.children().iter().filter_map(read).collect())
+}
 
 pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
     let language = language(function);
@@ -56,6 +70,12 @@ pub fn signature(function: &Entry, model: DataModel) -> RecordedSignature {
         Some(0xc0) => Some("vectorcall"),
         Some(0xc1) => Some("ms_abi"),
         Some(0xc2) => Some("sysv_abi"),
+        Some(0xc8) => Some("swiftcall"),
+        Some(0xc9) => Some("preserve_most"),
+        Some(0xca) => Some("preserve_all"),
+        Some(0xcb) => Some("regcall"),
+        Some(0xcd) => Some("preserve_none"),
+        Some(0xcf) => Some("swiftasynccall"),
         Some(_) => Some("a special convention"),
     };
     let producer = roots().filter_map(|root| root.string(gimli::DW_AT_producer)).last().unwrap_or_default();
@@ -120,6 +140,12 @@ impl PrototypeReader {
                 } else {
                     Kind::Array { element, count: *count }
                 }
+            }
+            // A Rust enumeration with data has no C layout, unless it is a pointer that may be null.
+            Shape::Record { .. } if entry.children().iter().any(|it| it.tag() == gimli::DW_TAG_variant_part) => {
+                let points = ["&", "extern", "unsafe extern", "core::ptr::non_null::", "alloc::boxed::"];
+                let inner = name.strip_prefix("Option<").filter(|_| size == Some(self.model.pointer_size().into()))?;
+                points.iter().any(|start| inner.starts_with(start)).then_some(Kind::Pointer)?
             }
             // gcc describes a transparent union without its members. It travels as the first, a pointer or an integer.
             Shape::Record { members, is_union: true, .. } if members.is_empty() && size? >= 4 => integer(size?, false)?,

@@ -214,15 +214,27 @@ pub struct Relocations {
     pub bytes: SharedBytes,
 }
 
+pub const ANDROID_REL: elf::SectionType = elf::SectionType(0x6000_0001);
+pub const ANDROID_RELA: elf::SectionType = elf::SectionType(0x6000_0002);
+pub const ANDROID_RELR: elf::SectionType = elf::SectionType(0x6fff_ff00);
+
 impl Relocations {
     pub fn is_table(kind: elf::SectionType) -> bool {
-        matches!(kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL)
+        matches!(kind, elf::SHT_REL | elf::SHT_RELA | elf::SHT_CREL | ANDROID_REL | ANDROID_RELA)
+    }
+
+    /// Whether a table of this type is a bitmap of the slots that the load address is added to.
+    pub fn is_bitmap(kind: elf::SectionType) -> bool {
+        matches!(kind, elf::SHT_RELR | ANDROID_RELR)
     }
 
     /// Visits each entry, and says whether it holds its addend. If not, the addend lies at the place.
     pub fn for_each(&self, mut visit: impl FnMut(Crel, bool)) {
         let bytes: &[u8] = &self.bytes;
         match (self.kind, self.machine.arch.word_size()) {
+            (kind @ (ANDROID_REL | ANDROID_RELA), word) => {
+                super::packed::for_each(bytes, word, |entry| visit(entry, kind == ANDROID_RELA));
+            }
             (elf::SHT_RELA, 8) => {
                 records::<elf::Rela64<LE>>(bytes).iter().for_each(|at| visit(Crel::from_rela(at, LE, false), true));
             }

@@ -3,7 +3,7 @@
 use object::read::elf::{Crel, RelrIterator};
 use object::{LittleEndian as LE, elf};
 
-use super::file::{ElfFile, RawSymbol, Relocations, Symbols};
+use super::file::{ANDROID_REL, ANDROID_RELA, ANDROID_RELR, ElfFile, RawSymbol, Relocations, Symbols};
 use super::machine::{ElfMachine, FILLS, Fill};
 use super::{add_symbols, import};
 use crate::base::bytes::unsigned;
@@ -96,7 +96,7 @@ fn sections_from_segments(file: &ElfFile, image: &Image) -> Result<Vec<Section>,
 }
 
 fn relocation_sections(file: &ElfFile) -> Vec<Relocations> {
-    let tables = file.sections.iter().filter(|at| Relocations::is_table(at.kind) || at.kind == elf::SHT_RELR);
+    let tables = file.sections.iter().filter(|at| Relocations::is_table(at.kind) || Relocations::is_bitmap(at.kind));
     let loaded = tables.filter(|table| table.has(elf::SHF_ALLOC));
     loaded
         .filter_map(|at| {
@@ -167,6 +167,9 @@ impl Dynamic {
             (elf::DT_REL, elf::DT_RELSZ, elf::SHT_REL),
             (elf::DT_RELR, elf::DT_RELRSZ, elf::SHT_RELR),
             (elf::DT_JMPREL, elf::DT_PLTRELSZ, of_stubs),
+            (elf::DynamicTag(0x6000_000f), elf::DynamicTag(0x6000_0010), ANDROID_REL),
+            (elf::DynamicTag(0x6000_0011), elf::DynamicTag(0x6000_0012), ANDROID_RELA),
+            (elf::DynamicTag(0x6fff_e000), elf::DynamicTag(0x6fff_e001), ANDROID_RELR),
         ];
         let table = |(start, size, kind)| {
             Some(Relocations { machine, kind, bytes: self.bytes(start, image)?.slice(0, self.value(size)?)? })
@@ -191,7 +194,7 @@ fn bind(machine: &ElfMachine, tables: &[Relocations], symbols: &Symbols, image: 
         })
     };
     for table in tables {
-        if table.kind == elf::SHT_RELR {
+        if Relocations::is_bitmap(table.kind) {
             slots.extend(packed_slots(table).into_iter().map(|slot| (slot, stored(image, slot))));
             continue;
         }

@@ -4,6 +4,8 @@ mod file;
 mod kernel;
 mod linked;
 mod machine;
+mod notes;
+mod packed;
 mod relocatable;
 
 use object::elf;
@@ -50,6 +52,7 @@ pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
         && file.sections.iter().any(|section| KERNEL_SECTIONS.contains(&&*section.name));
     let platform = if is_kernel { Platform::LinuxKernel } else { Platform::Linux };
     let mut image = Image::empty(data, Target { arch: file.machine.arch, platform }, kind);
+    notes::read(&file, &mut image);
     let debug_parts = debug_sections(&file, &mut image);
     match kind {
         ImageKind::Object => relocatable::read(&file, &debug_parts, &mut image)?,
@@ -65,12 +68,8 @@ pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
     Ok(image)
 }
 
-/// Registers the sections that are not loaded, and finds the links to other debug files. Gives a part for each section.
+/// Registers the sections that are not loaded, and finds the link to a debug file. Gives a part for each section.
 fn debug_sections(file: &ElfFile, image: &mut Image) -> Vec<Option<PartId>> {
-    let in_sections = file.sections.iter().filter(|at| at.kind == elf::SHT_NOTE).map(|at| file.section_bytes(at).ok());
-    let in_segments =
-        file.segments.iter().filter(|at| at.kind == elf::PT_NOTE).map(|at| file.data.slice(at.offset, at.file_size));
-    image.debug.build_id = in_sections.chain(in_segments).flatten().find_map(|notes| build_id(&notes));
     let mut register = |section: &SectionHeader| {
         let name = section.name.strip_prefix(".zdebug").map_or(section.name.clone(), |rest| format!(".debug{rest}"));
         if !(name.starts_with(".debug") || name.starts_with(".gnu_debug") || name == ".comment")
@@ -106,13 +105,6 @@ fn stored_section(file: &ElfFile, section: &SectionHeader) -> Option<StoredSecti
         return Some(StoredSection::plain(bytes));
     };
     Some(StoredSection { bytes: bytes.skip(header_size)?, codec: Some(codec), size, relocate: None })
-}
-
-fn build_id(notes: &[u8]) -> Option<Vec<u8>> {
-    let notes = object::read::elf::NoteIterator::<elf::FileHeader64<_>>::new(object::LittleEndian, 4, notes).ok()?;
-    let mut notes = notes.map_while(Result::ok);
-    let note = notes.find(|note| note.name() == b"GNU" && note.n_type(object::LittleEndian) == elf::NT_GNU_BUILD_ID)?;
-    Some(note.desc().to_vec())
 }
 
 /// A symbol's name up to its version suffix, and whether that suffix marks an old version.
@@ -160,6 +152,7 @@ fn add_symbols(
             mapping.push((address, mode));
             continue;
         }
+        image.unnamed_labels.extend(name.starts_with(b"..@").then_some(address));
         if name.is_empty() || name.starts_with(b".L") || name.starts_with(b"..@") {
             continue;
         }

@@ -70,6 +70,7 @@ pub(super) fn read(data: &SharedBytes) -> Result<Image, Error> {
         _ => ImageKind::Library,
     };
     let mut image = Image::empty(data, Target { arch, platform: Platform::Apple }, kind);
+    image.is_divisible = header.flags(LE).0 & macho::MH_SUBSECTIONS_VIA_SYMBOLS.0 != 0;
     let commands = header.load_commands(LE, bytes, 0)?.collect::<Result<Vec<_>, _>>()?;
     let mut file = MachFile { bytes, commands, ..MachFile::default() };
     for command in &file.commands {
@@ -129,7 +130,11 @@ impl MachFile<'_> {
             };
             let name = image.symbols.name_in(strings, raw.n_strx(LE), name);
             let weak = raw.n_desc(LE).0 & macho::N_WEAK_DEF.0 != 0;
-            image.symbols.list.push(Symbol { weak, ..Symbol::new(name, address, kind, binding) });
+            image.symbols.list.push(Symbol {
+                weak,
+                inner: raw.n_desc(LE).0 & macho::N_ALT_ENTRY.0 != 0,
+                ..Symbol::new(name, address, kind, binding)
+            });
         }
         let entries = self.table(macho::LC_DATA_IN_CODE).and_then(|table| table.data(LE, self.bytes).ok());
         for entry in super::bytes::records::<macho::DataInCodeEntry<LE>>(entries.unwrap_or_default()) {

@@ -13,7 +13,7 @@ type FrameBytes<'a> = EndianSlice<'a, LittleEndian>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FdeId {
     /// An index among the `.eh_frame` sections. One past them stands for `.debug_frame`.
-    table: u32,
+    pub table: u32,
     offset: u32,
 }
 

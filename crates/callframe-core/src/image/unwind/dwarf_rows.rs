@@ -28,7 +28,7 @@ struct RowBuilder<'a, 'table> {
     remembered: Vec<RowState>,
 }
 
-pub fn rows(program: &FdeProgram<'_>) -> Result<Vec<TableRow>, Error> {
+pub fn rows(program: &FdeProgram<'_>, coverage: Coverage) -> Result<Vec<TableRow>, Error> {
     let start = Address(program.fde.initial_address());
     let end = Address(start.0.saturating_add(program.fde.len()));
     let row = TableRow {
@@ -37,7 +37,7 @@ pub fn rows(program: &FdeProgram<'_>) -> Result<Vec<TableRow>, Error> {
         registers: Vec::new(),
         return_column: DwarfRegister(program.fde.cie().return_address_register().0),
         return_signed: false,
-        coverage: Coverage::Everywhere,
+        coverage,
     };
     let state = RowState { row, register: DwarfRegister::NONE, offset: 0 };
     let mut machine = RowBuilder { program, state, initial: None, remembered: Vec::new() };

@@ -102,6 +102,11 @@ impl Image {
         self.unwind_ranges_around(address).0.last().filter(|at| address < at.range.end)
     }
 
+    /// Whether the record is in a table that the running program has, and not only a debugger.
+    pub(super) fn is_loaded(&self, range: &UnwindRange) -> bool {
+        !matches!(range.record, RuleSource::Dwarf(fde) if fde.table as usize == self.unwind.eh_frames.len())
+    }
+
     /// The call sites of `range` that have a landing pad, in order. On Windows, one range may have several pads.
     pub fn call_sites(&self, range: &UnwindRange) -> Vec<CallSite> {
         let sites = match range.record {
@@ -136,7 +141,10 @@ impl Image {
     /// The rules of one record, in order and with no gaps. The error does not name the file.
     pub fn unwind_rows(&self, range: &UnwindRange) -> Result<Vec<TableRow>, Error> {
         match range.record {
-            RuleSource::Dwarf(fde) => dwarf_rows::rows(&dwarf::program(self, fde)?),
+            RuleSource::Dwarf(fde) => {
+                let coverage = if self.system().unwinds_only_at_calls { Coverage::Body } else { Coverage::Everywhere };
+                dwarf_rows::rows(&dwarf::program(self, fde)?, coverage)
+            }
             RuleSource::Windows(info) => {
                 windows::format(self).map_or(Ok(Vec::new()), |it| (it.rows)(self, &range.range, info))
             }

@@ -26,7 +26,7 @@ pub enum Coverage {
     Everywhere,
     /// Not in an epilogue, which the unwinder simulates, and a register's save may be stated late: Windows x64.
     OutsideEpilogues,
-    /// Only between prologue and epilogue, so in effect only at calls: compact unwind.
+    /// Only between prologue and epilogue, so in effect only at calls: compact unwind, and Apple's DWARF.
     Body,
 }
 

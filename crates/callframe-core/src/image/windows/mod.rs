@@ -59,6 +59,7 @@ fn add_symbols<'a, Coff: CoffHeader>(
         };
         let Some(address) = address_of(default.unwrap_or(raw)) else { continue };
         let name = text(raw.name(table.strings()).unwrap_or_default());
+        image.unnamed_labels.extend(name.starts_with("..@").then_some(address));
         // Sections and the compilers' own labels.
         if name.is_empty() || name.starts_with(['.', '$']) || name.starts_with("__ehinfo$") {
             continue;

@@ -34,6 +34,9 @@ fn read_as<Pe: ImageNtHeaders>(data: &SharedBytes) -> Result<Image, Error> {
     let kind = if is_library { ImageKind::Library } else { ImageKind::Executable };
     let mut image = Image::empty(data, CoffMachine::numbered(header.machine.get(LE))?.target(), kind);
     image.base = Address(optional.image_base());
+    // UEFI provides its stack outright.
+    image.has_whole_stack =
+        (pe::IMAGE_SUBSYSTEM_EFI_APPLICATION.0..=pe::IMAGE_SUBSYSTEM_EFI_ROM.0).contains(&optional.subsystem().0);
     image.entry_point = Some(image.base + optional.address_of_entry_point().into());
     let symbols = file.nt_headers().symbols(bytes).unwrap_or_default();
 

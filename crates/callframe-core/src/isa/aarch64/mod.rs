@@ -1,5 +1,6 @@
 //! AArch64: the base set with its extensions, Advanced SIMD and SVE.
 
+mod details;
 mod lift;
 mod operands;
 mod text;
@@ -8,7 +9,7 @@ mod word;
 use std::sync::LazyLock;
 
 use super::effect::{Effect, Instruction};
-use super::{Isa, Lifter, Link, Roles};
+use super::{Details, Isa, Lifter, Link, Roles};
 use crate::base::register::aarch64::{SP, x};
 use crate::base::{Address, Arch, Bank, CodeAddress, DwarfRegister, Part, Register, RegisterSet};
 use word::Word;
@@ -96,6 +97,22 @@ impl Isa for Aarch64 {
             64..128 => Some(Register::vector(number as u8, Part::Low)),
             _ => None,
         }
+    }
+
+    fn details(&self, code: &[u8]) -> Details {
+        Word::first_of(code).map(details::of).unwrap_or_default()
+    }
+
+    fn may_land(&self, from: Option<&[u8]>, to: &[u8]) -> bool {
+        Word::first_of(to).is_none_or(|to| details::may_land(from.and_then(Word::first_of), to))
+    }
+
+    fn landing_pads(&self) -> Option<[&'static str; 2]> {
+        Some(["bti c", "bti j"])
+    }
+
+    fn parts_named(&self, name: &str) -> Option<RegisterSet> {
+        super::parts_named(self, name, &[("d", Part::Low), ("q", Part::High), ("v", Part::High), ("z", Part::Rest)])
     }
 
     fn return_address_column(&self) -> DwarfRegister {

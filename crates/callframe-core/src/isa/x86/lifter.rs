@@ -7,7 +7,7 @@ use super::operand::Lifting;
 use crate::base::{Address, CodeAddress};
 use crate::isa::{Effect, Flow, Instruction, Lifter, Operation};
 
-const CONDITION_FLAGS: u32 =
+pub const CONDITION_FLAGS: u32 =
     RflagsBits::OF | RflagsBits::SF | RflagsBits::ZF | RflagsBits::AF | RflagsBits::CF | RflagsBits::PF;
 
 pub struct X86Lifter<'a> {

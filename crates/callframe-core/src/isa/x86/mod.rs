@@ -9,6 +9,7 @@
 mod alignment;
 pub mod common;
 mod control;
+mod details;
 mod integer;
 mod lifter;
 mod operand;
@@ -25,8 +26,8 @@ mod vector;
 
 pub use retpoline::{Retpoline, retpoline};
 
-use super::{Isa, Lifter, Roles};
-use crate::base::{Address, Arch, CodeAddress, DwarfRegister, Register};
+use super::{Details, Isa, Lifter, Roles};
+use crate::base::{Address, Arch, CodeAddress, DwarfRegister, Part, Register, RegisterSet};
 
 /// x86 in one of its two modes.
 pub struct X86 {
@@ -83,5 +84,21 @@ impl Isa for X86 {
 
     fn demanded_alignment(&self, code: &[u8]) -> Option<u64> {
         alignment::demanded(self.bitness(), code)
+    }
+
+    fn details(&self, code: &[u8]) -> Details {
+        details::of(self.bitness(), code)
+    }
+
+    fn may_land(&self, from: Option<&[u8]>, to: &[u8]) -> bool {
+        details::may_land(self.bitness(), from, to)
+    }
+
+    fn landing_pads(&self) -> Option<[&'static str; 2]> {
+        Some([if self.long_mode { "endbr64" } else { "endbr32" }; 2])
+    }
+
+    fn parts_named(&self, name: &str) -> Option<RegisterSet> {
+        super::parts_named(self, name, &[("xmm", Part::High), ("ymm", Part::Rest), ("zmm", Part::Rest)])
     }
 }

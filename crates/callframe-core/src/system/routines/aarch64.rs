@@ -1,5 +1,6 @@
 //! Routines that compilers call with a private convention. `_mcount` is not one: here it is an ordinary function.
 
+use crate::abi::convention::{Convention, aapcs64};
 use crate::base::register::aarch64::{SP, x};
 use crate::base::{Platform, Register, Target};
 use crate::isa::{Addressing, Effect, Extent, Operand};
@@ -35,11 +36,24 @@ pub fn recognise(Target { platform, .. }: Target, symbol: Option<&str>, code: &[
         (Platform::Apple, name) if name.starts_with("ZTW") => {
             Some(Helper::Effects([0, 9, 15, 16, 17].map(x).map(Effect::Clobber).into()))
         }
+        (_, name) if name.starts_with("hwasan_check_x") => {
+            Some(Helper::Effects(vec![Effect::Clobber(x(16)), Effect::Clobber(x(17))]))
+        }
         (_, name) => {
             let number = name.strip_prefix("llvm_slsblr_thunk_x").or(name.strip_prefix("call_indirect_x"))?;
             number.parse().ok().filter(|&number| number < 31).map(|number| Helper::GoesTo(x(number)))
         }
     }
+}
+
+/// From "SME support routines" in AAPCS64.
+pub fn convention_of(_: Target, symbol: &str) -> Option<&'static Convention> {
+    Some(match symbol.strip_prefix("__")?.trim_start_matches('_').strip_prefix("arm_")? {
+        "tpidr2_save" | "tpidr2_restore" | "za_disable" => const { &aapcs64::sme_routine(0, 13) },
+        "get_current_vg" | "sme_state_size" | "sme_save" | "sme_restore" => const { &aapcs64::sme_routine(1, 15) },
+        "sme_state" => const { &aapcs64::sme_routine(2, 15) },
+        _ => return None,
+    })
 }
 
 /// A routine that takes a descriptor in x0 and finds a thread's variable.

@@ -1,5 +1,6 @@
 //! Runtime routines that keep a private convention, known by name or, in a stripped file, by how they begin.
 
+use crate::abi::Convention;
 use crate::base::register::x86::{R10, R11, RAX, RBP, RBX, RCX, RDI, RDX, RSP};
 use crate::base::{Arch, Platform, Register, Target};
 use crate::isa::x86::{self, Retpoline, X86};
@@ -69,6 +70,13 @@ pub fn recognise(Target { arch, platform }: Target, symbol: Option<&str>, code: 
     }))
 }
 
+/// A vectorcall function's symbol ends in `@@` and the size of its arguments, or has `Q` for its convention in C++.
+pub fn convention_of(target: Target, symbol: &str) -> Option<&'static Convention> {
+    let (name, rest) = symbol.split_once("@@")?;
+    let is_vectorcall = if name.starts_with('?') { rest.starts_with("YQ") } else { rest.parse::<u16>().is_ok() };
+    is_vectorcall.then(|| Convention::named("vectorcall", target))?
+}
+
 fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
     // Platforms add underscores, and `@name@4` for fastcall.
     let name = symbol.trim_start_matches(['_', '@']).split('@').next()?;
@@ -91,6 +99,7 @@ fn by_name(isa: &X86, platform: Platform, symbol: &str) -> Option<Routine> {
         // gcc keeps vector registers live across the form that takes its argument in eax.
         "tls_get_addr" if !long_mode && symbol == "___tls_get_addr" => Routine::Private(&[RAX], &[RAX, RCX, RDX]),
         "security_check_cookie" => CHECK_COOKIE,
+        _ if long_mode && name.starts_with("asan_check_") => Routine::Private(&[], &[R10, R11]),
         // The wrapper of a C++ thread-local variable saves nearly every register on Apple's systems.
         _ if platform == Platform::Apple && name.starts_with("ZTW") => Routine::Private(&[], &[RAX, RDI]),
         "tlv_bootstrap" => Routine::Private(&[RDI], &[RAX, RDI]),

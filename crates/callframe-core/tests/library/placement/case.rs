@@ -82,14 +82,14 @@ impl Case {
         let prototype = generator.prototype(number);
         let source = format!("{PRELUDE}{}{};", prototype.definitions, prototype.declare(&format!("f{number}")));
         let mut declarations =
-            Declarations::parse(&source, generator.target).unwrap_or_else(|error| panic!("{error}:{source}"));
+            Declarations::parse(&source, generator.model).unwrap_or_else(|error| panic!("{error}:{source}"));
         let extra = declarations.parse_arguments(&prototype.extra.join(", ")).unwrap();
         let Declarations { model, functions, records, .. } = declarations;
         if records.iter().any(|record| model.size(record) > 160) {
             return None;
         }
         let options = CallOptions { extra: &extra, avx: generator.avx };
-        let call = place(&functions[0], generator.target, options).unwrap_or_else(|error| panic!("{error}:{source}"));
+        let call = place(&functions[0], generator.model, options).unwrap_or_else(|error| panic!("{error}:{source}"));
         let signature = &functions[0].signature;
         let types = signature.parameters.iter().chain(&extra).map(|parameter| &parameter.ty).chain([&signature.result]);
         let values = types.map(|ty| Value::new(model, ty, &mut generator.random)).collect();

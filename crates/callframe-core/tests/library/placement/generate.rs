@@ -1,5 +1,6 @@
 //! Seeded random prototypes, as C.
 
+use callframe_core::abi::types::DataModel;
 use callframe_core::base::target::{Arch, Platform, Target};
 use fastrand::Rng;
 
@@ -37,7 +38,7 @@ impl Prototype {
 
 pub struct Generator {
     pub random: Rng,
-    pub target: Target,
+    pub model: DataModel,
     pub avx: bool,
     /// Whether to use `_Float16`, which older compilers lack.
     pub half: bool,
@@ -53,7 +54,7 @@ impl Generator {
     }
 
     fn scalar(&mut self) -> &'static str {
-        let Target { arch, platform } = self.target;
+        let Target { arch, platform } = self.model.0;
         match self.random.u32(..20) {
             0..8 => {
                 self.pick(&["char", "unsigned char", "short", "int", "int", "unsigned", "long", "long long", "void *"])
@@ -127,7 +128,7 @@ impl Generator {
         for index in 0..count {
             records.push(self.record(format!("s{number}_{index}"), &records, index + 1 == count, &mut definitions));
         }
-        let arch = self.target.arch;
+        let arch = self.model.0.arch;
         let attributes = match arch {
             _ if self.one_in(2) => "",
             Arch::X86_64 => self.pick(&["", "__attribute__((ms_abi))", "__attribute__((sysv_abi))"]),
@@ -146,7 +147,7 @@ impl Generator {
             |this: &mut Self| if count > 0 && this.one_in(2) { this.pick(&records) } else { this.scalar().into() };
         let result = if self.one_in(8) { "void".into() } else { any(self) };
         let mut parameters: Vec<String> = (0..self.random.usize(0..=14)).map(|_| any(self)).collect();
-        if attributes.contains("regparm") && self.target.platform == Platform::Windows {
+        if attributes.contains("regparm") && self.model.0.platform == Platform::Windows {
             // callframe refuses these.
             parameters.retain(|ty| ty != "long double" && ty != "_Float16");
         }
@@ -159,7 +160,7 @@ impl Generator {
             let is_promoted = |ty: &str| ["char", "unsigned char", "short", "_Bool", "float", "_Float16"].contains(&ty);
             extra = parameters.split_off(self.random.usize(1..parameters.len()));
             extra.iter_mut().filter(|ty| is_promoted(ty)).for_each(|ty| *ty = "double".into());
-            if arch == Arch::I386 && self.target.platform == Platform::Windows {
+            if arch == Arch::I386 && self.model.0.platform == Platform::Windows {
                 // callframe refuses a vector before the `...`.
                 parameters
                     .iter_mut()

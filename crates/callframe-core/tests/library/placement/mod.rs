@@ -14,6 +14,7 @@ mod machine;
 use std::process::Command;
 
 use callframe_core::abi::triple::{self, TARGETS};
+use callframe_core::abi::types::DataModel;
 use callframe_core::base::target::{Arch, Platform, Target};
 
 use case::{Case, SUPPORT};
@@ -41,10 +42,11 @@ struct Tally {
 }
 
 /// Runs `count` prototypes through each compiler. Gives the number of unexplained differences.
-fn compare(target: Target, compilers: &[Compiler], count: usize, avx: bool) -> usize {
+fn compare(model: DataModel, compilers: &[Compiler], count: usize, avx: bool) -> usize {
+    let (target, name) = (model.0, triple::name(model).unwrap());
     let folder = tempfile::tempdir().unwrap();
     let is_host = compilers == [Compiler::Host];
-    let linux = triple::name(Target { platform: Platform::Linux, ..target }).unwrap();
+    let linux = triple::name(Target { platform: Platform::Linux, ..target }.into()).unwrap();
     let gcc = if is_host { "cc".into() } else { format!("{linux}-gcc") };
     let mut features = Vec::from_iter((target.arch == Arch::I386).then_some("-msse2"));
     features.extend(avx.then_some("-mavx"));
@@ -52,9 +54,9 @@ fn compare(target: Target, compilers: &[Compiler], count: usize, avx: bool) -> u
     let harness = Harness::build(folder.path(), &gcc, &features, emulator);
 
     let seed = std::env::var("PLACEMENT_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let mut generator = Generator { random: fastrand::Rng::with_seed(seed), target, avx, half: !is_host };
+    let mut generator = Generator { random: fastrand::Rng::with_seed(seed), model, avx, half: !is_host };
     let cases: Vec<Case> = (0..).filter_map(|number| Case::generate(&mut generator, number)).take(count).collect();
-    let (name, mut unexplained) = (triple::name(target).unwrap(), 0);
+    let (mut unexplained, gcc) = (0, if model.is_mingw() { format!("{name}-gcc") } else { gcc });
     for &compiler in compilers {
         let mut tally = Tally::default();
         for batch in cases.chunks(BATCH) {
@@ -98,13 +100,19 @@ fn compare(target: Target, compilers: &[Compiler], count: usize, avx: bool) -> u
 /// Shares `count` prototypes among the targets. A tenth of those for x86 use AVX.
 fn compare_all_targets(count: usize) {
     let mut unexplained = 0;
-    for (index, (_, target)) in TARGETS.into_iter().enumerate() {
+    for (index, (_, model)) in TARGETS.into_iter().enumerate() {
+        let target = model.0;
         let share = (count + index) / TARGETS.len();
-        let compilers: &[_] =
-            if target.platform == Platform::Linux { &[Compiler::Gcc, Compiler::Clang] } else { &[Compiler::Clang] };
+        let compilers: &[_] = if target.platform == Platform::Linux {
+            &[Compiler::Gcc, Compiler::Clang]
+        } else if model.is_mingw() {
+            &[Compiler::Gcc]
+        } else {
+            &[Compiler::Clang]
+        };
         let with_avx = if target.arch == Arch::Aarch64 { 0 } else { share / 10 };
-        unexplained += compare(target, compilers, share - with_avx, false);
-        unexplained += if with_avx > 0 { compare(target, compilers, with_avx, true) } else { 0 };
+        unexplained += compare(model, compilers, share - with_avx, false);
+        unexplained += if with_avx > 0 { compare(model, compilers, with_avx, true) } else { 0 };
     }
     assert_eq!(unexplained, 0, "the types that the commands use are:{PRELUDE}");
 }
@@ -117,7 +125,7 @@ fn the_host_compiler_agrees() {
 
 /// `PLACEMENT_COUNT` and `PLACEMENT_SEED` make it a longer run, or another.
 #[test]
-#[ignore = "needs clang-19, gcc for i686 and AArch64, and qemu-aarch64, on x86-64 with AVX"]
+#[ignore = "needs clang-19, MinGW, gcc for i686 and AArch64, and qemu-aarch64, on x86-64 with AVX"]
 fn gcc_and_clang_agree_on_every_target() {
     compare_all_targets(std::env::var("PLACEMENT_COUNT").map_or(600, |count| count.parse().unwrap()));
 }

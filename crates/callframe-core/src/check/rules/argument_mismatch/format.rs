@@ -13,8 +13,7 @@ pub fn misplaced_format(subject: &Subject, site: Site, prepared: &Prepared) -> O
     let position = subject.formatter(site.call)?.position;
     let top = site.call.sp.plus(i64::from(site.is_tail) * i64::from(subject.roles.pushed_by_call()));
     let slot = |index: usize| top.plus(index as i64 * subject.word);
-    let convention =
-        site.call.callee.address.map_or(subject.convention, |address| subject.program.convention_at(address));
+    let convention = subject.convention_of(site.call);
     let proper = convention.integer_arguments.get(position).copied();
     let held = proper.map_or_else(|| site.state.read(slot(position)), |register| site.state.get(register));
     if subject.string_at(held).is_some()

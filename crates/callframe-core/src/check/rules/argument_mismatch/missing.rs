@@ -1,6 +1,6 @@
 //! An argument that the callee surely reads, and its caller does not give.
 
-use super::{AGREE, Prepared, convention_passing, may_have_stored, two_conventions};
+use super::{AGREE, Prepared, convention_passing, may_have_stored, pops_result_pointer, two_conventions};
 use crate::abi::convention::Variadic;
 use crate::analysis::{Call, CalleeSource};
 use crate::base::{Register, RegisterSet};
@@ -24,7 +24,12 @@ pub fn missing_argument(subject: &Subject, site: Site, prepared: &Prepared, inpu
     let Freshness { surely_stale, written, .. } = prepared.freshness;
     let (integers, vectors) =
         (RegisterSet::of(subject.convention.integer_arguments), RegisterSet::of(subject.convention.vector_arguments));
-    let callee_pops = site.call.callee.pops.filter(|_| subject.program.callees_may_pop()).map(|pops| pops > 0);
+    let callee_pops = site
+        .call
+        .callee
+        .pops
+        .filter(|_| subject.program.callees_may_pop())
+        .map(|pops| pops > 0 && !pops_result_pointer(subject, pops.into(), inputs));
     let callee_pops = callee_pops.filter(|&pops| pops || !inputs.stack.is_empty());
     let of_arguments = |all: RegisterSet| all.iter().filter(|&it| subject.is_argument_register(it)).collect();
     let wanted = inputs.certain & vectors | of_arguments(inputs.certain);
@@ -96,7 +101,7 @@ fn is_really_stale(subject: &Subject, site: Site, register: Register) -> bool {
 
 /// Every register, if this function is public and so is given nothing outside its convention's registers.
 fn unless_private(subject: &Subject, site: Site) -> RegisterSet {
-    let is_public = subject.files.is_global(Definition { unit: subject.unit, address: subject.function.address });
+    let is_public = subject.files.is_global(subject.definition());
     // A method or a fastcall function is given registers that the file's usual convention does not pass.
     let own = subject.program.symbol_at(subject.function.address).unwrap_or_default();
     let may_be_given = subject.program.callees_may_pop() && (own.starts_with(['?', '@']) || own.contains("_ZN"));

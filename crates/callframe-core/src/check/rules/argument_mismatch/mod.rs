@@ -9,6 +9,7 @@ use crate::abi::convention::Cleanup;
 use crate::analysis::{Access, Value};
 use crate::base::{Address, RegisterSet};
 use crate::check::facts::staleness::{Freshness, Staleness};
+use crate::check::link::Inputs;
 use crate::check::{Finding, Site, Subject};
 use crate::isa::Extent;
 use format::{misplaced_format, misplaced_value};
@@ -80,6 +81,13 @@ fn convention_passing(subject: &Subject, registers: RegisterSet, pops: Option<bo
             && pops.is_none_or(|pops| pops == (convention.cleanup == Cleanup::Callee))
     };
     subject.conventions().filter(fits).min_by_key(|convention| convention.integer_arguments.len())
+}
+
+/// Whether the word that a callee pops is the address of its result, since it reads arguments past that.
+fn pops_result_pointer(subject: &Subject, popped: i64, inputs: &Inputs) -> bool {
+    popped == subject.word
+        && subject.convention.cleanup == Cleanup::CallerButResultPointer
+        && inputs.stack.iter().any(|&at| at >= popped)
 }
 
 /// `; the caller follows cdecl, and the callee fastcall`, where the evidence fits two conventions.

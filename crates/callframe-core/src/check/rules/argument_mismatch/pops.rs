@@ -1,6 +1,6 @@
 //! A caller and a callee that disagree on who pops the arguments.
 
-use super::{AGREE, Prepared, convention_passing, two_conventions};
+use super::{AGREE, Prepared, convention_passing, pops_result_pointer, two_conventions};
 use crate::analysis::CalleeSource;
 use crate::base::RegisterSet;
 use crate::check::facts::staleness::Freshness;
@@ -20,7 +20,10 @@ pub fn pops(path: &WitnessPath, by: Option<i64>) -> Option<Finding> {
             return None;
         }
         let caller = convention_passing(subject, prepared.registers, Some(expected > 0)).or_else(|| convention_passing(subject, RegisterSet::EMPTY, Some(expected > 0)));
-        let names = two_conventions(caller, convention_passing(subject, inputs.possible, Some(real > 0)));
+        let names = match pops_result_pointer(subject, real, &inputs) {
+true => ": the callee returns a structure, and pops the hidden pointer to it".into(),
+false => two_conventions(caller, convention_passing(subject, inputs.possible, Some(real > 0))),
+};
         let callee = subject.callee_name(call);
         let message = format!("{} expects {callee} to pop {expected} bytes of arguments, and it pops {real}{names}", subject.name());
         let finding = Finding::new(Rule::ArgumentMismatch, path.last().address, message, format!("so {} is {} bytes too {} here", subject.sp_name(), by.abs(), if by > 0 { "high" } else { "low" }))

@@ -16,6 +16,7 @@ pub static AARCH64: ElfMachine = ElfMachine {
     slot_holds_addend: true,
     dynamic: [R_AARCH64_RELATIVE, R_AARCH64_ABS64, R_AARCH64_GLOB_DAT, R_AARCH64_JUMP_SLOT, R_AARCH64_IRELATIVE],
     variant_mark: STO_AARCH64_VARIANT_PCS.0,
+    features: 0xc000_0000,
     mapping: |name| matches!(name, b"x" | b"d").then(|| (name == b"x").then_some(DecodeMode::USUAL)),
 };
 

@@ -26,6 +26,8 @@ pub struct ElfMachine {
     pub dynamic: [RelocationType; 5],
     /// The bit of `st_other` that marks a function with a variant convention.
     pub variant_mark: u8,
+    /// The type of the GNU property whose bits are the protections that a file claims.
+    pub features: u32,
     /// What follows a mapping symbol, by the text after its `$`: code in some mode, or else data.
     pub mapping: fn(&[u8]) -> Option<Option<DecodeMode>>,
 }

@@ -33,6 +33,7 @@ pub static I386: ElfMachine = ElfMachine {
     slot_holds_addend: false,
     dynamic: [R_386_RELATIVE, R_386_32, R_386_GLOB_DAT, R_386_JMP_SLOT, R_386_IRELATIVE],
     variant_mark: 0,
+    features: 0xc000_0002,
     mapping: |_| None,
 };
 

@@ -1,0 +1,144 @@
+//! The exceptions where a function or its callee may keep another convention than the one that it is held to.
+
+use super::functions::withdraw;
+use crate::abi::types::ConventionAttributes;
+use crate::analysis::{CalleeSource, known};
+use crate::base::{Address, Register};
+use crate::check::{Contract, Doubt, DoubtReason, Finding, Rule, Severity, Site, Subject};
+use crate::image::{Binding, ImageKind, Producer};
+
+/// The call that a finding blames, or shows at.
+fn call_in<'a>(subject: &'a Subject, finding: &Finding) -> Option<Site<'a>> {
+    let site =
+        |address| subject.site(subject.graph.instruction_at(address)?.block()).filter(|site| site.address == address);
+    finding.labels.iter().find_map(|label| site(label.address))
+}
+
+/// Its name, its debug information or its compiler's use of registers shows a convention that is not modelled, or its
+/// callee's name does.
+pub fn other_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let (program, entry) = (subject.program, subject.function.address);
+    findings
+        .iter()
+        .find(|finding| finding.severity == Severity::Error)
+        .filter(|_| !program.has_declared_convention(entry))?;
+    let named = |address: Address| known::unmodelled_convention(program.symbol_at(address)?);
+    let recorded = || {
+        let name = subject.files.settings.debug.get(subject.unit)?.signature_at(entry)?.signature?.convention.name?;
+        let is_usual = Some(name) == ConventionAttributes::selecting(subject.convention).name
+            || program.callees_may_pop() && name.ends_with("call") && name != "regcall";
+        (!is_usual && !name.contains(' ')).then_some(name)
+    };
+    let shown = || {
+        let is_compiled = subject.is_surely_compiled() && subject.image.kind() == ImageKind::Object;
+        let takes_more = || !(program.private_inputs(subject.analysis) & subject.convention.preserved).is_empty();
+        (is_compiled && takes_more()).then_some("one that passes arguments in preserved registers")
+    };
+    let routine = || program.is_runtime_routine(entry).then_some("its runtime's own");
+    let own = named(entry).or_else(routine).or_else(recorded).or_else(shown).map(|it| (subject.name(), it, entry));
+    let of_callee = |site: Site| {
+        let is_label = || subject.callee_symbol(site.call).is_some_and(|name| name.contains('.'));
+        let shared =
+            (site.call.callee.source == CalleeSource::Unseen && subject.image.is_written_by_hand(entry) && is_label())
+                .then_some("it is a label inside another function, whose file was not given");
+        Some((subject.callee_name(site.call), named(site.call.callee.address?).or(shared)?, site.address))
+    };
+    let (function, convention, address) = own.or_else(|| subject.sites().find_map(of_callee))?;
+    findings.retain(|finding| finding.rule == Rule::UnwindMismatch && finding.severity == Severity::Warning);
+    Some(DoubtReason::OtherConvention { function, convention }.at(address))
+}
+
+/// A compiler keeps to the declaration that it saw, which may say `preserve_most` or `ms_abi`, and leave no trace.
+pub fn callee_may_keep_more(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let excused = |finding: &Finding| {
+        let site = call_in(subject, finding)
+            .filter(|_| finding.rule == Rule::StaleRegister && subject.producer == Producer::Compiler)?;
+        let is_known = |address| {
+            subject.program.has_declared_convention(address)
+                || subject.callee_symbol(site.call).is_some_and(known::is_ordinary)
+        };
+        // A linked file holds assembly too, which may do the same by mistake.
+        let is_kept_by_another = || subject.conventions().any(|other| (finding.registers - other.preserved).is_empty());
+        let is_possible = subject.image.kind() == ImageKind::Object
+            || subject.is_surely_compiled() && site.call.callee.address.is_none() && is_kept_by_another();
+        (is_possible
+            && site.call.callee.source == CalleeSource::Unseen
+            && !site.call.callee.address.is_some_and(is_known))
+        .then_some(site)
+    };
+    let site = findings.iter().find_map(excused)?;
+    findings.retain(|finding| excused(finding).is_none());
+    Some(DoubtReason::CalleeMayKeepMore(subject.callee_name(site.call)).at(site.address))
+}
+
+/// Assembly calls its own helpers through pointers, and not every such pointer is followed.
+pub fn pointer_may_lead_to_a_helper(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let is_helper = |&address: &Address| {
+        subject.program.functions().starting_at(address).is_some_and(|it| it.binding != Some(Binding::Exported))
+            && subject.program.may_be_assembly(address)
+    };
+    let may_be_helper = |site: &Site| {
+        let (callee, target) = (&site.call.callee, site.call.target);
+        let is_own_pointer = || match target.as_entry() {
+            Some(register) => !subject.convention.passing().contains(register),
+            None => {
+                target.is_presumed()
+                    || subject.analysis.terms.term_of(target).is_some()
+                    || subject.formed.iter().any(is_helper)
+            }
+        };
+        callee.is_open()
+            && if callee.source == CalleeSource::Unseen { is_own_pointer() } else { subject.is_private(site.call) }
+    };
+    let is_doubted = |finding: &Finding| {
+        matches!(finding.rule, Rule::StaleRegister | Rule::ReturnAddress | Rule::ShadowSpace | Rule::MisalignedCall)
+    };
+    let is_doubted = |finding: &Finding| {
+        is_doubted(finding)
+            && call_in(subject, finding).is_some_and(|site| {
+                may_be_helper(&site)
+                    || finding.rule == Rule::ReturnAddress && subject.sites().any(|it| may_be_helper(&it))
+            })
+    };
+    let place =
+        || subject.sites().find(may_be_helper).filter(|_| subject.program.may_be_assembly(subject.function.address));
+    withdraw(
+        findings,
+        is_doubted,
+        || Some(place()?.address),
+        "this call goes through a pointer that may lead to a helper with a private convention",
+    )
+}
+
+/// Without a name, nothing is owed for sure. With one, all but the preserved registers is.
+pub fn private_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let (convention, entry, is_nameless) =
+        (subject.convention, subject.function.address, subject.function.binding.is_none());
+    let breaks = |rule| findings.iter().any(|finding| finding.rule == rule);
+    let is_no_argument = |register: Register| {
+        convention.preserved.contains(register)
+            || register.is_general()
+                && !subject.is_argument_register(register)
+                && convention.hidden_arguments.first() != Some(&register)
+    };
+    let is_private = match subject.contract {
+        Contract::Unknown => true,
+        // Apple's linker lists assembly's labels as functions, so a jump to one looks like a tail call.
+        Contract::Private { is_called: false, .. } if is_nameless && subject.image.table_leaves_out(entry) => true,
+        Contract::Private { .. } => {
+            is_nameless && breaks(Rule::StaleRegister) && subject.calls_through_pointer() && !subject.has_record(entry)
+        }
+        Contract::Shared { .. } => {
+            breaks(Rule::ClobberedRegister) && subject.inputs().possible.iter().any(is_no_argument)
+        }
+        _ => false,
+    };
+    let reason = "it seems to keep a private convention, and not all its callers are known";
+    withdraw(findings, |it| is_nameless || it.rule == Rule::ClobberedRegister, || is_private.then_some(entry), reason)
+}
+
+/// A language's runtime, such as a JavaScript engine, links in code from its own generator.
+pub fn generated_code(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let entry = || (subject.contract == Contract::Generated).then_some(subject.function.address);
+    withdraw(findings, |_| true, entry, "it seems to be generated code, with a convention of its own")
+}
