@@ -118,6 +118,9 @@ fn registers(isa: &dyn Isa, names: &Names) -> Result<Vec<RegisterSet>, Mistake> 
             if parts.iter().any(|it| it == roles.stack_pointer || roles.link == Link::Register(it)) {
                 return Err((entry.span(), format!("`{name}` has the same job in every convention, so leave it out")));
             }
+            if all.contains(&parts) {
+                return Err((entry.span(), format!("`{name}` is in this list twice")));
+            }
             all.push(parts);
         }
     }

@@ -207,3 +207,38 @@ fn packing_transparent_unions_and_musl_are_followed() {
     let size = |target| declared(target, "void f(int_fast32_t);")["calls"][0]["parameters"][0]["size"].clone();
     assert_eq!([X86_64, "x86_64-linux-musl"].map(size), [8, 4]);
 }
+
+#[test]
+fn a_typedef_of_a_function_pointer_can_be_placed() {
+    let source = "typedef int (__stdcall *compare)(void *, long long); void sort(compare);";
+    assert_eq!(items(&declared(I686, source)["calls"]).len(), 1);
+    let call = &json("abi", &[&"--target", &I686, &"--function", &"compare", &source])["calls"][0];
+    assert_eq!((places(call), &call["callee_pops"]), ("+0, +4 -> eax".into(), &json!(12)));
+}
+
+#[test]
+fn it_says_who_extends_a_narrow_argument() {
+    let by = |target| declared(target, "void f(char);")["calls"][0]["parameters"][0]["extension"]["by"].clone();
+    assert_eq!(
+        [X86_64, "arm64-apple-macos", "aarch64-linux-gnu", "x86_64-w64-mingw32"].map(by),
+        ["caller", "caller", "callee", "callee"]
+    );
+    callframe(&[&"abi", &"--target", &X86_64, &"void f(char c, int n, long all);"])
+        .expect_stdout("The caller extends c to 32 bits")
+        .expect_stdout("does not extend n:");
+}
+
+#[test]
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn a_rust_function_is_placed_once_its_convention_is_named() {
+    let scratch = Scratch::new();
+    let source =
+        "#[repr(C)] pub struct P(f64, u8); #[no_mangle] pub extern \"C\" fn f(p: P, r: &u8) -> u8 { p.1 ^ *r }";
+    scratch.write("f.rs", source);
+    scratch.shell("rustc -g -O --crate-type=lib --emit obj f.rs");
+    scratch.callframe("abi f.o f").expect_status(2).expect_stderr("--convention");
+    assert_eq!(
+        places(&scratch.callframe("abi --format json --convention sysv f.o f").json()["calls"][0]),
+        "xmm0 rdi, rsi -> rax"
+    );
+}

@@ -172,6 +172,13 @@ impl<'a> Uses<'a> {
                 Contract::Fragment { is_pointed_at: false }
             }
             None if !is_used && image.unwind_range_at(address).is_none() => Contract::Unknown,
+            // Assembly for Windows gives an epilogue a record of its own, even one that nothing reaches.
+            None if !is_used
+                && !is_pointed_at
+                && image.unwind_range_at(Address(address.0.wrapping_sub(1))).is_some() =>
+            {
+                Contract::Unknown
+            }
             _ if is_generated => Contract::Generated,
             None | Some(Binding::Local) if is_used => {
                 let is_sp_relied_on =

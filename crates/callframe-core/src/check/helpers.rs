@@ -4,8 +4,8 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rules::{self, Ruling};
-use super::{DoubtReason, FunctionTraits, Judgement, LinkedFiles, Subject, Uses, Verdict};
-use crate::analysis::{Entrance, Program, Surveyed};
+use super::{Doubt, DoubtReason, FunctionTraits, Judgement, LinkedFiles, Subject, Uses, Verdict};
+use crate::analysis::{CalleeSource, Entrance, Program, Surveyed};
 use crate::base::Address;
 use crate::image::Binding;
 
@@ -81,6 +81,20 @@ fn merge(all: &mut Ruling, one: &Ruling) {
         doubts.extend((!doubts.contains(doubt)).then(|| doubt.clone()));
     }
     all.entrances.extend_from_slice(&one.entrances);
+}
+
+/// A call through a pointer that was not followed may reach a helper whose address the function forms.
+pub fn unfollowed_pointer(subject: &Subject) -> Option<Doubt> {
+    let is_helper = |&at: &Address| {
+        subject.image.is_code(at) && subject.image.is_written_by_hand(at) && subject.program.is_private_assembly(at)
+    };
+    subject.formed.iter().find(|at| is_helper(at))?;
+    let site = subject.sites().find(|site| {
+        site.call.callee.is_open()
+            && site.call.target.as_entry().is_none()
+            && (site.call.callee.source == CalleeSource::Unseen || subject.is_private(site.call))
+    })?;
+    Some(DoubtReason::Stated("this call may reach a local helper, by a pointer that is not followed").at(site.address))
 }
 
 /// A helper is judged through its callers, so they are no better decided than it is.

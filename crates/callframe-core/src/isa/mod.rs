@@ -142,17 +142,25 @@ pub trait Isa: Sync {
         None
     }
 
-    fn details(&self, _code: &[u8]) -> Details { Details::default() }
+    fn details(&self, _code: &[u8]) -> Details {
+        Details::default()
+    }
 
     /// Whether branch protection lets the indirect branch at the start of `from` arrive at the start of `to`. With no `from`,
     /// it is a call through a pointer.
-    fn may_land(&self, _from: Option<&[u8]>, _to: &[u8]) -> bool { true }
+    fn may_land(&self, _from: Option<&[u8]>, _to: &[u8]) -> bool {
+        true
+    }
 
     /// The instruction that starts a function under branch protection, and the one that starts a case of a table.
-    fn landing_pads(&self) -> Option<[&'static str; 2]> { None }
+    fn landing_pads(&self) -> Option<[&'static str; 2]> {
+        None
+    }
 
     /// The parts of a register that a name covers, such as the low one for `d8`.
-    fn parts_named(&self, name: &str) -> Option<RegisterSet> { Some(RegisterSet::of(&[self.register_named(name)?])) }
+    fn parts_named(&self, name: &str) -> Option<RegisterSet> {
+        Some(RegisterSet::of(&[self.register_named(name)?]))
+    }
 
     /// The register with this DWARF number. For a vector register, its low part.
     fn dwarf_register(&self, number: DwarfRegister) -> Option<Register> {

@@ -42,7 +42,7 @@ fn judge(name: &str) {
 #[test]
 #[cfg_attr(not(all(target_arch = "x86_64", target_os = "linux")), ignore = "needs gcc for x86-64 Linux")]
 fn system_v() {
-    ["sysv_registers.S", "sysv_stack.S", "sysv_state.S", "sysv_formats.S", "sysv_compiled.S"]
+    ["sysv_registers.S", "sysv_stack.S", "sysv_state.S", "sysv_formats.S", "sysv_compiled.S", "sysv_helpers.S"]
         .into_iter()
         .for_each(judge);
 }

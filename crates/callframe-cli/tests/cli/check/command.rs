@@ -42,11 +42,26 @@ fn json_places_a_finding() {
 #[test]
 fn warnings_are_counted_and_fail_only_when_denied() {
     let scratch = Scratch::new();
-    let object = assemble(&scratch, &["a", "b", "c", "d", "e"].map(|name| (name, "movq mm0, rdi\nret")));
+    let object = assemble(
+        &scratch,
+        &["mm0", "mm1", "mm2", "mm3", "mm4"]
+            .map(|it| (&*format!("f_{it}").leak(), &*format!("movq {it}, rdi\nret").leak())),
+    );
     let printed = |run: Run| run.stdout.matches("warning[fpu-state]").count();
     assert_eq!(printed(callframe(&[&"check", &object]).expect_status(0).expect_stdout("2 more fpu-state warnings")), 3);
     assert_eq!(printed(callframe(&[&"check", &"--all-warnings", &object])), 5);
     callframe(&[&"check", &"--deny", &"warnings", &object]).expect_status(1).expect_stdout("5 warnings (denied)");
+}
+
+#[test]
+fn the_findings_of_one_macro_are_printed_once() {
+    let scratch = Scratch::new();
+    let object = assemble(&scratch, &[BLEND, ("mix", BLEND.1), ("other", "mov r12, rsi\nret"), ("fade", BLEND.1)]);
+    let run = callframe(&[&"check", &object])
+        .expect_stdout("the same in 2 more functions:\n")
+        .expect_stdout("blend.o: `mix` `fade`\n");
+    assert_eq!(run.expect_stdout("4 errors").stdout.matches("error[").count(), 2);
+    assert_eq!(items(&json("check", &[&object])["findings"]).len(), 4);
 }
 
 #[test]

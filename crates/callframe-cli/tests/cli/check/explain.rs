@@ -27,6 +27,14 @@ fn each_faulty_example_breaks_just_its_rule_and_each_mended_one_none() {
             let built = object(&scratch, explanation[which]["target"].as_str().unwrap(), &source, "", "example.o");
             let report = match rule {
                 "missing-unwind" => json("check", &[&built, &"--require-unwind"]),
+                "prototype-mismatch" => {
+                    let prototype = explanation[which]["source"]
+                        .as_str()
+                        .unwrap()
+                        .lines()
+                        .find_map(|line| line.trim().strip_prefix("# "));
+                    json("check", &[&built, &"--header", &scratch.write("example.h", prototype.unwrap())])
+                }
                 _ => json("check", &[&built]),
             };
             assert_eq!(report["summary"]["functions"], 1, "{rule}");

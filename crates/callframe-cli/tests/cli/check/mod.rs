@@ -2,11 +2,14 @@
 
 mod cases;
 mod command;
+mod conventions;
 mod exceptions;
 mod explain;
 mod habits;
 mod links;
 mod mutation;
+mod platforms;
+mod prototypes;
 mod quiet;
 
 use std::path::{Path, PathBuf};

@@ -105,6 +105,14 @@ impl Classifier {
             Kind::Record(_) | Kind::Array { .. } | Kind::Complex(_) => return self.aggregate(ty, offset),
             _ if !offset.is_multiple_of(size.max(1)) => return Err(UNALIGNED),
             Kind::Float(Float::Extended) => (Class::X87, Class::X87Up),
+            // Apple keeps an old clang's class for a vector of one `long long`.
+            Kind::Vector { element, size: 8 }
+                if self.model.0.platform == crate::base::Platform::Apple
+                    && self.model.size(element) == 8
+                    && !matches!(element.kind, Kind::Float(_)) =>
+            {
+                (Class::Integer, Class::Integer)
+            }
             Kind::Float(_) | Kind::Vector { .. } => (Class::Sse, Class::SseUp),
             _ => (Class::Integer, Class::Integer),
         };

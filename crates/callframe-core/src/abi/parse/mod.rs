@@ -23,7 +23,7 @@ use declarator::{DeclaratorUse, Declared};
 use expression::Constant;
 use lexer::TokenClass;
 
-const PREPROCESS: &str = "write out what it stands for, or preprocess first: `cc -E header.h | callframe abi`";
+const PREPROCESS: &str = "write out what it stands for, or preprocess the header first, with `cc -E`";
 
 /// A mistake in the text.
 #[derive(Clone, Debug, thiserror::Error)]

@@ -212,7 +212,7 @@ impl<'a> Parser<'a, '_> {
         let known = common.into_iter().chain(self.scope.typedefs.keys().map(String::as_str));
         token.error(format!("unknown type `{name}`")).help(match suggest::question(&suggest::near(name, known)) {
             Some(question) => format!("{question} If not, add the typedef of `{name}`"),
-            None => format!("add the typedef of `{name}`, or preprocess first: `cc -E header.h | callframe abi`"),
+            None => format!("add the typedef of `{name}`, or preprocess the header first, with `cc -E`"),
         })
     }
 }

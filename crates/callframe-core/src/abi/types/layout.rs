@@ -72,12 +72,18 @@ impl RecordBuilder {
         start
     }
 
+    /// Packing overrides a type's alignment, and `#pragma pack` a member's too.
+    fn gcc_alignment(&self, member: &DeclaredMember) -> u64 {
+        let natural = if member.packed || self.packing.packed { 1 } else { self.model.alignment(&member.ty) };
+        natural.max(member.aligned.unwrap_or(1)).min(self.packing.pragma.unwrap_or(u64::MAX))
+    }
+
     fn system_v(&mut self, member: &DeclaredMember) -> u64 {
         let (size, natural) = (self.model.size(&member.ty), self.model.alignment(&member.ty));
         let packed = member.packed || self.packing.packed;
         let limit = self.packing.pragma.unwrap_or(u64::MAX);
         let asked = member.aligned.unwrap_or(1);
-        let alignment = if packed { asked } else { natural.max(asked) }.min(limit);
+        let alignment = self.gcc_alignment(member);
         let Some(width) = member.bit_width else {
             self.alignment = self.alignment.max(alignment);
             return self.take(8 * size, 8 * alignment);
@@ -111,7 +117,10 @@ impl RecordBuilder {
             Some(limit) if limit <= model.pointer_size().into() => limit,
             _ => u64::MAX,
         };
-        let alignment = model.own_alignment(ty).min(limit).max(required);
+        let (alignment, required) = match model.is_mingw() {
+            true => (self.gcc_alignment(member), 0),
+            false => (model.own_alignment(ty).min(limit).max(required), required),
+        };
         let open_unit = self.open_unit.take();
         match (member.bit_width, open_unit) {
             (None, _) => {
@@ -120,6 +129,10 @@ impl RecordBuilder {
                 self.take(8 * size, 8 * alignment)
             }
             (Some(0), None) => self.take(0, 1),
+            (Some(width), _) if self.is_union && model.is_mingw() => {
+                self.alignment = self.alignment.max(if width > 0 { alignment } else { 1 });
+                self.take(width, 1)
+            }
             (Some(width), Some((unit, free))) if !self.is_union && unit == size && (1..=free).contains(&width) => {
                 self.open_unit = Some((unit, free - width));
                 self.end - free

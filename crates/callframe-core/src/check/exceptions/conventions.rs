@@ -5,7 +5,7 @@ use crate::abi::types::ConventionAttributes;
 use crate::analysis::{CalleeSource, known};
 use crate::base::{Address, Register};
 use crate::check::{Contract, Doubt, DoubtReason, Finding, Rule, Severity, Site, Subject};
-use crate::image::{Binding, ImageKind, Producer};
+use crate::image::{ImageKind, Producer};
 
 /// The call that a finding blames, or shows at.
 fn call_in<'a>(subject: &'a Subject, finding: &Finding) -> Option<Site<'a>> {
@@ -73,10 +73,7 @@ pub fn callee_may_keep_more(subject: &Subject, findings: &mut Vec<Finding>) -> O
 
 /// Assembly calls its own helpers through pointers, and not every such pointer is followed.
 pub fn pointer_may_lead_to_a_helper(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
-    let is_helper = |&address: &Address| {
-        subject.program.functions().starting_at(address).is_some_and(|it| it.binding != Some(Binding::Exported))
-            && subject.program.may_be_assembly(address)
-    };
+    let is_helper = |&address: &Address| subject.image.is_code(address) && subject.program.is_private_assembly(address);
     let may_be_helper = |site: &Site| {
         let (callee, target) = (&site.call.callee, site.call.target);
         let is_own_pointer = || match target.as_entry() {

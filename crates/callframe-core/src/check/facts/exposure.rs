@@ -222,6 +222,7 @@ impl Subject<'_> {
         }
         let is_helper = |it: Definition| {
             !self.files.is_global(it)
+                || it.unit == self.unit && self.image.is_written_by_hand(it.address)
                 || self.files.program(it.unit).analysed_callee(it.address).particulars.is_some_and(|it| it.is_private)
         };
         let taken =

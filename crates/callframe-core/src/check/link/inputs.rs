@@ -59,7 +59,7 @@ impl Subject<'_> {
 
     pub fn inputs(&self) -> Inputs {
         let (mut inputs, mut machine) = (Inputs::default(), self.program.machine(self.analysis));
-        let unavoidable = self.unavoidable_blocks();
+        let (unavoidable, mut shares_scratch) = (self.unavoidable_blocks(), false);
         let home_area = self.convention.home_area.0 as i64;
         let is_reloaded =
             |at: Value| self.accesses.iter().any(|other| !other.is_store && other.at == at && !other.indexed);
@@ -117,13 +117,17 @@ impl Subject<'_> {
                     if access.is_store {
                         inputs.home_area_taken = inputs.home_area_taken.max(self.home_area_taken_by(at, stored));
                         written.push(at);
-                    } else if at >= home_area && !written.contains(&at) {
+                    } else if at < home_area {
+                        shares_scratch |= !written.contains(&at);
+                    } else if !written.contains(&at) {
                         inputs.may_read_stack = true;
                         inputs.stack.extend(Some(at).filter(|_| is_certain && !access.indexed));
                     }
                 }
             }
         }
+        // One that reads there first works on its caller's data, as its caller means it to.
+        inputs.home_area_taken *= i64::from(!shares_scratch);
         inputs.computed_with = self.on_every_path(by_block).iter().filter(|it| it.is_general()).collect();
         inputs.certain |= inputs.computed_with;
         inputs.possible |= stored_away;

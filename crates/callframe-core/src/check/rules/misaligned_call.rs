@@ -4,6 +4,11 @@ use crate::check::{Doubt, DoubtReason, Finding, Rule, Site, Subject};
 
 pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     let own = subject.convention.stack_alignment.0;
+    // The callee's own proof rests on what its declaration promises.
+    let is_asked_for = |site: &Site| {
+        subject.convention_of(site.call).stack_alignment.0 > own
+            && site.call.callee.address.is_some_and(|callee| subject.program.has_declared_convention(callee))
+    };
     let is_wrong = |site: &Site| {
         let wanted = subject.convention_of(site.call).stack_alignment.0;
         (!site.is_tail && wanted > subject.word as u64).then_some(())?;
@@ -12,8 +17,9 @@ pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
         let off = subject.misalignment(site.call.sp, if is_short { own } else { wanted })?;
         let off = if is_short && off == 0 { own as i64 } else { off };
         let is_content = off == 0
-            || subject.is_exempt_from_alignment(site.call)
-            || subject.files.tolerates(subject.unit, &site.call.callee, off);
+            || !is_asked_for(site)
+                && (subject.is_exempt_from_alignment(site.call)
+                    || subject.files.tolerates(subject.unit, &site.call.callee, off));
         (!is_content).then_some(off)
     };
     let all = subject.sites().filter_map(|site| Some((site, is_wrong(&site)?)));

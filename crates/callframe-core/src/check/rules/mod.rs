@@ -59,6 +59,9 @@ pub fn judge(subject: &Subject) -> Ruling {
     findings = owed;
     let count = doubts.len();
     exceptions::apply(subject, &mut findings, &mut doubts);
+    if doubts.is_empty() {
+        doubts.extend(super::helpers::unfollowed_pointer(subject));
+    }
     let may_change_preserved = may_change_preserved || doubts.len() > count;
     match contract {
         Contract::Fragment { .. } => doubts.clear(),

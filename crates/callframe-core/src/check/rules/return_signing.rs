@@ -3,7 +3,7 @@
 use crate::analysis::{BlockId, Exit, Value};
 use crate::base::{Address, Register};
 use crate::check::facts::dataflow::Fact;
-use crate::check::{Doubt, DoubtReason, Finding, InstructionFacts, Rule, Subject};
+use crate::check::{Contract, Doubt, DoubtReason, Finding, InstructionFacts, Rule, Subject};
 use crate::isa::{Effect, Link, StateChange};
 
 const MOST_CASES: usize = 16;
@@ -48,13 +48,15 @@ type Misuse = (Address, &'static str, Option<Address>);
 pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     let Link::Register(link) = subject.roles.link else { return None };
     subject.effects().find(|(_, effect)| matches!(effect, Effect::Change(StateChange::SignReturn(_))))?;
+    // Code that is only jumped to may be handed an address that is signed already.
+    let is_continuation = matches!(subject.contract, Contract::Private { is_called: false, .. });
     let entry = Cases(vec![Case { link: Signature::Absent, saved: None }]);
     let through = |block, cases: &mut Cases| cases.0.iter_mut().for_each(|case| _ = run(subject, link, block, case));
     let mut doubt = None;
     for (block, Cases(cases)) in subject.solve(entry, through) {
         let misuses: Vec<_> = cases.into_iter().map(|mut case| run(subject, link, block, &mut case)).collect();
         let Some(&(address, how, signed)) = misuses.iter().flatten().next() else { continue };
-        if misuses.contains(&None) {
+        if misuses.contains(&None) || is_continuation && signed.is_none() {
             doubt = Some(DoubtReason::MixedSigning.at(address));
             continue;
         }

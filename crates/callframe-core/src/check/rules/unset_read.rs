@@ -4,7 +4,7 @@ use crate::analysis::{CalleeSource, ReplayStep, Value};
 use crate::base::{Bank, Part, Register, RegisterSet};
 use crate::check::facts::dataflow::Fact;
 use crate::check::{Finding, InstructionFacts, Rule, Subject};
-use crate::isa::{Effect, FlagSet, Operation};
+use crate::isa::{Effect, FlagSet, Operand, Operation};
 
 /// More unset registers than this are the inputs of a helper.
 const MOST_REGISTERS: usize = 2;
@@ -61,7 +61,7 @@ fn unset_registers(subject: &Subject, step: &ReplayStep) -> RegisterSet {
             effect,
             Effect::Set { operation: Operation::Select | Operation::And | Operation::Or, .. } | Effect::Change(_)
         );
-        if !is_idle && effect.read().all(|it| !written.contains(it)) {
+        if !is_idle && effect.read().all(|it| !written.contains(it) || matches!(it.bank(), Bank::Temporary(_))) {
             used |= step.before.entries_used_by(effect);
         }
         written |= effect.written().into_iter().collect();
@@ -86,7 +86,14 @@ fn unset_registers(subject: &Subject, step: &ReplayStep) -> RegisterSet {
                 && subject.files.prototype(subject.definition()).is_none()
                 && subject.is_argument_register(register)
     };
-    used.iter().filter(|&it| !is_given(it)).filter(matters).collect()
+    // What the result's register brings to a variadic function is no first term of a sum.
+    let is_summed_into = |register: Register| {
+        let sums = |effect: &Effect| matches!(*effect, Effect::Set { to, operation: Operation::Add, right: Operand::Register(_), .. } if to == register);
+        register == subject.convention.integer_result
+            && !subject.is_argument_register(register)
+            && step.effects.iter().any(sums)
+    };
+    used.iter().filter(|&it| !is_given(it) || is_summed_into(it)).filter(matters).collect()
 }
 
 /// A pop may only drop a slot, and a load that keeps nothing may only probe it.

@@ -1,0 +1,86 @@
+//! What a platform's own formats and marks say about its code.
+
+use super::outcomes;
+use crate::support::{Scratch, json};
+
+/// The outcomes for the file `out`, which `build` makes from `source`.
+fn judge(name: &str, source: &str, build: &str) -> Vec<String> {
+    let scratch = Scratch::new();
+    scratch.write(name, format!("{source}\n"));
+    scratch.shell(&format!("{build} {name} -o out"));
+    outcomes(&json("check", &[&scratch.path("out")]))
+}
+
+#[test]
+#[ignore = "needs gcc for x86-64 and AArch64"]
+fn a_file_that_claims_branch_protection_needs_its_pads() {
+    let note = |kind| {
+        format!(".section .note.gnu.property, \"a\"; .p2align 3; .long 4, 16, 5; .asciz \"GNU\"; .long {kind}, 4, 1, 0")
+    };
+    let arm = ".globl signs, lacks, jumps; signs: hint 25; hint 29; ret; lacks: ret; jumps: hint 34; adr x1, 1f; br x1; 1: hint 34; ret";
+    let found = judge("a.s", &format!("{arm}; {}", note("0xc0000000")), "aarch64-linux-gnu-gcc -c");
+    assert_eq!(found, ["jumps: missing-landing-pad", "lacks: missing-landing-pad"]);
+    assert_eq!(judge("a.s", arm, "aarch64-linux-gnu-gcc -c"), [""; 0]);
+    let x86 = ".globl lacks, untracked; lacks: ret; untracked: endbr64; lea 1f(%rip), %rax; notrack jmp *%rax; 1: ret";
+    assert_eq!(judge("a.s", &format!("{x86}; {}", note("0xc0000002")), "gcc -c"), ["lacks: missing-landing-pad"]);
+}
+
+#[test]
+#[ignore = "needs nasm"]
+fn a_table_may_be_biased_and_lead_into_another_function() {
+    let source = |last| {
+        format!(
+        "default rel\nglobal fill, copy, fill.tail\nsection .rodata\nother: dd 1, 2, 3\nwidths: dd fill.w4 - widths + 8, fill.w8 - widths + 8\nend: dd 0
+         section .text\nfill: ret\n.w4: mov eax, 4\n.tail: ret\n.w8: mov {last}, 8\nret
+         copy: lea rdx, [widths - 8]\ntzcnt edi, edi\nmovsxd rdi, [rdx + 4 * rdi]\nadd rdi, rdx\njmp rdi"
+    )
+    };
+    assert_eq!(judge("a.asm", &source("eax"), "nasm -f elf64"), [""; 0]);
+    assert_eq!(judge("a.asm", &source("ebx"), "nasm -f elf64"), ["copy: clobbered-register"]);
+}
+
+#[test]
+#[ignore = "needs nasm"]
+fn a_global_helper_is_judged_in_its_callers() {
+    let source = "global add_row, saves, forgets\nsection .text\nadd_row: vpaddd ymm6, ymm6, [rcx]\nret
+        saves: sub rsp, 24\nmovups [rsp], xmm6\nvpxor xmm6, xmm6\ncall add_row\nvmovups [rdx], ymm6\nmovups xmm6, [rsp]\nadd rsp, 24\nvzeroupper\nret
+        forgets: sub rsp, 40\ncall add_row\nadd rsp, 40\nret";
+    assert_eq!(judge("a.asm", source, "nasm -f win64"), ["add_row: undecided", "forgets: clobbered-register"]);
+}
+
+#[test]
+#[ignore = "needs MinGW"]
+fn windows_tables_may_start_late_or_be_dwarf_and_uefi_needs_no_probe() {
+    let build = "x86_64-w64-mingw32-gcc";
+    let late = ".globl f; f: mov %rsi, 8(%rsp); 1: mov %rcx, %rsi; mov 8(%rsp), %rsi; ret; 2:
+        .section .pdata; .rva 1b, 2b, 3f; .section .xdata; 3: .byte 1, 0, 2, 0, 0, 0x64, 1, 0";
+    assert_eq!(judge("a.s", late, &format!("{build} -c")), [""; 0]);
+    let dwarf = ".globl f; f: .cfi_startproc; sub $40, %rsp; .cfi_def_cfa_offset 48; call g; add $40, %rsp; .cfi_def_cfa_offset 8; ret; .cfi_endproc";
+    assert_eq!(judge("a.s", dwarf, &format!("{build} -c")), [""; 0]);
+    let deep = ".globl f; f: sub $20008, %rsp; mov %rcx, (%rsp); add $20008, %rsp; ret";
+    let linked = |subsystem| {
+        judge(
+            "a.s",
+            deep,
+            &format!(
+                "link() {{ {build} -nostdlib -e f -Wl,--subsystem,{subsystem} $1 -o out.exe; mv out.exe out; }}; link"
+            ),
+        )
+    };
+    assert_eq!([linked(3).len(), linked(10).len()], [1, 0]);
+}
+
+#[test]
+#[ignore = "needs clang and lld"]
+fn androids_packed_relocations_are_read() {
+    let source = "void tick(void); int run(const char *p) { static const void *const to[] = {&&a, &&b, &&c};
+        goto *to[*p++]; a: goto *to[*p++]; b: tick(); goto *to[*p++]; c: return *p; }";
+    for target in ["aarch64", "i686"] {
+        let build = |packing| {
+            format!(
+                "clang-19 --target={target}-linux-android30 -O2 -fPIC -shared -nostdlib -fuse-ld=lld -Wl,--pack-dyn-relocs={packing}"
+            )
+        };
+        assert_eq!(judge("a.c", source, &build("android")), [""; 0], "{target}");
+    }
+}
