@@ -31,7 +31,13 @@ pub fn apply(paths: &[PathBuf], units: &mut [Unit]) -> anyhow::Result<Option<Vec
             let by_name = match parsed.entry(target) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(free) => match Declarations::parse(&text, target) {
-                    Ok(declared) => free.insert(by_symbol(declared.functions, target).with_context(|| origin.clone())?),
+                    Ok(declared) => free.insert(
+                        declared
+                            .functions
+                            .into_iter()
+                            .map(|it| (it.symbol.clone().unwrap_or(it.name.clone()), it))
+                            .collect(),
+                    ),
                     Err(error) => return declarations::report(&error, &origin, &text, "").map(|()| None),
                 },
             };
@@ -55,24 +61,6 @@ pub fn apply(paths: &[PathBuf], units: &mut [Unit]) -> anyhow::Result<Option<Vec
         }
     }
     Ok(Some(all))
-}
-
-fn by_symbol(functions: Vec<Prototype>, target: Target) -> anyhow::Result<HashMap<String, Prototype>> {
-    // `f()` leaves its parameters open.
-    let sizes = |prototype: &Prototype| {
-        let call =
-            placement::place(prototype, target, CallOptions::default()).ok().filter(|it| !it.parameters.is_empty())?;
-        Some(call.parameters.iter().chain([&call.result]).map(|it| it.size).collect::<Vec<_>>())
-    };
-    let mut all = HashMap::<String, Prototype>::new();
-    for prototype in functions {
-        let symbol = prototype.symbol.clone().unwrap_or(prototype.name.clone());
-        let differs =
-            all.get(&symbol).and_then(sizes).is_some_and(|earlier| sizes(&prototype).is_some_and(|now| now != earlier));
-        anyhow::ensure!(!differs, "it declares `{symbol}` twice, with different types");
-        all.insert(symbol, prototype);
-    }
-    Ok(all)
 }
 
 fn stated_convention(prototype: &Prototype, target: Target) -> Option<&'static Convention> {

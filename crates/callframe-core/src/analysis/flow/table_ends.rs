@@ -72,9 +72,15 @@ impl Fixpoint<'_> {
         };
         let skips = |&index: &u64| is_biased || is_hole(self, index) && last_index.is_none_or(|last| index < last);
         let first = (0..MOST_SKIPPED).find(|index| is_valid(self, *index) || !skips(index));
-        let Some(first) = first.filter(|&first| is_valid(self, first)) else { return Vec::new() };
-        // What follows a compiler's table is often another table, of functions. So a function counts only before a label.
         let is_compiled = self.program.image.producer_of(self.function.address) == Producer::Compiler;
+        let Some(first) = first.filter(|&first| is_valid(self, first)) else {
+            let mut before =
+                if is_compiled || table.table.entry_size < 4 { Vec::new() } else { self.entries_before(table, &own) };
+            let has_labels = !before.is_empty();
+            before.extend(table.target(self.program, 0).filter(|&to| has_labels && self.is_other_function(to)));
+            return before;
+        };
+        // What follows a compiler's table is often another table, of functions. So a function counts only before a label.
         let (mut targets, mut sure) = (Vec::new(), 0);
         for index in if is_biased && is_compiled { first } else { 0 }
             ..=last_index.unwrap_or(u64::MAX).min(TableUse::MOST_ENTRIES)

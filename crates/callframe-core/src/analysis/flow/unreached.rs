@@ -131,7 +131,6 @@ impl Fixpoint<'_> {
             let image = self.program.image;
             function.is_sized
                 && image.producer_of(function.address) == Producer::Compiler
-                && image.vouches_for(label)
                 && image.jump_table_after(function.address..label).is_none()
                 && self.stores_address(label)
         });

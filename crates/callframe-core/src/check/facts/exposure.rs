@@ -7,7 +7,7 @@ use crate::base::{Address, Register};
 use crate::check::facts::dataflow::Fact;
 use crate::check::{InstructionFacts, Site, Subject};
 use crate::image::Producer;
-use crate::isa::{Effect, Extent};
+use crate::isa::{Effect, Extent, Flow};
 
 const MOST_TRACKED: usize = 128;
 
@@ -179,6 +179,16 @@ fn step(
             expose(data, call.sp, i64::MIN..call.sp.offset(), Hazard::Call);
         }
         expose(data, call.sp, call.sp.offset()..call.sp.offset() + subject.home_area_for(call), Hazard::HomeArea);
+    } else if let Some(call) =
+        facts.call.filter(|_| matches!(facts.decoded.instruction.flow, Flow::Call { .. } | Flow::CallTo { .. }))
+    {
+        // A helper's effects are run here, all but the push of its return address.
+        expose(
+            data,
+            call.sp,
+            call.sp.offset() - i64::from(subject.roles.pushed_by_call())..call.sp.offset(),
+            Hazard::Call,
+        );
     }
     let floor = facts.sp_after.offset() - subject.convention.red_zone.0 as i64;
     expose(data, facts.sp_after, i64::MIN..floor, Hazard::Signal);

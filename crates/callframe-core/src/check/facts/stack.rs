@@ -52,8 +52,17 @@ impl Subject<'_> {
         let Some(Flow::JumpTo(target)) = self.graph.last(site.block).map(|last| last.instruction.flow) else {
             return false;
         };
-        let is_unset =
-            |it: &Access| !it.is_store && it.at.as_cfa_offset().is_some_and(|at| at.0 < 0) && self.is_never_stored(it);
+        // A save that only some paths make puts no target there either.
+        let holds_a_save = |load: &Access| {
+            load.value.as_entry().is_none()
+                && self.accesses.iter().any(|it| it.is_store && it.at == load.at && self.is_callers(it.value))
+                && self.accesses.iter().all(|it| !it.is_store || it.at != load.at || self.is_callers(it.value))
+        };
+        let is_unset = |it: &Access| {
+            !it.is_store
+                && it.at.as_cfa_offset().is_some_and(|at| at.0 < 0)
+                && (self.is_never_stored(it) || holds_a_save(it))
+        };
         let last = self.facts_in(site.block).rfind(|facts| facts.writes(target));
         !site.state.has_escaped() && last.is_some_and(|facts| facts.accesses.iter().any(is_unset))
     }

@@ -159,10 +159,10 @@ impl Subject<'_> {
         }
     }
 
-    /// The registers that are stale at every exit, with callees followed to `depth`.
-    pub fn stale_at_exits(&self, depth: u8) -> RegisterSet {
+    /// What is stale at the exits, with callees followed to `depth`.
+    pub fn stale_at_exits(&self, depth: u8) -> Freshness {
         let spoiled = |call: &Call| self.files.spoiled(self.unit, &call.callee, depth);
-        let mut stale = None;
+        let mut stale: Option<Freshness> = None;
         for (block, mut freshness) in Staleness::with(self, &spoiled).0 {
             self.run_freshness(block, &mut freshness, &spoiled, |_, _, _| {});
             match &self.graph.block(block).exit {
@@ -170,7 +170,7 @@ impl Subject<'_> {
                 Exit::Return { .. } => {}
                 _ => continue,
             }
-            stale = Some(stale.unwrap_or(RegisterSet::ALL) & freshness.surely_stale);
+            stale.get_or_insert(freshness).join(&freshness);
         }
         stale.unwrap_or_default()
     }

@@ -51,9 +51,14 @@ impl Subject<'_> {
         let size = self.convention.home_area.0 as i64;
         match self.function.binding {
             _ if at >= size => 0,
-            Some(_) => size,
-            // In a stripped file, assembly's helpers share scratch space with their callers. Only a save is their own.
-            None => stored.filter(|register| register.is_general()).map_or(0, |_| size.min(at + 8)),
+            Some(_)
+                if !self.program.symbol_at(self.function.address).is_some_and(|name| name.contains('.'))
+                    || !self.image.is_written_by_hand(self.function.address) =>
+            {
+                size
+            }
+            // Labels and nameless helpers share scratch space with their callers. Only a save is their own.
+            _ => stored.filter(|register| register.is_general()).map_or(0, |_| size.min(at + 8)),
         }
     }
 

@@ -88,10 +88,20 @@ impl LinkedFiles<'_> {
         ((by_calls | veneer) & scratch, by_writes & scratch)
     }
 
+    /// What a callee in sight leaves stale on some of its paths.
+    pub fn perhaps_spoiled(&self, unit: usize, callee: &Callee, depth: u8) -> RegisterSet {
+        let study = |subject: &Subject| {
+            subject.follows_guesses.set(true);
+            subject.stale_at_exits(depth).maybe_stale
+        };
+        let visits = self.visits(unit, callee);
+        visits.iter().filter_map(|visit| self.study(visit, study)).fold(RegisterSet::EMPTY, |all, one| all | one)
+    }
+
     fn damage_by(&self, visit: &Visit, caller: usize, depth: u8) -> (RegisterSet, RegisterSet) {
         let (definition, program) = (visit.0, self.program(visit.0.unit));
         let study = |subject: &Subject| {
-            let (spoiled, mut written) = (subject.stale_at_exits(depth - 1), RegisterSet::EMPTY);
+            let (spoiled, mut written) = (subject.stale_at_exits(depth - 1).surely_stale, RegisterSet::EMPTY);
             let is_helper = || program.analysed_callee(definition.address).particulars.is_some_and(|it| it.is_private);
             // What a private function writes may be its result. What a public one writes is not.
             if subject.function.binding == Some(Binding::Exported) && !is_helper() {

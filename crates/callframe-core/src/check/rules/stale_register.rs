@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::{BlockId, Call};
 use crate::base::{Address, Bank, Part, Register, RegisterSet};
@@ -11,6 +11,7 @@ use crate::check::facts::staleness::{Freshness, Spoiled, Staleness, at_worst, de
 use crate::check::{CALLEE_DEPTH, Doubt, DoubtReason, Finding, InstructionFacts, Rule, Site, Subject};
 use crate::image::Producer;
 use crate::isa::{Effect, Operand, Operation, StateChange};
+use crate::system::Helper;
 
 /// A read of a register that is stale on some path.
 struct Use {
@@ -59,8 +60,13 @@ fn after_system_call(subject: &Subject) -> Option<Finding> {
                     *cause = Some(facts.decoded.address);
                 }
             }
-            if facts.call.is_some() {
-                *state = Freshness::default();
+            if let Some(call) = facts.call {
+                let written = match call.callee.helper.as_deref() {
+                    Some(Helper::Effects(effects)) => effects.iter().filter_map(Effect::written).collect(),
+                    Some(_) => RegisterSet::ALL,
+                    None => call.callee.clobbers,
+                };
+                (state.maybe_stale, state.surely_stale) = (state.maybe_stale - written, state.surely_stale - written);
             }
         }
         found
@@ -93,6 +99,9 @@ fn after_calls(subject: &Subject, staleness: &Staleness, doubts: &mut Vec<Doubt>
         true => subject.files.spoiled(subject.unit, &call.callee, CALLEE_DEPTH),
         false => RegisterSet::EMPTY,
     };
+    if is_assembly {
+        doubts.extend(after_some_paths_of_a_callee(subject, staleness, &spoiled));
+    }
     let (mut findings, mut blamed) = (Vec::new(), FxHashSet::default());
     let mut reported = RegisterSet::EMPTY;
     for used in uses(subject, &Staleness::with(subject, &spoiled), &spoiled) {
@@ -114,6 +123,19 @@ fn after_calls(subject: &Subject, staleness: &Staleness, doubts: &mut Vec<Doubt>
         }
     }
     findings
+}
+
+/// A callee that calls out on only some paths may never take them for this caller.
+fn after_some_paths_of_a_callee(subject: &Subject, staleness: &Staleness, spoiled: Spoiled) -> Option<Doubt> {
+    let (worst, mut known) = (|call: &Call| at_worst(subject, call), FxHashMap::default());
+    let used = uses(subject, staleness, &worst).into_iter().filter(|used| !used.is_store).find(|used| {
+        spoilers(subject, used.block, used.register, &worst).iter().any(|site| {
+            let callee = &site.call.callee;
+            let perhaps = || subject.files.perhaps_spoiled(subject.unit, callee, CALLEE_DEPTH) - spoiled(site.call);
+            callee.address.is_some_and(|at| known.entry(at).or_insert_with(perhaps).contains(used.register))
+        })
+    })?;
+    Some(DoubtReason::MayBeStale(subject.register_name(used.register)).at(used.address))
 }
 
 /// Whether the callee in sight sets the register, and the function had nothing in it to lose.
