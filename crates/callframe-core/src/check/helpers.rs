@@ -85,9 +85,15 @@ fn merge(all: &mut Ruling, one: &Ruling) {
 
 /// A call through a pointer that was not followed may reach a helper whose address the function forms.
 pub fn unfollowed_pointer(subject: &Subject) -> Option<Doubt> {
+    let (image, tables) = (subject.image, &subject.analysis.terms.table_loads);
+    // A compiler's function, which has a record, keeps the convention.
     let is_helper = |&at: &Address| {
-        subject.image.is_code(at) && subject.image.is_written_by_hand(at) && subject.program.is_private_assembly(at)
+        image.is_code(at)
+            && image.unwind_range_at(at).is_none()
+            && subject.program.is_private_assembly(at)
+            && tables.iter().all(|load| load.0 != at)
     };
+    image.is_written_by_hand(subject.function.address).then_some(())?;
     subject.formed.iter().find(|at| is_helper(at))?;
     let site = subject.sites().find(|site| {
         site.call.callee.is_open()

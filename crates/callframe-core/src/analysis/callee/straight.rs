@@ -95,7 +95,9 @@ impl Program<'_> {
         self.run(&effects, &mut state);
         let turns =
             |effect: &Effect| matches!(effect, Effect::Change(StateChange::Direction(_) | StateChange::RestoreFlags));
-        let sets_direction = function.binding != Some(Binding::Exported) && effects.iter().any(turns);
+        let sets_direction = function.binding != Some(Binding::Exported)
+            && state.get(target) == Value::RETURN_ADDRESS
+            && effects.iter().any(turns);
         if sets_direction || self.is_helper(function, &state, state.get(target)) {
             let mut all = Vec::new();
             if self.roles.link == Link::Stack {

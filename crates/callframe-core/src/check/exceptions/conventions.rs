@@ -107,6 +107,21 @@ pub fn pointer_may_lead_to_a_helper(subject: &Subject, findings: &mut Vec<Findin
     )
 }
 
+/// A file's own assembly may be known to its callers to leave the home area alone, though the convention does not say so.
+pub fn callee_spares_home_area(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    let spares = |site: &Site| {
+        subject.files.definition(subject.unit, &site.call.callee).is_some_and(|callee| {
+            callee.unit == subject.unit
+                && subject.image.is_written_by_hand(callee.address)
+                && subject.files.inputs(callee).home_area_taken == 0
+        })
+    };
+    let site =
+        findings.iter().filter(|it| it.rule == Rule::ShadowSpace).find_map(|it| call_in(subject, it)).filter(spares);
+    let reason = "this call has no home area, and is right only while its callee uses none";
+    withdraw(findings, |it| it.rule == Rule::ShadowSpace, || Some(site?.address), reason)
+}
+
 /// Without a name, nothing is owed for sure. With one, all but the preserved registers is.
 pub fn private_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
     let (convention, entry, is_nameless) =

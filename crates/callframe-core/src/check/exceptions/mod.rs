@@ -60,6 +60,7 @@ pub const EXCEPTIONS: &[Exception] = {
         of("other-convention", KnownContract, Function(conventions::other_convention)),
         of("callee-may-keep-more", KnownContract, Function(conventions::callee_may_keep_more)),
         of("pointer-may-lead-to-a-helper", FollowedValue, Function(conventions::pointer_may_lead_to_a_helper)),
+        of("callee-spares-home-area", KnownContract, Function(conventions::callee_spares_home_area)),
         of("may-be-data", KnownContract, Function(functions::may_be_data)),
         of("private-convention", KnownContract, Function(conventions::private_convention)),
         of("generated-code", KnownContract, Function(conventions::generated_code)),

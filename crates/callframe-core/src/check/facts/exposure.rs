@@ -147,7 +147,15 @@ fn step(
         }
     };
     let is_push = facts.sp_after.has_base_of(facts.sp_before) && facts.sp_after.offset() < facts.sp_before.offset();
-    for (access, bytes) in facts.accesses.iter().filter_map(|access| Some((access, bytes_of(access)?))) {
+    let is_call = matches!(facts.decoded.instruction.flow, Flow::Call { .. } | Flow::CallTo { .. });
+    // The accesses of a helper that is run here start with the push of its return address.
+    let pushes =
+        facts.call.filter(|call| is_call && call.callee.helper.is_some() && subject.roles.pushed_by_call() > 0);
+    let link = pushes.map(|call| call.sp.plus(-subject.word));
+    link.into_iter()
+        .for_each(|at| expose(data, facts.sp_before, at.offset()..at.offset() + subject.word, Hazard::Call));
+    let accesses = facts.accesses.iter().filter(|access| Some(access.at) != link);
+    for (access, bytes) in accesses.filter_map(|access| Some((access, bytes_of(access)?))) {
         let is_below = access.at.has_base_of(access.sp) && access.at.offset() < access.sp.offset();
         let hit = |datum: &Datum| datum.overlaps(access.at, bytes.clone());
         if !access.is_store {
@@ -179,16 +187,6 @@ fn step(
             expose(data, call.sp, i64::MIN..call.sp.offset(), Hazard::Call);
         }
         expose(data, call.sp, call.sp.offset()..call.sp.offset() + subject.home_area_for(call), Hazard::HomeArea);
-    } else if let Some(call) =
-        facts.call.filter(|_| matches!(facts.decoded.instruction.flow, Flow::Call { .. } | Flow::CallTo { .. }))
-    {
-        // A helper's effects are run here, all but the push of its return address.
-        expose(
-            data,
-            call.sp,
-            call.sp.offset() - i64::from(subject.roles.pushed_by_call())..call.sp.offset(),
-            Hazard::Call,
-        );
     }
     let floor = facts.sp_after.offset() - subject.convention.red_zone.0 as i64;
     expose(data, facts.sp_after, i64::MIN..floor, Hazard::Signal);
@@ -232,7 +230,6 @@ impl Subject<'_> {
         }
         let is_helper = |it: Definition| {
             !self.files.is_global(it)
-                || it.unit == self.unit && self.image.is_written_by_hand(it.address)
                 || self.files.program(it.unit).analysed_callee(it.address).particulars.is_some_and(|it| it.is_private)
         };
         let taken =

@@ -4,6 +4,7 @@ mod inputs;
 mod needs;
 mod opening;
 mod prototypes;
+mod taken;
 
 use std::sync::OnceLock;
 
@@ -29,6 +30,9 @@ pub struct LinkedFiles<'a> {
     stored_pointers: Vec<OnceLock<FxHashSet<Address>>>,
     /// The definitions that assembly in another file refers to.
     used_by_assembly: FxHashSet<Definition>,
+    importers: OnceLock<taken::Importers>,
+    /// For each image, the imports whose addresses it takes.
+    taken_imports: Vec<OnceLock<FxHashSet<Address>>>,
     /// What callers' debug information declares.
     prototypes: FxHashMap<Definition, Prototype>,
     definitions: Definitions<'a>,
@@ -59,6 +63,8 @@ impl<'a> LinkedFiles<'a> {
             programs,
             stored_pointers,
             used_by_assembly,
+            importers: OnceLock::new(),
+            taken_imports: vec![OnceLock::new(); units.len()],
             prototypes,
             definitions,
             inputs,

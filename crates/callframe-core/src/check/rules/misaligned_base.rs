@@ -1,15 +1,17 @@
 //! `misaligned-base`: a misaligned sp is the base of a load or store, on an instruction set that faults on that.
 
 use crate::check::{Finding, InstructionFacts, Rule, Subject};
-use crate::isa::Effect;
+use crate::isa::{Effect, Operand, Operation};
 use crate::system::Helper;
 
 pub fn rule(subject: &Subject) -> Option<Finding> {
     let (alignment, sp) = (u64::from(subject.roles.base_alignment), subject.roles.stack_pointer);
     let uses_sp = |effect: &Effect| matches!(effect, Effect::Load { from: memory, .. } | Effect::Store { to: memory, .. } if memory.base == Some(sp));
-    let in_helper = |facts: &InstructionFacts| match facts.call.and_then(|call| call.callee.helper.as_deref()) {
-        Some(Helper::Effects(effects)) => effects.iter().take_while(|it| it.written() != Some(sp)).any(uses_sp),
+    let in_helper = |facts: &InstructionFacts| {
+        match facts.call.and_then(|call| call.callee.helper.as_deref()) {
+        Some(Helper::Effects(effects)) => effects.iter().take_while(|it| it.written() != Some(sp) || matches!(it, Effect::Set { operation: Operation::Add, right: Operand::Constant(by), .. } if by % alignment as i64 == 0)).any(uses_sp),
         _ => false,
+    }
     };
     let mut reached = (alignment > 1)
         .then(|| subject.all_facts())?

@@ -1,5 +1,8 @@
 //! `misaligned-call`: sp is misaligned at a call to a function that may depend on alignment.
 
+use std::cell::LazyCell;
+
+use crate::check::facts::staleness::Staleness;
 use crate::check::{Doubt, DoubtReason, Finding, Rule, Site, Subject};
 
 pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
@@ -26,6 +29,11 @@ pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     let (unsure, wrong): (Vec<_>, Vec<_>) = all.partition(|(site, off)| may_follow_result_pop(subject, site, *off));
     let unsure = unsure.first().filter(|_| !subject.image.vouches_for(subject.function.address));
     doubts.extend(unsure.map(|(site, _)| DoubtReason::MayPopResultPointer.at(site.address)));
+    // A table whose end was inferred may lead anywhere.
+    let reached =
+        LazyCell::new(|| Staleness::of(subject).0.iter().map(|it| it.0).collect::<rustc_hash::FxHashSet<_>>());
+    let (wrong, guessed): (Vec<_>, Vec<_>) = wrong.into_iter().partition(|(site, _)| reached.contains(&site.block));
+    doubts.extend(guessed.first().map(|(site, _)| DoubtReason::UnprovenEdge.at(site.address)));
     let mut wrong = wrong.into_iter();
     let (site, off) = wrong.next()?;
     let convention = subject.convention_of(site.call);

@@ -16,6 +16,9 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
     };
     let [of_function, of_case] = isa.landing_pads()?;
     let is_exported = subject.function.binding == Some(Binding::Exported) && image.kind() != ImageKind::Executable;
+    let is_exported = is_exported
+        && !lands(None, entry)
+        && (image.kind() != ImageKind::Object || !subject.files.is_only_called(subject.definition()));
     let finding = if !lands(None, entry) && (is_exported || subject.files.is_in_a_table(subject.definition())) {
         let why = if is_exported { "other files may call it through a pointer" } else { "a table points at it" };
         let message = format!("{} has no landing pad, and {why}", subject.name());
