@@ -15,7 +15,7 @@ use crate::values;
 
 const MOST_BYTES: u64 = 4096;
 
-type Names = Spanned<Vec<Spanned<String>>>;
+type RegisterNames = Spanned<Vec<Spanned<String>>>;
 /// What is wrong, and where in the file.
 type Mistake = (Range<usize>, String);
 
@@ -24,9 +24,9 @@ type Mistake = (Range<usize>, String);
 pub struct OwnConvention {
     pub name: Spanned<String>,
     base: Spanned<String>,
-    preserved: Option<Names>,
-    arguments: Option<Names>,
-    results: Option<Names>,
+    preserved: Option<RegisterNames>,
+    arguments: Option<RegisterNames>,
+    results: Option<RegisterNames>,
     stack_alignment: Option<Spanned<u64>>,
     red_zone: Option<Spanned<u64>>,
     #[serde(skip)]
@@ -106,7 +106,7 @@ impl OwnConvention {
 }
 
 /// The parts of each register that a list names, in order. `r12-r15` names four.
-fn registers(isa: &dyn Isa, names: &Names) -> Result<Vec<RegisterSet>, Mistake> {
+fn registers(isa: &dyn Isa, names: &RegisterNames) -> Result<Vec<RegisterSet>, Mistake> {
     let (roles, mut all) = (isa.roles(), Vec::new());
     for entry in names.get_ref() {
         for name in spelled_out(&entry.get_ref().to_ascii_lowercase()) {

@@ -9,13 +9,13 @@ const LEAST_GROUP: usize = 3;
 
 /// What stays the same from one use of a macro to the next.
 #[derive(PartialEq, Eq, Hash)]
-struct Cause {
+struct SharedCause {
     message: String,
     /// The instruction that starts the fault.
     first_code: Vec<u8>,
 }
 
-impl Cause {
+impl SharedCause {
     fn of(Found { subject, finding }: Found) -> Self {
         let (image, first) = (&subject.input.image, finding.labels.first().map_or(finding.address, |it| it.address));
         let code = image.bytes_at(first).unwrap_or_default();
@@ -34,8 +34,11 @@ impl Cause {
 
 /// The findings in order, with those of one cause at the place of the first.
 pub fn by_cause<'a>(findings: &[Found<'a>]) -> Vec<Vec<Found<'a>>> {
-    let mut members = HashMap::<Cause, Vec<usize>>::new();
-    findings.iter().enumerate().for_each(|(index, &found)| members.entry(Cause::of(found)).or_default().push(index));
+    let mut members = HashMap::<SharedCause, Vec<usize>>::new();
+    findings
+        .iter()
+        .enumerate()
+        .for_each(|(index, &found)| members.entry(SharedCause::of(found)).or_default().push(index));
     let split = |all: Vec<usize>| {
         if all.len() < LEAST_GROUP { all.into_iter().map(|one| vec![one]).collect() } else { vec![all] }
     };

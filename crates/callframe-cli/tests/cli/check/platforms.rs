@@ -26,6 +26,17 @@ fn a_file_that_claims_branch_protection_needs_its_pads() {
 }
 
 #[test]
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+fn a_function_that_other_files_only_call_needs_no_pad() {
+    let scratch = Scratch::new();
+    let note =
+        ".section .note.gnu.property, \"a\"; .p2align 3; .long 4, 16, 5; .asciz \"GNU\"; .long 0xc0000002, 4, 1, 0";
+    scratch.write("a.s", format!(".globl called, taken; called: ret; taken: ret; {note}\n"));
+    scratch.write("b.s", ".globl user; user: lea taken(%rip), %rdi; jmp called\n");
+    assert_eq!(outcomes(&scratch.callframe("check --format json a.s b.s").json()), ["taken: missing-landing-pad"]);
+}
+
+#[test]
 #[ignore = "needs nasm"]
 fn a_table_may_be_biased_and_lead_into_another_function() {
     let source = |last| {

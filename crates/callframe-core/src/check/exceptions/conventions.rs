@@ -51,8 +51,9 @@ pub fn other_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Optio
 /// A compiler keeps to the declaration that it saw, which may say `preserve_most` or `ms_abi`, and leave no trace.
 pub fn callee_may_keep_more(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
     let excused = |finding: &Finding| {
-        let site = call_in(subject, finding)
-            .filter(|_| finding.rule == Rule::StaleRegister && subject.producer == Producer::Compiler)?;
+        let site = call_in(subject, finding).filter(|_| {
+            matches!(finding.rule, Rule::StaleRegister | Rule::ShadowSpace) && subject.producer == Producer::Compiler
+        })?;
         let is_known = |address| {
             subject.program.has_declared_convention(address)
                 || subject.callee_symbol(site.call).is_some_and(known::is_ordinary)
@@ -60,7 +61,10 @@ pub fn callee_may_keep_more(subject: &Subject, findings: &mut Vec<Finding>) -> O
         // A linked file holds assembly too, which may do the same by mistake.
         let is_kept_by_another = || subject.conventions().any(|other| (finding.registers - other.preserved).is_empty());
         let is_possible = subject.image.kind() == ImageKind::Object
-            || subject.is_surely_compiled() && site.call.callee.address.is_none() && is_kept_by_another();
+            || finding.rule == Rule::StaleRegister
+                && subject.is_surely_compiled()
+                && site.call.callee.address.is_none()
+                && is_kept_by_another();
         (is_possible
             && site.call.callee.source == CalleeSource::Unseen
             && !site.call.callee.address.is_some_and(is_known))

@@ -37,7 +37,7 @@ pub fn rule(subject: &Subject) -> Option<Finding> {
 }
 
 /// Each branch through a register with a target in the image that is sure, and whether it is a call.
-fn indirect_branches<'a>(subject: &'a Subject) -> impl Iterator<Item = (Address, Address, bool)> {
+fn indirect_branches(subject: &Subject) -> impl Iterator<Item = (Address, Address, bool)> {
     let graph = subject.graph;
     let blocks = subject.blocks.iter().filter_map(|&block| Some((block, graph.last(block)?)));
     blocks.filter(|(_, last)| matches!(last.instruction.flow, Flow::JumpTo(_) | Flow::CallTo { .. })).flat_map(

@@ -9,14 +9,14 @@ use crate::isa::{Effect, Link, StateChange};
 const MOST_CASES: usize = 16;
 
 /// Whether the second key is used, and the sp that is mixed in, or zero.
-type Key = (bool, Value);
+type SigningKey = (bool, Value);
 
 /// What a copy of the return address carries.
 #[derive(Clone, Copy, PartialEq)]
-enum Signature {
+enum ReturnSignature {
     Absent,
     /// Made by this instruction. Not every form shows its key.
-    Made(Address, Option<Key>),
+    Made(Address, Option<SigningKey>),
     /// It came by a way that is not followed.
     Unknown,
 }
@@ -24,8 +24,8 @@ enum Signature {
 /// The link register, and the copy that it is restored from.
 #[derive(Clone, Copy, PartialEq)]
 struct Case {
-    link: Signature,
-    saved: Option<Signature>,
+    link: ReturnSignature,
+    saved: Option<ReturnSignature>,
 }
 
 /// One for each path that differs.
@@ -50,7 +50,7 @@ pub fn rule(subject: &Subject, doubts: &mut Vec<Doubt>) -> Option<Finding> {
     subject.effects().find(|(_, effect)| matches!(effect, Effect::Change(StateChange::SignReturn(_))))?;
     // Code that is only jumped to may be handed an address that is signed already.
     let is_continuation = matches!(subject.contract, Contract::Private { is_called: false, .. });
-    let entry = Cases(vec![Case { link: Signature::Absent, saved: None }]);
+    let entry = Cases(vec![Case { link: ReturnSignature::Absent, saved: None }]);
     let through = |block, cases: &mut Cases| cases.0.iter_mut().for_each(|case| _ = run(subject, link, block, case));
     let mut doubt = None;
     for (block, Cases(cases)) in subject.solve(entry, through) {
@@ -84,7 +84,7 @@ fn run(subject: &Subject, link: Register, block: BlockId, case: &mut Case) -> Op
         }
         _ => return misuse,
     };
-    let Signature::Made(at, _) = case.link else { return misuse };
+    let ReturnSignature::Made(at, _) = case.link else { return misuse };
     misuse.or(Some((subject.graph.last(block)?.address, how, Some(at))))
 }
 
@@ -96,34 +96,34 @@ fn step(facts: &InstructionFacts, link: Register, case: &mut Case) -> Option<Mis
                 key = Some((is_second, if uses_sp { facts.sp_after } else { Value::constant(0) }));
             }
             Effect::Change(StateChange::SignReturn(true)) => {
-                if let Signature::Made(at, _) = case.link {
+                if let ReturnSignature::Made(at, _) = case.link {
                     misuse = Some((address, "signs @ twice", Some(at)));
                 }
-                case.link = Signature::Made(address, key);
+                case.link = ReturnSignature::Made(address, key);
             }
             Effect::Change(StateChange::SignReturn(false)) => {
                 let is_apart = |one: Value, other: Value| {
                     one != other && (one.has_base_of(other) || one.is_stack() != other.is_stack())
                 };
                 misuse = match (case.link, key) {
-                    (Signature::Absent, Some(_)) => Some((address, "authenticates @, which is not signed", None)),
-                    (Signature::Made(at, Some(made)), Some(key)) if made.0 != key.0 => {
+                    (ReturnSignature::Absent, Some(_)) => Some((address, "authenticates @, which is not signed", None)),
+                    (ReturnSignature::Made(at, Some(made)), Some(key)) if made.0 != key.0 => {
                         Some((address, "authenticates @ with another key than it signed with", Some(at)))
                     }
-                    (Signature::Made(at, Some(made)), Some(key)) if is_apart(made.1, key.1) => {
+                    (ReturnSignature::Made(at, Some(made)), Some(key)) if is_apart(made.1, key.1) => {
                         Some((address, "authenticates @ with another sp than it signed with", Some(at)))
                     }
                     _ => None,
                 };
-                case.link = Signature::Absent;
+                case.link = ReturnSignature::Absent;
             }
             _ if effect.written() == Some(link) => {
                 let is_followed = !matches!(effect, Effect::Load { .. }) || !facts.accesses.is_empty();
-                case.link = case.saved.filter(|_| is_followed).unwrap_or(Signature::Unknown);
+                case.link = case.saved.filter(|_| is_followed).unwrap_or(ReturnSignature::Unknown);
             }
             // A later copy that is not signed is for some other use, such as a profiler's.
             _ if effect.read().any(|read| read == link)
-                && (case.saved.is_none() || matches!(case.link, Signature::Made(..))) =>
+                && (case.saved.is_none() || matches!(case.link, ReturnSignature::Made(..))) =>
             {
                 case.saved = Some(case.link);
             }
@@ -131,7 +131,7 @@ fn step(facts: &InstructionFacts, link: Register, case: &mut Case) -> Option<Mis
         }
     }
     if facts.call.is_some() {
-        case.link = Signature::Unknown;
+        case.link = ReturnSignature::Unknown;
     }
     misuse
 }

@@ -61,7 +61,9 @@ fn unset_registers(subject: &Subject, step: &ReplayStep) -> RegisterSet {
             effect,
             Effect::Set { operation: Operation::Select | Operation::And | Operation::Or, .. } | Effect::Change(_)
         );
-        if !is_idle && effect.read().all(|it| !written.contains(it) || matches!(it.bank(), Bank::Temporary(_))) {
+        // A probe compares memory with any register.
+        let is_operand = |it: Register| matches!((it.bank(), effect), (Bank::Temporary(_), Effect::Set { .. }));
+        if !is_idle && effect.read().all(|it| !written.contains(it) || is_operand(it)) {
             used |= step.before.entries_used_by(effect);
         }
         written |= effect.written().into_iter().collect();
@@ -126,7 +128,7 @@ impl Fact for SetFlags {
 /// The first instruction that reads a flag which no path has set.
 fn unset_flag(subject: &Subject) -> Option<crate::base::Address> {
     let step = |facts: InstructionFacts, SetFlags(set): &mut SetFlags| {
-        let details = (*set != FlagSet::ALL).then(|| subject.details(facts.decoded.address)).unwrap_or_default();
+        let details = if *set == FlagSet::ALL { Default::default() } else { subject.details(facts.decoded.address) };
         let is_unset = details.flags_read.0 & !set.0 != 0;
         if facts.decoded.instruction.sets_flags {
             set.0 |= !details.flags_kept.0;

@@ -21,7 +21,7 @@ use super::{DebugFormat, Warnings, search};
 use crate::base::{Address, Arch, ByteSize, Memo};
 use crate::image::{Image, PdbLink, SharedBytes, SymbolKind};
 use module::PdbModule;
-use types::{Definitions, PdbTypeReader};
+use types::{PdbTypeReader, TypeDefinitions};
 
 type PdbFile = pdb2::PDB<'static, Cursor<SharedBytes>>;
 
@@ -36,7 +36,7 @@ pub(super) struct Pdb {
     owners: OnceLock<RangeMap<usize>>,
     modules: Memo<usize, Option<Arc<PdbModule>>>,
     inlinee_names: OnceLock<FxHashMap<IdIndex, Arc<str>>>,
-    types: OnceLock<Option<(pdb2::TypeInformation<'static>, Definitions)>>,
+    types: OnceLock<Option<(pdb2::TypeInformation<'static>, TypeDefinitions)>>,
     sources: Memo<(usize, pdb2::SymbolIndex), Option<Arc<SourceFunction>>>,
 }
 

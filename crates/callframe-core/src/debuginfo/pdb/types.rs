@@ -9,10 +9,10 @@ use crate::base::ByteSize;
 use crate::debuginfo::types::{DEEPEST, MOST_NAME_PARTS, Member, Shape, SourceType, TypeName};
 
 /// Records refer to each other by forward declarations, which name their definitions.
-pub type Definitions = FxHashMap<Vec<u8>, TypeIndex>;
+pub type TypeDefinitions = FxHashMap<Vec<u8>, TypeIndex>;
 
-pub fn definitions(types: &TypeInformation) -> Result<Definitions> {
-    let (mut definitions, mut items) = (Definitions::default(), types.iter());
+pub fn definitions(types: &TypeInformation) -> Result<TypeDefinitions> {
+    let (mut definitions, mut items) = (TypeDefinitions::default(), types.iter());
     while let Some(item) = items.next()? {
         if let Some((name, false)) = item.parse().ok().as_ref().and_then(identity) {
             definitions.insert(name.into(), item.index());
@@ -41,14 +41,14 @@ pub struct PdbSignature {
 
 pub struct PdbTypeReader<'t> {
     finder: TypeFinder<'t>,
-    definitions: &'t Definitions,
+    definitions: &'t TypeDefinitions,
     word: ByteSize,
     known: FxHashMap<TypeIndex, Arc<SourceType>>,
     depth: usize,
 }
 
 impl<'t> PdbTypeReader<'t> {
-    pub fn new(types: &'t TypeInformation, definitions: &'t Definitions, word: ByteSize) -> Result<Self> {
+    pub fn new(types: &'t TypeInformation, definitions: &'t TypeDefinitions, word: ByteSize) -> Result<Self> {
         let (mut finder, mut items) = (types.finder(), types.iter());
         while items.next()?.is_some() {
             finder.update(&items);

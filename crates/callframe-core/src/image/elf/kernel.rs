@@ -37,7 +37,7 @@ fn warnings(image: &Image) -> impl Iterator<Item = Address> {
     const SIZES: [u64; 4] = [6, 8, 12, 16];
     let relative: Vec<_> = table_of(image, "__bug_table", &SIZES, 1, Image::relative_pointer).collect();
     // i386 has absolute pointers.
-    let pointer: Pointer = if relative.is_empty() { Image::initial_pointer } else { Image::relative_pointer };
+    let pointer: ReadPointer = if relative.is_empty() { Image::initial_pointer } else { Image::relative_pointer };
     let entries: Vec<_> = table_of(image, "__bug_table", &SIZES, 1, pointer).collect();
     let names_a_file = |&(at, _): &(Address, u64)| {
         let text = pointer(image, at + 4).and_then(|text| image.bytes_at(text)).unwrap_or_default();
@@ -87,14 +87,14 @@ fn table(image: &Image, name: &str, sizes: &[u64], pointers: u64) -> impl Iterat
     table_of(image, name, sizes, pointers, Image::relative_pointer)
 }
 
-type Pointer = fn(&Image, Address) -> Option<Address>;
+type ReadPointer = fn(&Image, Address) -> Option<Address>;
 
 fn table_of(
     image: &Image,
     name: &str,
     sizes: &[u64],
     pointers: u64,
-    pointer: Pointer,
+    pointer: ReadPointer,
 ) -> impl Iterator<Item = (Address, u64)> + use<> {
     let symbol = |prefix: &str| symbol(image, &format!("{prefix}{name}"));
     // vmlinux merges some tables into other sections.

@@ -18,7 +18,7 @@ struct Narrow {
 }
 
 #[derive(Clone, PartialEq)]
-struct Widths {
+struct DefinedWidths {
     registers: [Option<Narrow>; Register::SCALAR_COUNT],
     /// Set if undefined bits went into the flags, with the instruction that took them.
     flags: Option<(Narrow, Address)>,
@@ -28,7 +28,7 @@ fn narrower<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
     one.into_iter().chain(other).min()
 }
 
-impl Fact for Widths {
+impl Fact for DefinedWidths {
     fn join(&mut self, other: &Self) {
         self.registers.iter_mut().zip(other.registers).for_each(|(own, other)| *own = narrower(*own, other));
         self.flags = narrower(self.flags, other.flags);
@@ -38,7 +38,7 @@ impl Fact for Widths {
 /// The value, the instruction that relies on its upper bits, and how.
 type WideUse = (Narrow, Address, &'static str);
 
-impl Widths {
+impl DefinedWidths {
     /// What is undefined in the low `bytes` of an operand.
     fn of(&self, operand: Operand, bytes: u8) -> Option<Narrow> {
         let Operand::Register(register) = operand else { return None };
@@ -125,7 +125,7 @@ fn fits(mask: i64, bytes: u8) -> bool {
 pub fn misuse(subject: &Subject, call: &PlacedCall) -> Option<Finding> {
     let narrow =
         |argument: usize| Some(Narrow { bytes: call.parameters[argument].extension?.defined_size.0 as u8, argument });
-    let (word, mut entry) = (subject.roles.word, Widths { registers: [None; _], flags: None });
+    let (word, mut entry) = (subject.roles.word, DefinedWidths { registers: [None; _], flags: None });
     (0..call.parameters.len()).find_map(narrow)?;
     for (argument, value) in call.parameters.iter().enumerate() {
         registers_of(subject, value).for_each(|register| entry.set(register, narrow(argument)));
@@ -139,7 +139,7 @@ pub fn misuse(subject: &Subject, call: &PlacedCall) -> Option<Finding> {
         let is_rewritten = subject.accesses.iter().any(|other| other.is_store && other.at == load.at);
         narrow(argument).filter(|it| u16::from(it.bytes) < size && !is_rewritten)
     };
-    let run = |block: BlockId, widths: &mut Widths| {
+    let run = |block: BlockId, widths: &mut DefinedWidths| {
         let misuse = subject.facts_in(block).fold(None, |first, facts| first.or(widths.step(&facts, &on_stack, word)));
         let result = registers_of(subject, &call.result)
             .next()
