@@ -203,8 +203,8 @@ fn argument(site: &mut Placing, Argument { ty, extra }: Argument, next: &mut Nex
     }
     let is_composite = matches!(ty.kind, Kind::Record(_) | Kind::Complex(_));
     let alignment = match (&vector, ty.body()) {
-        (Some((step, _)), _) if apple => *step,
-        (_, Some(body)) if !apple => {
+        (Some((step, _)), _) if !model.is_standard_arm() => *step,
+        (_, Some(body)) if model.is_standard_arm() => {
             let bit_fields = body.fields.iter().filter(|field| field.bit_width.is_some());
             let declared = bit_fields.map(|field| model.alignment(&field.ty)).max().unwrap_or(1);
             if declared >= 16 && body.natural_alignment < 16 {

@@ -88,6 +88,9 @@ pub(in crate::abi) fn place(site: &mut Placing) -> Result<Placements, Unplaceabl
             "a vector wider than the registers has no standard place: pass --avx if the code uses AVX".into(),
         ));
     }
+    if !site.model.follows_gcc() && site.result.is_some_and(|ty| matches!(ty.kind, Kind::Float(Float::Extended))) {
+        return Err(Unplaceable("an 80-bit result has no standard place under this convention".into()));
+    }
     let result = site.result.map(|ty| result(site, ty));
     let first = usize::from(result.as_ref().is_some_and(|result| result.by_reference));
     let arguments = site.arguments.iter().zip(first..).map(|(&next, position)| argument(site, next, position));

@@ -5,7 +5,7 @@ use crate::abi::placement::site::{Argument, NONTRIVIAL, Placements, Placing};
 use crate::abi::placement::{Piece, Unplaceable, ValuePlace};
 use crate::abi::types::{Body, DataModel, Float, Kind, RecordField, Type};
 use crate::base::register::x86::{R8, R9, R10, R12, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
-use crate::base::{Arch, ByteSize, LOW_VECTORS, Part, Register, RegisterSet};
+use crate::base::{Arch, ByteSize, LOW_VECTORS, Part, Platform, Register, RegisterSet};
 
 pub const SYSTEM_V: Convention = Convention {
     id: "sysv",
@@ -107,7 +107,7 @@ impl Classifier {
             Kind::Float(Float::Extended) => (Class::X87, Class::X87Up),
             // Apple keeps an old clang's class for a vector of one `long long`.
             Kind::Vector { element, size: 8 }
-                if self.model.0.platform == crate::base::Platform::Apple
+                if self.model.0.platform == Platform::Apple
                     && self.model.size(element) == 8
                     && !matches!(element.kind, Kind::Float(_)) =>
             {
@@ -147,6 +147,8 @@ impl Classifier {
         for at in 1..8 {
             match (classes[at - 1], classes[at]) {
                 (Class::X87, Class::X87Up) | (Class::Sse | Class::SseUp, Class::SseUp) => {}
+                // Apple keeps an early revision of the specification here.
+                (_, Class::X87Up) if self.model.0.platform == Platform::Apple => classes[at] = Class::Sse,
                 (_, Class::X87Up) => return Err(MIXED_X87),
                 (_, Class::SseUp) => classes[at] = Class::Sse,
                 _ => {}

@@ -139,6 +139,11 @@ impl RecordBuilder {
             }
             (Some(width), _) => {
                 self.open_unit = (width > 0).then(|| (size, 8 * size - width));
+                if width == 0 && model.is_mingw() {
+                    // gcc does not pack this one, though it packs the next.
+                    self.alignment =
+                        self.alignment.max(model.alignment(ty).min(self.packing.pragma.unwrap_or(u64::MAX)));
+                }
                 if !self.is_union {
                     self.alignment = self.alignment.max(alignment);
                 }

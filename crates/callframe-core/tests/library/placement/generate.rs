@@ -145,7 +145,11 @@ impl Generator {
         };
         let any =
             |this: &mut Self| if count > 0 && this.one_in(2) { this.pick(&records) } else { this.scalar().into() };
-        let result = if self.one_in(8) { "void".into() } else { any(self) };
+        let mut result = if self.one_in(8) { "void".into() } else { any(self) };
+        if result == "long double" && attributes.contains("ms_abi") && self.model.0.platform == Platform::Apple {
+            // callframe refuses this.
+            result = "double".into();
+        }
         let mut parameters: Vec<String> = (0..self.random.usize(0..=14)).map(|_| any(self)).collect();
         if attributes.contains("regparm") && self.model.0.platform == Platform::Windows {
             // callframe refuses these.
@@ -160,6 +164,10 @@ impl Generator {
             let is_promoted = |ty: &str| ["char", "unsigned char", "short", "_Bool", "float", "_Float16"].contains(&ty);
             extra = parameters.split_off(self.random.usize(1..parameters.len()));
             extra.iter_mut().filter(|ty| is_promoted(ty)).for_each(|ty| *ty = "double".into());
+            if arch == Arch::Aarch64 && self.model.0.platform == Platform::Windows {
+                // clang 19 crashes on these.
+                parameters.iter_mut().filter(|ty| *ty == "_Float16").for_each(|ty| *ty = "float".into());
+            }
             if arch == Arch::I386 && self.model.0.platform == Platform::Windows {
                 // callframe refuses a vector before the `...`.
                 parameters

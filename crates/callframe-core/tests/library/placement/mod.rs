@@ -66,6 +66,14 @@ fn compare(model: DataModel, compilers: &[Compiler], count: usize, avx: bool) ->
             let mut command = Command::new(if compiler == Compiler::Clang { "clang-19" } else { &gcc });
             command.args((compiler == Compiler::Clang).then(|| format!("--target={name}"))).args(&features);
             command.args(["-c", "-O1", "-w", "-ffreestanding", "-fno-stack-protector", "-fno-inline"]);
+            // gcc 12 crashes as it describes a realigned frame to Windows.
+            command.args(
+                model
+                    .is_mingw()
+                    .then_some(["-fno-asynchronous-unwind-tables", "-fno-unwind-tables"])
+                    .into_iter()
+                    .flatten(),
+            );
             run(command
                 .args((target.platform == Platform::Linux).then_some("-fno-pie"))
                 .arg(&source)
