@@ -95,3 +95,10 @@ fn androids_packed_relocations_are_read() {
         assert_eq!(judge("a.c", source, &build("android")), [""; 0], "{target}");
     }
 }
+
+#[test]
+#[ignore = "needs MinGW"]
+fn a_global_label_inside_a_frame_is_not_held_to_the_convention() {
+    let source = ".globl f, marker\n.seh_proc f\nf: push %rbx\n.seh_pushreg %rbx\n.seh_endprologue\nnop\nmarker: pop %rbx\nret\n.seh_endproc";
+    assert_eq!(judge("a.s", source, "x86_64-w64-mingw32-gcc -c"), ["marker: undecided"]);
+}

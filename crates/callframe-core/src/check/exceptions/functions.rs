@@ -37,7 +37,8 @@ pub fn stray_branch(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Do
 }
 
 pub fn entered_with_a_frame(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
-    let entry = || subject.is_entered_with_a_frame().then_some(subject.function.address);
+    let entry =
+        || (subject.is_entered_with_a_frame() || subject.is_a_label_in_a_frame()).then_some(subject.function.address);
     withdraw(findings, |_| true, entry, "its unwind record says that it is not entered by a call")
 }
 

@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 use crate::analysis::{BlockId, Exit, State, Value};
 use crate::base::Address;
 use crate::check::{InstructionFacts, Subject};
-use crate::image::{Binding, CfaRule, Coverage, ImageKind};
+use crate::image::{Binding, CfaRule, Coverage, ImageKind, SymbolKind};
 use crate::isa::{Effect, StateChange};
 
 impl Subject<'_> {
@@ -50,6 +50,17 @@ impl Subject<'_> {
 
     fn calls_pointer(&self, block: BlockId) -> bool {
         self.site(block).is_some_and(|site| site.call.callee.address.is_none())
+    }
+
+    /// Whether it is a label with no type, at a place in another function's unwind record where the frame is up.
+    pub fn is_a_label_in_a_frame(&self) -> bool {
+        let (image, entry) = (self.image, self.function.address);
+        let is_typed = image.symbols_at(entry).iter().any(|symbol| symbol.kind == SymbolKind::Function);
+        let unwind = image.unwind_range_at(entry).filter(|unwind| !is_typed && unwind.range.start < entry);
+        let rows = unwind.and_then(|unwind| image.unwind_rows(unwind).ok()).unwrap_or_default();
+        let usual = -State::entry_sp(self.roles).offset();
+        let row = rows.iter().find(|row| row.range.contains(&entry));
+        row.is_some_and(|row| matches!(row.cfa, CfaRule::Register { offset, .. } if offset > usual))
     }
 
     /// Whether it is local and its own unwind record starts with more on the stack than a call leaves, as that of a
