@@ -50,10 +50,15 @@ pub fn other_convention(subject: &Subject, findings: &mut Vec<Finding>) -> Optio
 
 /// A compiler keeps to the declaration that it saw, which may say `preserve_most` or `ms_abi`, and leave no trace.
 pub fn callee_may_keep_more(subject: &Subject, findings: &mut Vec<Finding>) -> Option<Doubt> {
+    // clang marks a variant only on the functions that it defines, and not on those that they call.
+    let is_variant = subject.program.convention().marked_variant.is_some_and(|it| it.id == subject.convention.id);
+    let relies_on_callee = |finding: &Finding| {
+        matches!(finding.rule, Rule::StaleRegister | Rule::ShadowSpace)
+            || is_variant && finding.rule == Rule::ClobberedRegister
+    };
     let excused = |finding: &Finding| {
-        let site = call_in(subject, finding).filter(|_| {
-            matches!(finding.rule, Rule::StaleRegister | Rule::ShadowSpace) && subject.producer == Producer::Compiler
-        })?;
+        let site = call_in(subject, finding)
+            .filter(|_| relies_on_callee(finding) && subject.producer == Producer::Compiler)?;
         let is_known = |address| {
             subject.program.has_declared_convention(address)
                 || subject.callee_symbol(site.call).is_some_and(known::is_ordinary)
